@@ -1,0 +1,85 @@
+"""What the model asks of the data: one slot for each input and each target, and nothing of the layers between."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from graphdsl.diagnostics import Origin
+from graphdsl.features import Array, Feature
+from graphdsl.graph import MINIMIZE, Graph, Obj, Output, Shape
+
+# How a loss wants classes: one-hot rows, ids, 0 and 1, or -1 and 1.
+Labels = Literal["one_hot", "index", "binary", "sign"]
+
+_LABELS_BY_LOSS: dict[str, Labels] = {
+    "categoricalcrossentropy": "one_hot",
+    "categoricalfocalcrossentropy": "one_hot",
+    "categoricalhinge": "one_hot",
+    "kldivergence": "one_hot",
+    "kld": "one_hot",
+    "sparsecategoricalcrossentropy": "index",
+    "categoricalgeneralizedcrossentropy": "index",
+    "binarycrossentropy": "binary",
+    "binaryfocalcrossentropy": "binary",
+    "bce": "binary",
+    "hinge": "sign",
+    "squaredhinge": "sign",
+}
+
+
+@dataclass(frozen=True)
+class Slot:
+    node: str
+    role: Literal["input", "target"]
+    features: tuple[Feature, ...]  # never empty: with no `read` or `target`, the array column of the node's name
+    origin: Origin
+    shape: Shape | None = None  # an input's, as declared; for a target, the output's where it is known
+    dtype: str | None = None
+    labels: Labels | None = None  # a target's, under a loss for classes; an image target is then a mask
+    logits: bool = False  # whether the output gives logits, which a prediction turns into probabilities
+    group: str | None = None  # inputs that feed one shared step have one group, and are fitted together
+    ids_below: int | None = None  # the `input_dim` of the Embedding that an input feeds, to check before training
+
+
+def loss_key(loss: str | Obj | None) -> str:
+    """One spelling for `mean_squared_error` and `MeanSquaredError`."""
+    name = loss.name if isinstance(loss, Obj) else loss or ""
+    return name.replace("_", "").lower()
+
+
+def labels_for(loss: str | Obj | None) -> Labels | None:
+    return _LABELS_BY_LOSS.get(loss_key(loss))
+
+
+def takes_logits(loss: str | Obj | None) -> bool:
+    return isinstance(loss, Obj) and loss.args.get("from_logits") is True
+
+
+def has_target(output: Output) -> bool:
+    return output.loss not in (None, MINIMIZE)
+
+
+def slots_of(graph: Graph) -> tuple[Slot, ...]:
+    """The slots as the spec declares them. `analysis.data_slots` adds what only shapes and wiring can tell."""
+
+    def own_column(name: str, origin: Origin) -> tuple[Feature, ...]:
+        return (Array(column=name, origin=origin),)
+
+    inputs = [
+        Slot(node.name, "input", node.read or own_column(node.name, node.origin), node.origin, node.shape, node.dtype)
+        for node in graph.inputs
+    ]
+    targets = [
+        Slot(
+            output.name,
+            "target",
+            (output.target,) if output.target else own_column(output.name, output.origin),
+            output.origin,
+            labels=labels_for(output.loss),
+            logits=takes_logits(output.loss),
+        )
+        for output in graph.outputs
+        if has_target(output)
+    ]
+    return (*inputs, *targets)
