@@ -1,0 +1,123 @@
+"""Open a stranger's `.keras`, `.h5` or JSON model: its config is read and vetted before Keras sees it."""
+
+import json
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from graphdsl import catalog
+from graphdsl.backends.keras_session import complaint, deep_graphs, fresh_names, keras
+from graphdsl.diagnostics import Diagnostic, Span, SpecError, error
+
+SUFFIXES = (".keras", ".h5", ".hdf5", ".json")
+
+_LARGEST_CONFIG = 256 * 2**20
+_FAMILIES = {
+    *("activations", "applications", "constraints", "dtype_policies", "initializers", "layers", "losses"),
+    *("metrics", "models", "ops", "optimizers", "regularizers"),
+}
+_PLAIN_VALUES = {"__bytes__", "__ellipsis__", "__keras_tensor__", "__numpy__", "__slice__", "__tensor__", "__tuple__"}
+_INSTEAD = {
+    "Lambda": "write its arithmetic with `keras.ops`, or in the spec as `compute` or `ops.*` steps",
+    "TFOpLambda": "Keras 3 cannot read Keras 2's tensor arithmetic; write it with `keras.ops` and save again",
+}
+_INSTEAD["SlicingOpLambda"] = _INSTEAD["TFOpLambda"]
+REGISTER = "register it with `keras.saving.register_keras_serializable` in a file, and pass that file with --plugin"
+SUBCLASSED = "wire the same layers with the functional API, `keras.Model(inputs, outputs)`, and import that"
+
+
+def open_model(path: Path, compiled: bool = True) -> Any:
+    """The model in a file, without running code from it. What a spec could not name is refused."""
+    place = Span(str(path))
+    if not path.is_file():
+        raise SpecError(error("missing-file", f"there is no file `{path}`", place, _folder_hint(path)))
+    if path.suffix not in SUFFIXES:
+        raise SpecError(error("bad-model-file", "a model file ends in .keras, .h5 or .json", place))
+    try:
+        configs = _configs(path)
+        if refusals := list(dict.fromkeys(_refusals(configs if compiled else _uncompiled(configs[0]), place))):
+            raise SpecError(*refusals)
+        with fresh_names(), deep_graphs(), warnings.catch_warnings(action="ignore"):
+            if path.suffix == ".json":
+                return keras.models.model_from_json(json.dumps(configs[0]))
+            return keras.saving.load_model(path.resolve(), compile=compiled, safe_mode=True)
+    except SpecError:
+        raise
+    except Exception as fault:
+        raise SpecError(error("bad-model-file", f"Keras cannot read this model: {complaint(fault)}", place)) from fault
+
+
+def _folder_hint(path: Path) -> str | None:
+    return "give a model's file; a SavedModel folder does not record its layers" if path.is_dir() else None
+
+
+def _configs(path: Path) -> list[Any]:
+    """The model's config, and its compile settings where they are kept apart."""
+    if path.suffix == ".json":
+        return [json.loads(path.read_bytes())]
+    # Keras goes by content too: it opens a zip archive as a `.keras` file whatever it is called.
+    if path.suffix == ".keras" or zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if archive.getinfo("config.json").file_size > _LARGEST_CONFIG:
+                raise ValueError(f"its config is over {_LARGEST_CONFIG >> 20} MB")
+            if path.suffix != ".keras":
+                raise ValueError("it is a `.keras` archive under another name")
+            return [json.loads(archive.read("config.json"))]
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        if "model_config" not in file.attrs:
+            raise ValueError("it holds weights alone; save the whole model, with `model.save`")
+        return [json.loads(file.attrs[key]) for key in ("model_config", "training_config") if key in file.attrs]
+
+
+def _uncompiled(config: Any) -> Any:
+    return {**config, "compile_config": None} if isinstance(config, dict) else config
+
+
+def _refusals(value: Any, place: Span) -> Iterator[Diagnostic]:
+    if isinstance(value, dict) and "class_name" in value and (fault := _refusal(value)):
+        code, what, hint = fault
+        yield error(code, f"the model holds {what}", place, hint)
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _refusals(item, place)
+
+
+def _refusal(entry: dict[str, Any]) -> tuple[str, str, str | None] | None:
+    """Why one serialised object may not be loaded: a code, what it is, and a hint."""
+    kind, settings = str(entry["class_name"]), entry.get("config")
+    name = str(settings) if kind == "function" else kind
+    options = settings if isinstance(settings, dict) else {}
+    what = f"`{name}` (named `{options['name']}`)" if "name" in options else f"`{name}`"
+    if kind in _PLAIN_VALUES:
+        return None
+    if name in catalog.FORBIDDEN or name in _INSTEAD or name.startswith("__"):
+        return "forbidden", f"{what}, which can run code or read files", _INSTEAD.get(name, REGISTER)
+    # Keras takes a vocabulary that is not a list for a path, however it was serialised.
+    if _may_be_path(options.get("vocabulary")):
+        return "forbidden", f"{what}, whose vocabulary is a file", "give the layer its vocabulary as a list"
+    registered = name if kind == "function" else str(entry.get("registered_name") or name)
+    if registered in keras.saving.get_custom_objects() or _is_keras(entry.get("module", "keras.layers"), name):
+        return None
+    return "custom-object", f"{what}, which is not part of Keras", f"{REGISTER}; if it is a model, {SUBCLASSED}"
+
+
+def _may_be_path(vocabulary: Any) -> bool:
+    if isinstance(vocabulary, dict):
+        config = vocabulary.get("config")
+        return not (isinstance(config, dict) and isinstance(config.get("value"), list))
+    return isinstance(vocabulary, str)
+
+
+def _is_keras(module: Any, name: str) -> bool:
+    if not name.isidentifier() or not isinstance(module, str):
+        return False
+    if module == "builtins":  # how Keras 3.15 and earlier wrote functions
+        return any(hasattr(family, name) for family in (keras.activations, keras.losses, keras.metrics))
+    if module == "keras":
+        return isinstance(getattr(keras, name, None), type)
+    package, _, rest = module.partition(".")
+    return package == "keras" and rest.removeprefix("src.").partition(".")[0] in _FAMILIES

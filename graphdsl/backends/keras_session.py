@@ -1,0 +1,54 @@
+"""Keras itself, and the process-wide state of it that a build must neither depend on nor disturb."""
+
+import collections
+import contextlib
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from graphdsl.engine.startup import load_keras
+
+keras: Any = load_keras()
+
+_DEEPEST_GRAPH = 100_000
+_LONGEST_COMPLAINT = 400
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_PREAMBLE = re.compile(
+    r"Exception encountered when calling .*?\.\n|Could not automatically infer .*?Error encountered:"
+    r"|\{\{function_node .*?\}\}|\{\{node .*?\}\}|.*Exception encountered:",
+    re.DOTALL,
+)
+_POSTSCRIPT = re.compile(r"Arguments received by|Full (object )?config:|\[Op:| for '\s*= ")
+_TENSOR = re.compile(r"<KerasTensor shape=(\(.*?\)).*?>")
+
+
+@contextlib.contextmanager
+def fresh_names() -> Iterator[None]:
+    """Keras numbers unnamed objects across the process (`auc_3`). In here it counts from nothing."""
+    state = keras.src.backend.common.global_state
+    counts = state.get_global_attribute("object_name_uids")
+    state.set_global_attribute("object_name_uids", collections.defaultdict(int))
+    try:
+        yield
+    finally:
+        state.set_global_attribute("object_name_uids", counts)
+
+
+@contextlib.contextmanager
+def deep_graphs() -> Iterator[None]:
+    """Keras sorts a model's layers by recursion, which Python would cut off at a thousand in a row."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + _DEEPEST_GRAPH)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def complaint(fault: BaseException) -> str:
+    """The gist of an exception from Keras or TensorFlow, on one line."""
+    text = _PREAMBLE.sub("", _COLOUR.sub("", str(fault)))
+    text = _TENSOR.sub(r"a tensor of shape \1", _POSTSCRIPT.split(text)[0])
+    text = " ".join(text.split()) or type(fault).__name__
+    return text if len(text) <= _LONGEST_COMPLAINT else f"{text[:_LONGEST_COMPLAINT]}..."
