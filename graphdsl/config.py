@@ -19,6 +19,7 @@ class Table:
     header: bool | None = None  # None where the spec does not say
     sheet: str | int | None = None
     encoding: str | None = None
+    decimal: str | None = None  # `.` or `,`, for a file whose own numbers do not show which
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class DataConfig:
     test: float | Source = 0.2
     group: str | None = None
     time: str | None = None
+    time_format: str | None = None
 
 
 @dataclass(frozen=True)

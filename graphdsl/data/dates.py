@@ -1,0 +1,117 @@
+"""A column's cells as moments. One spelling must fit the whole column, and it must be the only one that does."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from graphdsl.data.cells import as_text, cell_fault, distinct, scalars
+from graphdsl.data.notation import MISSING_NUMBERS
+from graphdsl.data.rows import Rows
+from graphdsl.diagnostics import DataError
+
+ISO = "ISO8601"
+
+_NUMERIC_DAYS = [
+    separator.join(order)
+    for separator in "/.- "
+    for year in ("%Y", "%y")
+    for order in (("%d", "%m", year), ("%m", "%d", year), (year, "%m", "%d"))
+    # Nobody puts the month first between dots, or starts with a short year other than between dashes.
+    if not (separator == "." and order[0] == "%m") and not (order[0] == "%y" and separator != "-")
+]
+_NAMED_DAYS = [
+    spelling.replace("%b", month)
+    for spelling in ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y", "%d/%b/%Y", "%d%b%Y", "%b %d %Y", "%b %Y", "%Y-%b")
+    for month in ("%b", "%B")
+]
+_DAYS = [*_NUMERIC_DAYS, *_NAMED_DAYS, "%m/%Y"]
+_TIMES = [
+    "",
+    *(f" {clock}{zone}" for clock in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f") for zone in ("", "%z", " %z")),
+    *(f" %I:%M{seconds}{gap}%p" for seconds in ("", ":%S") for gap in (" ", "")),
+]
+_LOOKS_ISO = re.compile(r"\d{4}([-/.]\d\d?([-/.]\d\d?)?|\d{4})?([T ]\d.*)?")
+_DECORATION = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\b|(?<=\d)(st|nd|rd|th)\b|(?<=[a-z])\.|,", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Dates:
+    values: np.ndarray  # datetime64[us], in UTC where a cell has an offset, and NaT where it is missing
+    format: str | None  # how the day is spelled, where the cells are text
+
+
+def dates(rows: Rows, column: str, format: str | None = None, usual: str | None = None) -> Dates:
+    """`format` is the spec's. `usual` is the spelling of the training rows, which settles an otherwise open case."""
+    typed = scalars(rows, column)
+    if pa.types.is_timestamp(typed.type) or pa.types.is_date(typed.type):
+        return Dates(typed.cast(pa.timestamp("us"), safe=False).to_numpy(), None)
+    different, indices = distinct(as_text(rows, column))
+    cells = np.array([cell.strip() for cell in different], object)
+    present = np.array([cell.lower() not in (*MISSING_NUMBERS, "nat") for cell in cells], bool)
+    values = np.full(len(cells), np.datetime64("NaT", "us"))
+    if not present.any():
+        return Dates(values[indices], format)
+
+    def fail(wrong: np.ndarray, code: str, what: str, hint: str) -> DataError:
+        flagged = np.zeros(len(cells), bool)
+        flagged[present] = wrong
+        return DataError(cell_fault(rows, column, flagged[indices], code, what, hint))
+
+    try:
+        readings = {format: _in_format(cells[present], format)} if format else _readings(cells[present])
+    except (ValueError, re.error) as reason:
+        raise fail(present[present], "bad-date-format", f"cannot be read as `{format}`", str(reason)) from None
+    complete = {spelling: moments for spelling, moments in readings.items() if not np.isnat(moments).any()}
+    if not complete:
+        closest = min(readings, key=lambda spelling: np.isnat(readings[spelling]).sum())
+        wrong = np.isnat(readings[closest])
+        what = f"is not a date in the form `{closest}`" if format or not wrong.all() else "is not a date"
+        raise fail(wrong, "not-a-date", what, 'write every date one way, and give it as `format`, such as "%d/%m/%Y"')
+    chosen = usual if usual in complete else next(iter(complete))
+    for spelling, moments in complete.items():
+        if chosen != usual and (differs := moments != complete[chosen]).any():
+            hint = f'say which, with `format: "{chosen}"` or `format: "{spelling}"`'
+            raise fail(differs, "ambiguous-date", "could have its day or its month first", hint)
+    values[present] = complete[chosen]
+    return Dates(values[indices], chosen)
+
+
+def _readings(cells: np.ndarray) -> dict[str, np.ndarray]:
+    """The moments under each spelling of the day that fits the first cell."""
+    if _LOOKS_ISO.fullmatch(cells[0]):
+        return {ISO: _parsed(cells, ISO)}
+    cells = np.array([" ".join(_DECORATION.sub(" ", cell).split()) for cell in cells], object)
+    first_day = re.sub(r" \d\d?:.*", "", cells[0])
+    fitting = [day for day in _DAYS if not np.isnat(_parsed(np.array([first_day], object), day))[0]]
+    return {day: _with_any_time(cells, day) for day in fitting} or {
+        ISO: np.full(len(cells), np.datetime64("NaT", "us"))
+    }
+
+
+def _in_format(cells: np.ndarray, format: str) -> np.ndarray:
+    """A format that names only the day also reads cells that go on to a time."""
+    return _parsed(cells, format) if re.search("%[HIMSfpzZXc]", format) else _with_any_time(cells, format)
+
+
+def _with_any_time(cells: np.ndarray, day: str) -> np.ndarray:
+    moments = _parsed(cells, day) if ":" not in cells[0] else np.full(len(cells), np.datetime64("NaT", "us"))
+    for time in _TIMES:
+        unread = np.flatnonzero(np.isnat(moments))
+        # Failing is slow, so a time is tried on all the unread cells only once it fits one of a few.
+        if len(unread) and not np.isnat(_parsed(cells[unread[:: len(unread) // 20 + 1]], day + time)).all():
+            moments[unread] = _parsed(cells[unread], day + time)
+    if ":" in cells[0] and (unread := np.flatnonzero(np.isnat(moments))).size:
+        moments[unread] = _parsed(cells[unread], day)
+    return moments
+
+
+def _parsed(cells: np.ndarray, format: str) -> np.ndarray:
+    # pandas reads `now` and `today` as the clock under any format.
+    cells = np.where((cells == "now") | (cells == "today"), "?", cells)
+    moments = pd.to_datetime(cells, format=format, errors="coerce", utc=True)
+    return moments.tz_localize(None).to_numpy().astype("datetime64[us]")

@@ -1,0 +1,54 @@
+"""Numbers as people write them: decimal commas, grouped thousands and typographic signs."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MARKS = (".", ",")
+MISSING_NUMBERS = ("", "?", "na", "n/a", "nan", "null")
+
+# `1.234` and `1,234`: either mark could start a fraction or group the thousands.
+AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+
+
+def tidied_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The cells in plain characters, and null where they stand for a missing number."""
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
+        cells = pc.replace_substring_regex(cells, r"\p{Zs}", " ")
+    cells = pc.ascii_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_NUMBERS)), None, cells)
+
+
+def written_with(cells: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
+    """Which cells are numbers if `decimal` marks the fraction."""
+    group = f"[{other_mark(decimal)} '\N{RIGHT SINGLE QUOTATION MARK}]"
+    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}})"  # the last as in India
+    return pc.match_substring_regex(cells, rf"^[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?$")
+
+
+def other_mark(mark: str) -> str:
+    return "," if mark == "." else "."
+
+
+def evident_marks(cells: pa.ChunkedArray) -> dict[str, int]:
+    """How many cells can be read with only one decimal mark, for each mark that some cell calls for."""
+    fits = {mark: written_with(cells, mark) for mark in MARKS}
+    counts = {mark: pc.sum(pc.and_not(fits[mark], fits[other_mark(mark)])).as_py() for mark in MARKS}
+    return {mark: count for mark, count in counts.items() if count}
+
+
+def mark_shown_by_padding(cells: pa.ChunkedArray) -> str | None:
+    """`12,500` beside `980` has grouped thousands: what pads one fraction with zeros would pad the other too."""
+    if not pc.any(pc.match_substring_regex(cells, r"^[+-]?[1-9]\d{0,2}$")).as_py():
+        return None
+    padded = [mark for mark in MARKS if pc.any(pc.match_substring_regex(cells, rf"[{mark}]\d\d0$")).as_py()]
+    return other_mark(padded[0]) if len(padded) == 1 else None
+
+
+def as_floats(cells: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
+    """The values of cells that are all `written_with` this mark."""
+    for group in (other_mark(decimal), " ", "'", "\N{RIGHT SINGLE QUOTATION MARK}"):
+        cells = pc.replace_substring(cells, group, "")
+    return pc.replace_substring(cells, decimal, ".").cast(pa.float64())

@@ -1,0 +1,48 @@
+"""Word on standard error of downloads and of reads that take long."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from graphdsl.diagnostics import printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_QUIET_SECONDS = 1.0
+
+
+def announce(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with each amount done. On a terminal, a bar appears once the work proves slow."""
+    started = time.monotonic()
+    done = 0.0
+    bar: Progress | None = None
+
+    def advance(amount: float) -> None:
+        nonlocal done, bar
+        done += amount
+        if bar is None and time.monotonic() - started > _QUIET_SECONDS and sys.stderr.isatty():
+            bar = stack.enter_context(_new_bar())
+            bar.add_task(printable(description), total=total, completed=done)
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=done)
+
+    with ExitStack() as stack:
+        yield advance
+
+
+def _new_bar() -> Progress:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    return Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)

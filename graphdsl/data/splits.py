@@ -1,0 +1,189 @@
+"""Which rows train, which validate and which test."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphdsl.config import DataConfig
+from graphdsl.data.cells import labels, numbers
+from graphdsl.data.dates import dates
+from graphdsl.data.rows import Rows
+from graphdsl.diagnostics import DataError, error
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Indices of rows, each in ascending order."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    order: np.ndarray  # the rows' indices, series by series and from first to last within each
+    series: np.ndarray  # for each row, the number of its series
+
+
+def split(
+    config: DataConfig, rows: Rows, seed: int, classes: np.ndarray | None = None, date_format: str | None = None
+) -> Split:
+    """`classes` has a class id for each row, to stratify on. `date_format` is that of the time column's feature."""
+    pool = rows.with_role("main")
+    test_size, validation_size = (_size(share, len(pool)) for share in (config.test, config.validation))
+    if test_size + validation_size >= len(pool):
+        message = (
+            f"{len(pool):,} rows leave none to train on after {test_size:,} to test and {validation_size:,} to validate"
+        )
+        raise DataError(error("too-few-rows", message, config.origin.at("test"), "lower `test` or `validation`"))
+    cutter = _Cutter(config, rows, seed, classes, date_format)
+    rest, test = cutter.cut(pool, test_size)
+    train, validation = cutter.cut(rest, validation_size)
+    for key, size, part in (("test", test_size, test), ("validation", validation_size, validation)):
+        if size and not len(part):
+            unit = "times" if config.time else "groups" if config.group else "rows of each class"
+            message = f"there are too few different {unit} to set some aside for `{key}`"
+            raise DataError(error("too-few-rows", message, config.origin.at(key), f"add data, or set `{key}: 0`"))
+    return Split(train, np.append(validation, rows.with_role("validation")), np.append(test, rows.with_role("test")))
+
+
+def folds(
+    config: DataConfig,
+    rows: Rows,
+    whole: Split,
+    count: int,
+    seed: int,
+    classes: np.ndarray | None = None,
+    date_format: str | None = None,
+) -> list[Split]:
+    """Splits of the non-test rows. Each row validates once; in time, each fold trains on all that came before it."""
+    cutter = _Cutter(config, rows, seed, classes, date_format)
+    pool = rest = np.sort(np.append(whole.train, whole.validation))
+    found: list[Split] = []
+    for left in range(count, 0, -1):
+        if config.time:
+            rest, held = cutter.cut(rest, len(rest) // (left + 1))
+            found.insert(0, Split(rest, held, whole.test))
+        else:
+            rest, held = cutter.deal(rest, left)
+            found.append(Split(np.setdiff1d(pool, held, assume_unique=True), held, whole.test))
+        if not len(held) or len(held) == len(pool):
+            unit = "times" if config.time else "groups" if config.group else "rows"
+            message = f"there are too few different {unit} outside the test set for {count} folds"
+            raise DataError(error("too-few-rows", message, config.origin, "ask for fewer folds"))
+    return found
+
+
+def timeline(config: DataConfig, rows: Rows, date_format: str | None = None) -> Timeline:
+    series = _groups(config.group, rows) if config.group else np.zeros(len(rows), np.int32)
+    return Timeline(np.lexsort((_times(config, rows, date_format), series)), series)
+
+
+def _size(share: object, total: int) -> int:
+    if not isinstance(share, int | float) or share == 0:
+        return 0
+    return int(share) if share >= 1 else max(1, round(share * total))
+
+
+def _groups(column: str, rows: Rows) -> np.ndarray:
+    codes = labels(rows, column).codes
+    if (codes < 0).any():
+        hint = f"fill it in, or leave such rows out with `where: {column} != None`"
+        raise DataError(rows.fault("missing-value", "this row has no group", int(np.argmin(codes)), column, hint))
+    return codes
+
+
+def _times(config: DataConfig, rows: Rows, date_format: str | None) -> np.ndarray:
+    assert config.time is not None
+    date_format = config.time_format or date_format
+    try:
+        times = dates(rows, config.time, date_format).values if date_format else numbers(rows, config.time)
+    except DataError as not_numbers:
+        try:
+            times = dates(rows, config.time, date_format).values
+        except DataError as not_dates:
+            # The reading that got further is the one that was meant.
+            raise max(not_dates, not_numbers, key=lambda fault: fault.diagnostics[0].span.line or 0) from None  # type: ignore[union-attr]
+    if (missing := np.isnan(times)).any():
+        hint = f"fill it in, or leave such rows out with `where: {config.time} != None`"
+        raise DataError(rows.fault("missing-value", "this row has no time", int(np.argmax(missing)), config.time, hint))
+    return times
+
+
+class _Cutter:
+    """Sets rows aside in the way that the spec's `split` asks."""
+
+    def __init__(
+        self, config: DataConfig, rows: Rows, seed: int, classes: np.ndarray | None, date_format: str | None
+    ) -> None:
+        self._random = np.random.default_rng(seed)
+        self._classes = np.zeros(len(rows), np.int8) if classes is None else classes
+        self._times = _times(config, rows, date_format) if config.time else None
+        self._groups = _groups(config.group, rows) if config.group and not config.time else None
+
+    def cut(self, pool: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that stay, and about `size` that are set aside."""
+        if size == 0:
+            return pool, pool[:0]
+        if self._times is not None:
+            aside = _latest(self._times[pool], size)
+        elif self._groups is not None:
+            aside = self._whole_groups(self._groups[pool], size, 1)
+        else:
+            aside = self._stratified(self._classes[pool], size)
+        return pool[~aside], pool[aside]
+
+    def deal(self, pool: np.ndarray, folds_left: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows for later folds, and one fold's share."""
+        if folds_left == 1:
+            return pool[:0], pool
+        if self._groups is not None:
+            aside = self._whole_groups(self._groups[pool], len(pool) // folds_left, folds_left - 1)
+        else:
+            aside = np.zeros(len(pool), bool)
+            aside[self._shuffled_by_class(self._classes[pool])[::folds_left]] = True
+        return pool[~aside], pool[aside]
+
+    def _shuffled_by_class(self, classes: np.ndarray) -> np.ndarray:
+        shuffled = self._random.permutation(len(classes))
+        return shuffled[np.argsort(classes[shuffled], kind="stable")]
+
+    def _stratified(self, classes: np.ndarray, size: int) -> np.ndarray:
+        """Each class gives its share, and keeps a row to learn from."""
+        counts = np.unique(classes, return_counts=True)[1]
+        due = counts * size / len(classes)
+        shares = np.minimum(due.astype(int), counts - 1)
+        while (short := size - shares.sum()) and (
+            able := self._random.permutation(np.flatnonzero(shares < counts - 1))
+        ).size:
+            shares[able[np.argsort((shares - due)[able], kind="stable")[:short]]] += 1
+        rank_in_class = np.arange(len(classes)) - np.repeat(np.cumsum(counts) - counts, counts)
+        aside = np.zeros(len(classes), bool)
+        aside[self._shuffled_by_class(classes)] = rank_in_class < np.repeat(shares, counts)
+        return aside
+
+    def _whole_groups(self, groups: np.ndarray, size: int, groups_to_keep: int) -> np.ndarray:
+        """Groups in random order, each taken if that brings the count closer to `size`."""
+        ids, counts = np.unique(groups, return_counts=True)
+        taken: list[int] = []
+        for index in self._random.permutation(len(ids)).tolist():
+            if size <= 0 or len(ids) - len(taken) <= groups_to_keep:
+                break
+            if counts[index] < 2 * size:
+                taken.append(index)
+                size -= counts[index]
+        if not taken and len(ids) > groups_to_keep:
+            taken.append(int(np.argmin(counts)))
+        return np.isin(groups, ids[taken])
+
+
+def _latest(times: np.ndarray, size: int) -> np.ndarray:
+    """About `size` rows from the end, with one cut for every series and never between rows of one moment."""
+    moments, counts = np.unique(times, return_counts=True)
+    if len(moments) < 2:
+        return np.zeros(len(times), bool)
+    from_each = np.cumsum(counts[::-1])[::-1]
+    return times >= moments[1 + np.argmin(np.abs(from_each[1:] - size))]
