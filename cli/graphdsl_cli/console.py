@@ -1,0 +1,123 @@
+"""What every command shares: its options, `--json`, and the one place where faults are caught and shown."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import math
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphdsl.diagnostics import Diagnostic, GraphdslError, Span, error, has_errors, printable
+
+_COLOURS = {"error": "red", "warning": "yellow"}
+_MOST_SHOWN = 50
+
+
+@dataclass
+class Outcome:
+    """What a command has to say: `text` for people, `fields` for `--json`, and diagnostics for both."""
+
+    text: str = ""
+    fields: dict[str, Any] = field(default_factory=dict)
+    diagnostics: Sequence[Diagnostic] = ()
+    status: int | None = None  # else 1 where there is an error, and 0 where there is none
+
+
+def reports(function: Callable[..., Outcome]) -> Callable[..., None]:
+    """Add `--json` and `--plugin` to a command that returns an Outcome. Use it as the innermost decorator."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+    @click.option(
+        "--plugin",
+        "plugins",
+        multiple=True,
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="A Python file that registers layers, losses, metrics or callbacks.",
+    )
+    @functools.wraps(function)
+    def command(as_json: bool, plugins: tuple[Path, ...], **arguments: Any) -> None:
+        with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
+            outcome = _outcome(lambda: function(**arguments), plugins)
+        if as_json:
+            diagnostics = [diagnostic.to_json() for diagnostic in outcome.diagnostics]
+            click.echo(json.dumps(_strict({**outcome.fields, "diagnostics": diagnostics}), default=str))
+        else:
+            show(outcome.diagnostics)
+            if outcome.text:
+                click.echo(printable(outcome.text))
+        sys.exit(outcome.status or int(has_errors(outcome.diagnostics)))
+
+    return command
+
+
+def _outcome(run: Callable[[], Outcome], plugins: tuple[Path, ...]) -> Outcome:
+    try:
+        if plugins:
+            from graphdsl.plugins import load_plugins
+
+            load_plugins(plugins)
+        return run()
+    except GraphdslError as fault:
+        return Outcome(diagnostics=fault.diagnostics)
+    except BrokenPipeError:
+        raise
+    except OSError as fault:
+        place = Span(str(fault.filename)) if fault.filename else None
+        return Outcome(diagnostics=[error("file-system", fault.strerror or str(fault), place)])
+    except MemoryError:
+        return Outcome(diagnostics=[error("out-of-memory", "this needs more memory than the machine has")])
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity; they become null."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def show(diagnostics: Sequence[Diagnostic]) -> None:
+    for diagnostic in diagnostics[:_MOST_SHOWN]:
+        label, _, rest = str(diagnostic).partition(":")
+        click.echo(f"{click.style(label, fg=_COLOURS[diagnostic.severity], bold=True)}:{rest}\n", err=True)
+    if len(diagnostics) > _MOST_SHOWN:
+        click.echo(f"and {len(diagnostics) - _MOST_SHOWN:,} more; --json lists them all\n", err=True)
+
+
+def _overrides(context: click.Context, option: click.Parameter, settings: tuple[str, ...]) -> dict[str, Any]:
+    from graphdsl.language import read_value
+
+    overrides = {}
+    for setting in settings:
+        path, equals, text = setting.partition("=")
+        if not equals or not path.strip():
+            raise click.BadParameter(f"`{setting}` is not PATH=VALUE, as in train.epochs=5")
+        try:
+            overrides[path.strip()] = read_value(text)
+        except GraphdslError as fault:
+            raise click.BadParameter(f"{setting}: {fault.diagnostics[0].message}") from None
+    return overrides
+
+
+set_option = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="PATH=VALUE",
+    callback=_overrides,
+    help="Override a value of the spec, as in train.epochs=5.",
+)
+
+data_option = click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    help="A folder that holds the spec's files, or a table or .npz to read instead of its source.",
+)

@@ -1,0 +1,30 @@
+"""The `graphdsl` program. Each command lives in a module of its name, imported only when it is needed."""
+
+from __future__ import annotations
+
+import importlib
+import keyword
+
+import click
+
+COMMANDS = ("init", "check", "render", "build", "train", "tune", "evaluate", "predict", "export", "import", "schema")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            raise click.exceptions.NoSuchCommand(cmd_name, possibilities=COMMANDS, ctx=ctx)
+        module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
+        return importlib.import_module(f"graphdsl_cli.{module}").command
+
+
+@click.group("graphdsl", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="graphdsl")
+def main() -> None:
+    """Describe a neural network in YAML; check, draw, train and ship it with Keras.
+
+    SPEC is a path, or the name of a bundled spec: try `graphdsl train iris`.
+    """

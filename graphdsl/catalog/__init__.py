@@ -1,0 +1,97 @@
+"""What Keras accepts, without importing it: names, parameters and defaults generated from its signatures."""
+
+from __future__ import annotations
+
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+from graphdsl.catalog.entry import Entry, Parameter
+from graphdsl.catalog.introspect import plugin_entry, plugins
+from graphdsl.graph import Obj
+
+__all__ = [
+    "CALLBACK_PATHS",
+    "FORBIDDEN",
+    "STORE",
+    "Entry",
+    "Parameter",
+    "argument_kind",
+    "keras_version",
+    "lookup",
+    "names",
+    "plugins",
+    "with_defaults",
+]
+
+STORE = Path(__file__).with_name("keras.json")
+
+# Layers that would run code from outside the spec, each with what to write instead.
+FORBIDDEN = {
+    "Lambda": "write the arithmetic with `compute` or `ops.*`, or register a layer in a plugin",
+    "TFSMLayer": "register a layer that loads the model in a plugin",
+    "TorchModuleWrapper": "register a layer that wraps the module in a plugin",
+    "JaxLayer": "register a layer that wraps the function in a plugin",
+    "FlaxLayer": "register a layer that wraps the module in a plugin",
+}
+
+# The run supplies these, so that a spec never chooses where a callback reads or writes.
+CALLBACK_PATHS = ("filepath", "filename", "log_dir", "embeddings_metadata")
+
+_KIND_BY_SUFFIX = ("initializer", "regularizer", "constraint", "activation", "optimizer")
+_LAYER_ARGUMENTS = ("layer", "backward_layer", "layers", "cell", "cells")
+
+
+@functools.cache
+def _stored() -> dict[str, Any]:
+    return json.loads(STORE.read_bytes())
+
+
+def keras_version() -> str:
+    """The version of Keras that the catalog was generated from."""
+    return _stored()["keras"]
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+def _parameters(stored: dict[str, dict[str, Any]]) -> dict[str, Parameter]:
+    return {name: Parameter(**{key: _frozen(item) for key, item in facts.items()}) for name, facts in stored.items()}
+
+
+@functools.cache
+def _builtin(kind: str, name: str) -> Entry:
+    facts = _stored()["kinds"][kind][name]
+    if "alias" in facts:
+        usual = _builtin(kind, facts["alias"])
+        return Entry(kind, name, usual.parameters, usual.call, usual.function, canonical=usual.name)
+    parameters, call = _parameters(facts.get("parameters", {})), _parameters(facts.get("call", {}))
+    return Entry(kind, name, parameters, call, facts.get("function", False))
+
+
+def lookup(kind: str, name: str) -> Entry | None:
+    """Kinds: layer, op, application, activation, initializer, regularizer, constraint, optimizer, schedule, loss,
+    metric and callback. Names are as in a spec: `Dense`, `ops.mean`, `applications.ResNet50`."""
+    return _builtin(kind, name) if name in _stored()["kinds"][kind] else plugin_entry(kind, name)
+
+
+def names(kind: str) -> list[str]:
+    return [*_stored()["kinds"][kind], *(name for name in plugins() if plugin_entry(kind, name))]
+
+
+def with_defaults(obj: Obj) -> dict[str, Any]:
+    """An object's arguments over Keras' defaults."""
+    entry = lookup(obj.kind, obj.name)
+    parameters = entry.parameters if entry else {}
+    return {name: parameter.default for name, parameter in parameters.items() if not parameter.required} | {**obj.args}
+
+
+def argument_kind(name: str) -> str | None:
+    """The kind of Keras object that an argument of this name takes, if it takes one."""
+    if name in _LAYER_ARGUMENTS:
+        return "layer"
+    if name == "learning_rate":
+        return "schedule"
+    return next((kind for kind in _KIND_BY_SUFFIX if name.endswith(kind)), None)
