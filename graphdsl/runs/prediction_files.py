@@ -1,0 +1,108 @@
+"""Predictions as CSV, Parquet or JSON Lines, written a chunk at a time, with pictures as PNG files beside them."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphdsl.diagnostics import DataError, error
+from graphdsl.runs.predictions import Predictions
+from graphdsl.runs.writing import replacing, write_faults
+
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_SIGNED_NUMBER = r"^ *[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)? *$"
+
+
+def write_predictions(chunks: Iterable[Predictions], path: Path) -> int:
+    """Write the format that the suffix names, and give the number of rows."""
+    write = _WRITERS.get(path.suffix.lower())
+    if write is None:
+        message = f"`{path.name}` does not say which format to write"
+        raise DataError(error("unknown-format", message, hint=f"end the name with one of {', '.join(_WRITERS)}"))
+    rows = 0
+
+    def with_pictures_saved() -> Iterator[Predictions]:
+        nonlocal rows
+        for chunk in chunks:
+            yield _save_pictures(chunk, path, first=rows + 1)
+            rows += len(chunk)
+
+    with replacing(path) as draft:
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        write(with_pictures_saved(), draft)
+    return rows
+
+
+def _save_pictures(chunk: Predictions, table: Path, first: int) -> Predictions:
+    """The chunk with each picture replaced by the path of its file, relative to the table."""
+    columns = dict(chunk.columns)
+    for output in chunk.pictures:
+        from PIL import Image
+
+        names = [f"{table.stem}-{output}/{number:06}.png" for number in range(first, first + len(chunk))]
+        folder = table.with_name(f"{table.stem}-{output}")
+        with write_faults(folder):
+            folder.mkdir(exist_ok=True)
+            for name, pixels in zip(names, columns[output], strict=True):
+                Image.fromarray(pixels).save(table.parent / name)
+        columns[output] = np.array(names, dtype=object)
+    return replace(chunk, columns=columns, pictures=())
+
+
+def _write_csv(chunks: Iterator[Predictions], path: Path) -> None:
+    from pyarrow import csv
+
+    with path.open("wb") as file:
+        for number, chunk in enumerate(chunks):
+            columns = dict(flat for name, cells in chunk.columns.items() for flat in _flattened(name, cells))
+            names = _as_inert_text(pa.array(list(columns))).to_pylist()
+            table = pa.table([_as_inert_text(_arrow(cells)) for cells in columns.values()], names=names)
+            csv.write_csv(table, file, csv.WriteOptions(include_header=number == 0))
+
+
+def _flattened(name: str, cells: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """A column for each element of an array cell: `name.0`, `name.1`, ..."""
+    for position in np.ndindex(cells.shape[1:]):
+        yield ".".join([name, *map(str, position)]), cells[:, *position]
+
+
+def _as_inert_text(cells: pa.Array) -> pa.Array:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front. A number such as `-1` needs none."""
+    if not pa.types.is_string(cells.type):
+        return cells
+    runs = pc.and_not(pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _SIGNED_NUMBER))
+    return pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
+
+
+def _write_parquet(chunks: Iterator[Predictions], path: Path) -> None:
+    from pyarrow import parquet
+
+    tables = (pa.table({name: _arrow(cells) for name, cells in chunk.columns.items()}) for chunk in chunks)
+    first = next(tables)
+    with parquet.ParquetWriter(path, first.schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table.cast(first.schema))
+
+
+def _arrow(cells: np.ndarray) -> pa.Array:
+    if cells.ndim > 1:
+        inner = _arrow(cells.reshape(-1, *cells.shape[2:]))
+        return pa.FixedSizeListArray.from_arrays(inner, cells.shape[1])
+    array = pa.array(cells, from_pandas=True)
+    return array.cast(pa.string()) if pa.types.is_null(array.type) else array
+
+
+def _write_json_lines(chunks: Iterator[Predictions], path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for chunk in chunks:
+            file.writelines(json.dumps(record, ensure_ascii=False, default=str) + "\n" for record in chunk.records())
+
+
+_WRITERS = {".csv": _write_csv, ".parquet": _write_parquet, ".jsonl": _write_json_lines}

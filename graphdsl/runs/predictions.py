@@ -1,0 +1,46 @@
+"""A model's answers as named columns, a row out for each row in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Predictions:
+    columns: Mapping[str, np.ndarray]  # a column's cells may be arrays
+    # Outputs that have no column of their own name, only `output.part` for each of these parts.
+    parts: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    pictures: Sequence[str] = ()  # the columns whose cells are pixels
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def head(self, rows: int) -> Predictions:
+        return replace(self, columns={name: cells[:rows] for name, cells in self.columns.items()})
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        columns = {name: list(cells) if cells.ndim > 1 else cells for name, cells in self.columns.items()}
+        return pd.DataFrame(columns, copy=False)
+
+    def records(self) -> list[dict[str, Any]]:
+        """An object for each row, as JSON can hold it, with a key for every output."""
+        columns = {name: _plain(cells) for name, cells in self.columns.items()}
+        for output, parts in self.parts.items():
+            rows = zip(*(columns.pop(f"{output}.{part}") for part in parts), strict=True)
+            columns[output] = [dict(zip(parts, row, strict=True)) for row in rows]
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _plain(cells: np.ndarray) -> list[Any]:
+    if cells.dtype.kind == "f" and not (finite := np.isfinite(cells)).all():
+        cells = np.where(finite, cells.astype(object), np.array(None))
+    return cells.tolist()
