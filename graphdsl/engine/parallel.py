@@ -1,0 +1,110 @@
+"""Data-parallel training on `tf.distribute`: every replica takes a share of each batch."""
+
+import contextlib
+import importlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from graphdsl.engine.libraries import keras, replaced, tf
+
+
+class WorkerLost(Exception):
+    """Another worker of the cluster stopped answering."""
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The devices that train together. The default is this process on one device."""
+
+    strategy: Any = None
+    is_chief: bool = True
+    workers: int = 1
+
+    @classmethod
+    def find(cls, devices: int = 1) -> "Cluster":
+        """The workers that `TF_CONFIG` names, or else `devices` local ones. Call it before any TensorFlow operation."""
+        if os.environ.get("TF_CONFIG"):
+            strategy = tf.distribute.MultiWorkerMirroredStrategy()
+            return cls(strategy, strategy.extended.should_checkpoint, strategy.extended._num_workers)
+        if devices == 1:
+            return cls()
+        return cls(tf.distribute.MirroredStrategy(_local_devices(devices)))
+
+    @property
+    def replicas(self) -> int:
+        return self.strategy.num_replicas_in_sync if self.strategy else 1
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """Build and compile the model inside this."""
+        return self.strategy.scope() if self.strategy else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """Turn the errors of a broken exchange between workers into `WorkerLost`."""
+        errors = tf.errors
+        try:
+            yield
+        except (errors.UnavailableError, errors.DeadlineExceededError, errors.AbortedError) as error:
+            if self.workers == 1:
+                raise
+            raise WorkerLost("Another worker of the cluster stopped answering") from error
+
+    def least(self, value: int) -> int:
+        """The smallest of the values that the workers give. All of them must call this at the same point."""
+        if self.workers == 1:
+            return value
+        values = self.strategy.experimental_distribute_values_from_function(lambda _: tf.constant([float(value)]))
+        return int(self.strategy.gather(values, axis=0).numpy().min())
+
+    def run(self, step: Callable[[Any], None], model: Any, batch: Sequence[Any]) -> None:
+        """Run `step` on each replica's share of a batch."""
+        if self.strategy:
+            self.strategy.run(lambda *tensors: _run_share(step, model, tensors), args=tuple(batch))
+        else:
+            step(batch)
+
+    @contextlib.contextmanager
+    def tracing(self, model: Any) -> Iterator[None]:
+        """Make the replicas' steps add up to one step on the whole batch.
+
+        Keras takes the shares to be equal, and lets each replica normalise by the statistics of its own.
+        """
+
+        def share(value: Any) -> Any:
+            return tf.cast(tf.distribute.get_replica_context().share_of_batch, value.dtype)
+
+        keras_losses = importlib.import_module("keras.src.losses.loss")
+        with contextlib.ExitStack() as swaps:
+            swaps.enter_context(replaced(keras_losses, "scale_loss_for_distribution", lambda loss: loss * share(loss)))
+            swaps.enter_context(
+                replaced(keras_losses, "unscale_loss_for_distribution", lambda loss: loss / share(loss))
+            )
+            for layer in model._flatten_layers():
+                if isinstance(layer, keras.layers.BatchNormalization):
+                    swaps.enter_context(replaced(layer, "synchronized", True))
+            yield
+
+
+def _run_share(step: Callable[[Any], None], model: Any, batch: Sequence[Any]) -> None:
+    context = tf.distribute.get_replica_context()
+    rows, replica = tf.shape(batch[0])[0], tf.cast(context.replica_id_in_sync_group, tf.int32)
+    start, stop = (rows * edge // context.num_replicas_in_sync for edge in (replica, replica + 1))
+    context.share_of_batch = (stop - start) / rows
+    # A replica with no rows must still join the others' sums. It borrows a row, which then counts for nothing.
+    metrics = [variable.value for variable in model.metrics_variables]
+    before = [tf.identity(variable) for variable in metrics]
+    step([tensor[start : tf.maximum(stop, start + 1)] for tensor in batch])
+    for variable, value in zip(metrics, before, strict=True):
+        variable.assign(tf.where(stop > start, variable, value))
+
+
+def _local_devices(count: int) -> list[Any]:
+    if gpus := tf.config.list_physical_devices("GPU"):
+        if len(gpus) < count:
+            raise ValueError(f"{count} devices were asked for, and this machine has {len(gpus)} GPUs")
+        return tf.config.list_logical_devices("GPU")[:count]
+    processor = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(processor, [tf.config.LogicalDeviceConfiguration()] * count)
+    return tf.config.list_logical_devices("CPU")

@@ -1,0 +1,213 @@
+"""One pass of a step over a source's rows, run a stretch of batches at a time."""
+
+import copy
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphdsl.engine.libraries import keras, replaced, tf
+from graphdsl.engine.parallel import Cluster
+from graphdsl.engine.programs import Program, kept
+from graphdsl.engine.sources import Arrays, Encode, Source, Stream
+from graphdsl.engine.state import changing_variables, read, write
+from graphdsl.engine.steps import Method, Step, tensors_of
+from graphdsl.engine.strategy import Strategy
+
+# Rows that are no larger than this once encoded are encoded once, not in every epoch.
+_ENCODE_AHEAD_BYTES = 32 * 2**20
+_STEPS_BETWEEN_SIGNALS = 64
+_COUNT = tf.TensorSpec([], tf.int32)
+
+
+class ArrayPass:
+    """Batches are gathered by index from tensors. `seed` fixes each epoch's order; with None the rows keep theirs."""
+
+    def __init__(
+        self, model: Any, method: Method, source: Arrays, batch_size: int, cluster: Cluster, seed: int | None
+    ) -> None:
+        with tf.device("CPU:0"):
+            columns = keras.tree.map_structure(_as_tensor, source.columns)
+            self.rows = _count_rows(columns)
+            columns, encode = _encoded_if_small(columns, source.encode, self.rows)
+        self.columns = tensors_of(columns)
+        self.batch_size, self._seed = min(batch_size, self.rows), seed
+        self.steps: int | None = math.ceil(self.rows / self.batch_size)
+        length = None if self.rows % self.batch_size else self.batch_size
+        spec = keras.tree.map_structure(partial(_batch_spec, length), columns)
+        self.step = _kept_step(model, method, spec, encode, self.batch_size, cluster)
+
+    def order(self, epoch: int) -> np.ndarray:
+        rows = np.arange(self.rows, dtype=np.int32)
+        return rows if self._seed is None else np.random.default_rng([self._seed, epoch]).permutation(rows)
+
+    def begin(self, epoch: int, step: int = 0) -> None:
+        self._batches, self._position = split_batches(tf.constant(self.order(epoch)), self.batch_size), step
+
+    def advance(self, count: int) -> int:
+        """Run up to `count` batches, and return how many that was. None are left when it is 0."""
+        start = self._position
+        for batches in self._batches:
+            if start < len(batches):
+                count = min(count, len(batches) - start)
+                arguments = batches, tf.constant(start), tf.constant(start + count), *self.columns
+                _run_or_leave_xla(self.step, lambda: self._program()(*arguments))  # noqa: B023
+                self._position += count
+                return count
+            start -= len(batches)
+        return 0
+
+    def _program(self) -> Program:
+        step = self.step
+
+        def make() -> Program:
+            columns = [_batch_spec(None, column) for column in self.columns]
+            signature = [tf.TensorSpec([None, None], tf.int32), _COUNT, _COUNT, *columns]
+            return Program(partial(run_batches, step), signature, xla=step.strategy is Strategy.XLA_LOOP)
+
+        return kept(step.model, (step, step.strategy), make)
+
+
+class StreamPass:
+    """Batches come from a `tf.data` iterator, which XLA cannot read, so the loop itself is always a graph."""
+
+    def __init__(self, model: Any, method: Method, source: Stream, batch_size: int, cluster: Cluster) -> None:
+        self._batches = source.batches
+        dataset = source.batches(0)
+        known = int(dataset.cardinality())
+        self.steps = known if known >= 0 else None if source.rows is None else math.ceil(source.rows / batch_size)
+        self.step = _kept_step(model, method, dataset.element_spec, source.encode, batch_size, cluster)
+        # XLA would compile again for every length that it met.
+        if not all(spec.shape[1:].is_fully_defined() for spec in self.step.signature):
+            self.step.strategy = Strategy.GRAPH
+
+    def begin(self, epoch: int, step: int = 0) -> None:
+        dataset = self._batches(epoch)
+        self._iterator = iter(dataset.skip(step) if step else dataset)
+        self._is_new = True
+
+    def advance(self, count: int) -> int:
+        """Run up to `count` batches, and return how many that was. None are left when it is 0."""
+        step = self.step
+        if not self._is_new:
+            return int(
+                kept(step.model, (step, step.strategy, "stream"), self._loop)(self._iterator, tf.constant(count))
+            )
+        # The first batch is held here, so that it can be run again should XLA refuse the step.
+        self._is_new = False
+        batch = next(self._iterator, None)
+        if batch is None:
+            return 0
+        _run_or_leave_xla(step, lambda: _compiled(step)(*tensors_of(batch)))
+        return 1
+
+    def _loop(self) -> Any:
+        loop = tf.function(partial(_read, _compiled(self.step)), autograph=False)
+        return loop.get_concrete_function(tf.data.IteratorSpec(self._iterator.element_spec), _COUNT)
+
+
+Pass = ArrayPass | StreamPass
+
+
+def make_pass(
+    model: Any, method: Method, source: Source, batch_size: int, cluster: Cluster, seed: int | None = None
+) -> Pass:
+    if isinstance(source, Stream):
+        return StreamPass(model, method, source, batch_size, cluster)
+    return ArrayPass(model, method, source, batch_size, cluster, seed)
+
+
+def raise_what_xla_hides(batches: Pass, epoch: int) -> None:
+    """Under XLA an id or a label out of range gives a NaN. Meet the rows again in a graph, for TensorFlow's error."""
+    step = batches.step
+    if step.strategy is Strategy.GRAPH or not step.workload.has("Gather", "ResourceGather", "SparseSoftmax"):
+        return
+    variables = [*changing_variables(step.model), *step.model.metrics_variables]
+    values = read(variables)
+    again = copy.copy(batches)
+    again.begin(epoch)
+    with replaced(step, "strategy", Strategy.GRAPH):
+        while again.advance(_STEPS_BETWEEN_SIGNALS):
+            pass
+    write(variables, values)
+
+
+def split_batches(order: Any, batch_size: int) -> list[Any]:
+    """The full batches and then the short one, each as a matrix of indices with a row per batch."""
+    edge = order.shape[0] - order.shape[0] % batch_size
+    full = tf.reshape(order[:edge], [-1, batch_size])
+    return [full, order[None, edge:]] if edge < order.shape[0] else [full]
+
+
+def run_batches(step: Step, batches: Any, start: Any, stop: Any, *columns: Any) -> None:
+    """Inside a trace: run `step` on rows `start` to `stop` of a matrix of indices into `columns`."""
+    function = _compiled(step) if step.strategy is Strategy.XLA_STEP else step.function
+
+    def run_one(position: Any) -> list[Any]:
+        indices = tf.gather(batches, position)
+        function(*(tf.gather(column, indices) for column in columns))
+        return [position + 1]
+
+    tf.while_loop(lambda position: position < stop, run_one, [start], parallel_iterations=1)
+
+
+def _read(function: Any, iterator: Any, count: Any) -> Any:
+    def run_one(done: Any, _: Any) -> list[Any]:
+        batch = iterator.get_next_as_optional()
+
+        def run() -> Any:
+            function(*tensors_of(batch.get_value()))
+            return done + 1
+
+        return [tf.cond(batch.has_value(), run, lambda: done), batch.has_value()]
+
+    return tf.while_loop(lambda done, more: more & (done < count), run_one, [0, True], parallel_iterations=1)[0]
+
+
+def _compiled(step: Step) -> Any:
+    if step.strategy is Strategy.GRAPH:
+        return step.function
+    function = tf.function(lambda *batch: step.function(*batch), autograph=False, jit_compile=True)
+    return kept(step.model, (step, "xla"), lambda: function.get_concrete_function(*step.signature))
+
+
+def _run_or_leave_xla(step: Step, run: Callable[[], object]) -> None:
+    """XLA refuses a step before running any of it, so the same batches can go to the graph loop."""
+    try:
+        run()
+    except tf.errors.OpError:
+        if step.strategy is Strategy.GRAPH:
+            raise
+        step.strategy = Strategy.GRAPH
+        run()
+
+
+def _kept_step(model: Any, method: Method, spec: Any, encode: Encode | None, batch_size: int, cluster: Cluster) -> Step:
+    key = method, repr(spec), encode, batch_size
+    return kept(model, key, lambda: Step(model, method, spec, encode, batch_size, cluster))
+
+
+def _as_tensor(array: Any) -> Any:
+    return None if array is None else tf.convert_to_tensor(array)
+
+
+def _batch_spec(length: int | None, column: Any) -> Any:
+    return None if column is None else tf.TensorSpec([length, *column.shape[1:]], column.dtype)
+
+
+def _count_rows(columns: Any) -> int:
+    lengths = {len(column) for column in tensors_of(columns)}
+    if len(lengths) != 1 or 0 in lengths:
+        raise ValueError(f"Every array needs the same number of rows, at least one; these have {sorted(lengths)}")
+    return lengths.pop()
+
+
+def _encoded_if_small(columns: Any, encode: Encode | None, rows: int) -> tuple[Any, Encode | None]:
+    if encode is None:
+        return columns, None
+    first_row = encode(keras.tree.map_structure(lambda column: None if column is None else column[:1], columns))
+    if rows * sum(np.asarray(tensor).nbytes for tensor in tensors_of(first_row)) > _ENCODE_AHEAD_BYTES:
+        return columns, encode
+    return keras.tree.map_structure(_as_tensor, encode(columns)), None

@@ -1,0 +1,103 @@
+"""Keras' own `train_step` or `test_step`, traced once for every batch size."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, Literal
+
+from graphdsl.engine.libraries import keras, replaced, tf
+from graphdsl.engine.parallel import Cluster
+from graphdsl.engine.shortcuts import fused_kernels
+from graphdsl.engine.sources import Encode
+from graphdsl.engine.strategy import Strategy, Workload, choose_strategy
+
+Method = Literal["train_step", "test_step"]
+
+
+class UntraceableStep(Exception):
+    """The model's step cannot run in a compiled loop."""
+
+
+class Step:
+    """One step on a batch, given as the flat list of its tensors. `spec` is the batch's nest of `TensorSpec`s."""
+
+    def __init__(
+        self, model: Any, method: Method, spec: Any, encode: Encode | None, batch_size: int, cluster: Cluster
+    ) -> None:
+        self.model, self._method, self._spec, self._encode, self._cluster = model, method, spec, encode, cluster
+        self.signature = tensors_of(spec)
+        with cluster.scope():
+            self._build_variables()
+        with cluster.tracing(model) if cluster.replicas > 1 else fused_kernels(model):
+            self.function = tf.function(self._run, autograph=False).get_concrete_function(*self.signature)
+        self.workload = Workload.of(self.function.graph, batch_size)
+        self.strategy = Strategy.GRAPH if cluster.replicas > 1 else choose_strategy(model, self.workload)
+
+    def _build_variables(self) -> None:
+        """TensorFlow traces a function twice if it makes variables."""
+        if not any(self.model._get_unbuilt_components()) or self._is_custom():
+            return
+        with tf.__internal__.FuncGraph("shapes").as_default():
+            batch = [tf.compat.v1.placeholder(spec.dtype, spec.shape) for spec in self.signature]
+            data = self._keras_data(batch)
+        self.model._symbolic_build(data_batch=data)
+
+    def _is_custom(self) -> bool:
+        return getattr(getattr(self.model, self._method), "__func__", None) is not getattr(keras.Model, self._method)
+
+    def _run(self, *batch: Any) -> None:
+        self._cluster.run(self._run_share, self.model, batch)
+
+    def _run_share(self, batch: list[Any]) -> None:
+        with _losses_weighted_by_rows(self.model, tf.shape(batch[0])[0]), _ids_checked(self.model):
+            logs = getattr(self.model, self._method)(self._keras_data(batch))
+        if self._is_custom() and not (isinstance(logs, dict) and logs.keys() == self.model.get_metrics_result().keys()):
+            raise UntraceableStep(f"`{self._method}` must return the results of the model's metrics")
+
+    def _keras_data(self, batch: list[Any]) -> Any:
+        tensors = iter(batch)
+        data = keras.tree.map_structure(lambda spec: None if spec is None else next(tensors), self._spec)
+        if self._encode:
+            data = self._encode(data)
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        return keras.utils.pack_x_y_sample_weight(x, self._for_every_output(y), self._for_every_output(sample_weight))
+
+    def _for_every_output(self, values: Any) -> Any:
+        outputs = getattr(self.model, "_outputs_struct", None)
+        if isinstance(values, dict) and isinstance(outputs, dict):
+            return dict.fromkeys(outputs) | values if values else None
+        return values
+
+
+def tensors_of(nest: Any) -> list[Any]:
+    return [leaf for leaf in keras.tree.flatten(nest) if leaf is not None]
+
+
+@contextlib.contextmanager
+def _losses_weighted_by_rows(model: Any, rows: Any) -> Iterator[None]:
+    """Keras weights each output's logged loss by the static batch size, which a trace for every size lacks."""
+
+    def update(tracker: Any, value: Any, sample_weight: Any = None) -> None:
+        type(tracker).update_state(tracker, value, sample_weight=rows)
+
+    with contextlib.ExitStack() as swaps:
+        for tracker in model._compile_loss.metrics if model._compile_loss else []:
+            swaps.enter_context(replaced(tracker, "update_state", partial(update, tracker)))
+        yield
+
+
+@contextlib.contextmanager
+def _ids_checked(model: Any) -> Iterator[None]:
+    """XLA reads the nearest row for an id that is out of range. Make that a NaN, which does not pass unnoticed."""
+
+    def embed(layer: Any, ids: Any) -> Any:
+        vectors = type(layer).call(layer, ids)
+        ids = tf.cast(ids, tf.int64)
+        in_range = tf.reduce_all((ids >= -layer.input_dim) & (ids < layer.input_dim))
+        return vectors + tf.cast(tf.where(in_range, 0.0, float("nan")), vectors.dtype)
+
+    with contextlib.ExitStack() as swaps:
+        for layer in model._flatten_layers():
+            if type(layer) is keras.layers.Embedding:
+                swaps.enter_context(replaced(layer, "call", partial(embed, layer)))
+        yield

@@ -1,0 +1,252 @@
+"""The training loop: `model.fit`'s order of events, around compiled stretches of Keras' own steps."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphdsl.engine import state
+from graphdsl.engine.epochs import EpochLoop
+from graphdsl.engine.hooks import Attention, attention_needed
+from graphdsl.engine.libraries import keras, tf
+from graphdsl.engine.meter import Logs, Meter
+from graphdsl.engine.pacing import Pace
+from graphdsl.engine.parallel import Cluster
+from graphdsl.engine.passes import Pass, make_pass, raise_what_xla_hides
+from graphdsl.engine.sources import Source
+from graphdsl.engine.strategy import Strategy
+
+
+class NonFiniteLoss(ArithmeticError):
+    """The training loss became NaN or infinite in `epoch`, counted from 0."""
+
+    def __init__(self, epoch: int, logs: Logs) -> None:
+        super().__init__(f"The loss became {logs['loss']} in epoch {epoch + 1}")
+        self.epoch, self.logs = epoch, logs
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`epoch` epochs are finished, the last with `logs`, and `step` of the next one's `steps` batches."""
+
+    epoch: int
+    step: int
+    steps: int | None
+    logs: Logs
+
+
+class Trainer:
+    """Trains one compiled model. `seed` fixes the order of the rows in every epoch; None leaves them as they are."""
+
+    def __init__(
+        self,
+        model: Any,
+        training: Source,
+        validation: Source | None = None,
+        *,
+        batch_size: int = 32,
+        validation_batch_size: int | None = None,
+        seed: int | None = 0,
+        callbacks: Sequence[Any] = (),
+        cluster: Cluster | None = None,
+    ) -> None:
+        self.model, self._cluster = model, cluster or Cluster()
+        self._passes = [make_pass(model, "train_step", training, batch_size, self._cluster, seed)]
+        if validation is not None:
+            size = validation_batch_size or batch_size
+            self._passes.append(make_pass(model, "test_step", validation, size, self._cluster))
+        self._paces = {each: Pace(each, self._cluster) for each in self._passes}
+        self._meter = Meter.of(model)
+        self._callbacks = keras.callbacks.CallbackList(list(callbacks), add_history=True, model=model)
+        # Keras would hand batch hooks to a pool of threads, which pays only when Python runs between all batches.
+        self._callbacks._async_train = self._callbacks._async_test = self._callbacks._async_predict = False
+        self._history = model.history
+        self._attention = attention_needed(self._callbacks.callbacks)
+        self.epoch = 0
+        self.interrupted = False
+        self._step = 0
+        self._logs: Logs = {}
+        self._running_metrics: list[np.ndarray] = []
+        self._stop_requested = self._has_looked_for_bad_ids = False
+        self._restored: dict[str, Any] | None = None
+        self._snapshot_at_stop: state.Snapshot | None = None
+
+    @property
+    def strategy(self) -> Strategy:
+        return self._passes[0].step.strategy
+
+    def request_stop(self) -> None:
+        """Make `train` return after the compiled call in progress. Safe in a signal handler or another thread."""
+        self._stop_requested = True
+
+    def train(self, epochs: int, on_progress: Callable[[Progress], object] | None = None) -> Any:
+        """Train until `epochs` are finished, and return the `History`. `on_progress` is called between compiled calls."""
+        self._on_progress = on_progress
+        self._callbacks.set_params(self._callback_params(epochs))
+        self.model.stop_training = False
+        self._callbacks.on_train_begin()
+        # BackupAndRestore says here where to go on from.
+        self.epoch = self.model._initial_epoch or self.epoch
+        self._apply_restored()
+        with self._cluster.watched():
+            loop = self._epoch_loop()
+            while self.epoch < epochs and not (self.model.stop_training or self.interrupted):
+                if loop is None:
+                    self._run_epoch()
+                elif not self._run_ahead(loop, epochs):
+                    loop = None
+        self.interrupted &= self.epoch < epochs and not self.model.stop_training
+        if self.interrupted:
+            self._snapshot_at_stop = self.snapshot()
+        if epochs > 0:
+            self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
+        self._callbacks.on_train_end(self._logs)
+        return self._history
+
+    def snapshot(self) -> state.Snapshot:
+        """All that `restore` needs. Take it inside `on_progress`, or after an interrupted `train`."""
+        if self._snapshot_at_stop:
+            return self._snapshot_at_stop
+        return state.pack(
+            {
+                "position": [self.epoch, self._step],
+                "finished": self.model.stop_training,
+                "variables": state.read(state.changing_variables(self.model)),
+                "metrics": self._running_metrics,
+                "callbacks": [state.callback_state(callback) for callback in self._callbacks.callbacks],
+                "history": self._history.history,
+            }
+        )
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
+        """Make `train` go on from a snapshot of a trainer that was set up in the same way."""
+        self._restored = state.unpack(snapshot)
+        self.epoch, self._step = self._restored["position"]
+        self._running_metrics = self._restored["metrics"]
+        self._history.history = self._restored["history"]
+        self._logs = {name: values[-1] for name, values in self._history.history.items()}
+        self._apply_restored()
+
+    def _apply_restored(self) -> None:
+        """Callbacks reset themselves and set the learning rate as a run or an epoch begins, so this comes after each."""
+        if self._restored:
+            state.write(state.changing_variables(self.model), self._restored["variables"])
+            for callback, saved in zip(self._callbacks.callbacks, self._restored["callbacks"], strict=True):
+                state.restore_callback(callback, saved)
+            self.model.stop_training = self._restored["finished"]
+
+    def _callback_params(self, epochs: int) -> dict[str, Any]:
+        return {"verbose": 0, "epochs": epochs, "steps": self._passes[0].steps}
+
+    def _validates(self, epoch: int) -> bool:
+        return len(self._passes) > 1
+
+    def _epoch_loop(self) -> EpochLoop | None:
+        if self._attention > Attention.EPOCHS or self._step:
+            return None
+        return EpochLoop.suiting(self._passes, rewindable=self._attention is Attention.VERDICTS)
+
+    def _run_ahead(self, loop: EpochLoop, epochs: int) -> bool:
+        """Run as many epochs as fit in a call, then show them to the callbacks. False if XLA refuses the loop."""
+        count = 1 if self._attention is Attention.EPOCHS else min(loop.capacity, epochs - self.epoch)
+        self._callbacks.on_epoch_begin(self.epoch)
+        try:
+            records = loop.run(self._passes, self.epoch, count)
+        except tf.errors.OpError:
+            self._run_begun_epoch()
+            return False
+        for record in records:
+            if record is not records[0]:
+                self._callbacks.on_epoch_begin(self.epoch)
+            if not self._is_finite(record.logs):
+                self._callbacks.on_train_batch_end(loop.steps - 1, record.logs)
+            if not loop.replay(record, partial(self._end_epoch, record.logs)):
+                break
+        self._report()
+        return True
+
+    def _run_epoch(self) -> None:
+        self._callbacks.on_epoch_begin(self.epoch)
+        self._run_begun_epoch()
+
+    def _run_begun_epoch(self) -> None:
+        self._meter.reset()
+        if self._step:
+            self._apply_restored()
+            state.write(self.model.metrics_variables, self._running_metrics)
+        logs = self._train_pass()
+        if self._validates(self.epoch) and not self.interrupted:
+            logs |= {f"val_{name}": value for name, value in self._validation_pass().items()}
+            self._is_finite(logs)
+        if not self.interrupted:
+            self._end_epoch(logs)
+            self._report()
+
+    def _train_pass(self) -> Logs:
+        batches = self._passes[0]
+        batches.begin(self.epoch, self._step)
+        while self._step != batches.steps and not self.interrupted:
+            done = self._advance(batches, self._callbacks.on_train_batch_begin, self._step)
+            if not done:
+                break
+            self._step += done
+            logs, self._running_metrics = self._meter.read()
+            self._is_finite(logs)
+            self._callbacks.on_train_batch_end(self._step - 1, logs)
+            if self.model.stop_training:
+                break
+            if self._step != batches.steps:
+                self._report()
+        return self._meter.read()[0]
+
+    def _validation_pass(self) -> Logs:
+        batches, step = self._passes[1], 0
+        self.model.stop_evaluating = False
+        self._callbacks.on_test_begin()
+        self._meter.reset()
+        batches.begin(self.epoch)
+        while step != batches.steps and not (self.interrupted or self.model.stop_evaluating):
+            done = self._advance(batches, self._callbacks.on_test_batch_begin, step)
+            if not done:
+                break
+            step += done
+            if self._attention is Attention.BATCHES:
+                self._callbacks.on_test_batch_end(step - 1, self._meter.read()[0])
+            self._heed_stop_request()
+        logs = self._meter.read()[0]
+        self._callbacks.on_test_end(logs)
+        return logs
+
+    def _advance(self, batches: Pass, on_batch_begin: Callable[[int], None], step: int) -> int:
+        if self._attention is not Attention.BATCHES:
+            return self._paces[batches].advance()
+        on_batch_begin(step)
+        return batches.advance(1)
+
+    def _end_epoch(self, logs: Logs) -> None:
+        self._callbacks.on_epoch_end(self.epoch, logs)
+        self.epoch, self._step, self._logs, self._running_metrics = self.epoch + 1, 0, logs, []
+
+    def _report(self) -> None:
+        if self._on_progress:
+            self._on_progress(Progress(self.epoch, self._step, self._passes[0].steps, self._logs))
+        self._heed_stop_request()
+
+    def _heed_stop_request(self) -> None:
+        self.interrupted = not self._cluster.least(int(not self._stop_requested))
+
+    def _is_finite(self, logs: Logs) -> bool:
+        loss = logs.get("loss", 0.0)
+        if not math.isfinite(loss + logs.get("val_loss", 0.0)) and not self._has_looked_for_bad_ids:
+            self._has_looked_for_bad_ids = True
+            for batches in self._passes:
+                raise_what_xla_hides(batches, self.epoch)
+        if not math.isfinite(loss):
+            self._on_non_finite_loss(logs)
+        return math.isfinite(loss)
+
+    def _on_non_finite_loss(self, logs: Logs) -> None:
+        raise NonFiniteLoss(self.epoch, logs)
