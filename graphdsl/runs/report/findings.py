@@ -86,17 +86,18 @@ def tag_results(answers: Tags) -> list[TagResult]:
 
 
 def fits(answers: Numbers) -> list[Fit]:
-    """The first few columns, each over all of its steps. Values that are not finite are left out."""
-    found = []
-    for at, column in enumerate(answers.columns[:MOST_COLUMNS]):
-        truth, predicted = (
-            values.reshape(-1, len(answers.columns))[:, at].astype(float)
-            for values in (answers.truth, answers.predicted)
-        )
-        finite = np.isfinite(truth) & np.isfinite(predicted)
-        if finite.any():
-            found.append(_fit(column, truth[finite], predicted[finite]))
-    return found
+    """Each column over all of its steps or, of many, all columns as one. Values that are not finite are left out."""
+    count = len(answers.columns)
+    columns = answers.columns if count <= MOST_COLUMNS else [f"all {count:,} columns together"]
+    truths, predictions = (
+        values.reshape(-1, len(columns)).T.astype(float) for values in (answers.truth, answers.predicted)
+    )
+    finite = np.isfinite(truths) & np.isfinite(predictions)
+    return [
+        _fit(column, truth[kept], predicted[kept])
+        for column, truth, predicted, kept in zip(columns, truths, predictions, finite, strict=True)
+        if kept.any()
+    ]
 
 
 def _fit(column: str, truth: np.ndarray, predicted: np.ndarray) -> Fit:

@@ -26,7 +26,7 @@ def cell(value: object, most: int = 80) -> str:
     """Any value on one short line."""
     if value is None:
         return NOTHING
-    if isinstance(value, Real) and not isinstance(value, bool):
+    if isinstance(value, Real) and not isinstance(value, Integral):
         return number(float(value), 6)
     text = str(value)
     return text if len(text) <= most else text[: most - 1] + "\N{HORIZONTAL ELLIPSIS}"

@@ -17,7 +17,7 @@ from graphdsl.runs.report.wording import number, percent
 MOST_ROWS = 8
 _MOST_CELLS = 14
 _MOST_PICTURES = 4
-_MOST_VALUES = 6
+_MOST_VALUES = 4
 
 
 @dataclass(frozen=True)

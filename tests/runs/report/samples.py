@@ -1,0 +1,98 @@
+"""Reports with made-up but plausible contents."""
+
+import numpy as np
+
+from graphdsl.runs.report import (
+    Classes,
+    Column,
+    Masks,
+    Numbers,
+    OutputResult,
+    Pictures,
+    Probe,
+    Repair,
+    Report,
+    Row,
+    Score,
+    Search,
+    Tags,
+    Trial,
+)
+
+
+def history(epochs):
+    noise = np.random.default_rng(0).normal(1, 0.03, (2, epochs))
+    loss = 20 + 900 / np.arange(1, epochs + 1) ** 0.8
+    return {"mae": loss**0.5, "loss": loss * noise[0], "val_loss": (loss + 8) * noise[1], "val_mae": (loss + 8) ** 0.5}
+
+
+def classes(count, rows=600):
+    random = np.random.default_rng(0)
+    truth = random.integers(count, size=rows)
+    odds = np.exp(random.normal(size=(rows, count)) + 3 * np.eye(count)[truth])
+    return Classes([f"kind {at}" for at in range(count)], truth, odds / odds.sum(axis=1, keepdims=True))
+
+
+def prices(**changes):
+    random = np.random.default_rng(0)
+    table = random.uniform(1, 5, (90, 3))
+
+    def predict(arrays):
+        return {"price": arrays["table"] @ np.array([[2e5], [5e4], [0]])}
+
+    predicted = predict({"table": table})["price"]
+    answers = Numbers(["price"], predicted * random.lognormal(0, 0.25, predicted.shape), predicted)
+    names = ["area", "bathrooms", "door number"]
+    columns = [Column(name, "table", slice(at, at + 1)) for at, name in enumerate(names)]
+
+    def row(at):
+        photo = np.random.default_rng(at).integers(256, size=(16, 16, 3), dtype=np.uint8)
+        return Row(f"houses.csv:{at + 2}", dict(zip(names, table[at], strict=True)), {"photo": photo})
+
+    contents = {
+        "name": "houses",
+        "description": "Prices from a table and a photo.",
+        "rows": {"train": 272, "validation": 30, "test": 90},
+        "facts": {"parameters": 89_881, "seed": 0},
+        "notices": ["3 test rows are also among the training rows"],
+        "history": history(10_000),
+        "stage_starts": [4000],
+        "kept_epoch": 9000,
+        "outputs": [OutputResult("price", [Score("loss", 24.31, 61.2), Score("mae", 141_201.5, 350_000)], answers)],
+        "row": row,
+        "probe": Probe({"table": table}, columns, predict, rows_trained=50_000),
+        "repairs": [Repair("area", "filled with the median, 2.9", 12)],
+        "folds": [{"price": {"loss": loss, "mae": loss * 5000}} for loss in (22.0, 25.0, 28.0)],
+        "search": Search(
+            "val_loss",
+            [
+                Trial(0, "failed", {"params.width": 0}, note="units must be at least 1"),
+                Trial(1, "complete", {"params.width": 32, "params.rate": 0.00123}, 31.0, 1.5),
+                Trial(2, "pruned", {"params.width": 16, "params.rate": 0.01}, 20.0, 0.2),
+                Trial(3, "complete", {"params.width": 64, "params.rate": 0.002}, 27.0, 2.5),
+            ],
+            best=3,
+        ),
+    }
+    return Report(**contents | changes)
+
+
+def every_kind():
+    random = np.random.default_rng(0)
+    pixels = random.uniform(size=(12, 8, 8, 1))
+    ids = random.integers(4, size=(12, 8, 8))
+    series = random.normal(size=(5000, 3, 2))
+    answers = {
+        "few": classes(3),
+        "many": classes(200, rows=5000),
+        "tags": Tags(["red", "round", "ripe"], random.integers(2, size=(50, 3)), random.uniform(size=(50, 3))),
+        "weather": Numbers(["heat", "wind"], series, series + random.normal(0, 0.3, series.shape)),
+        "copy": Pictures(pixels, pixels * 0.8),
+        "mask": Masks(ids, np.roll(ids, 1, axis=1)),
+    }
+    return Report(
+        name="every kind",
+        history=history(5),
+        outputs=[OutputResult(name, [Score("loss", 0.25, 1.1)], each) for name, each in answers.items()],
+        row=lambda at: Row(f"reviews.csv:{at + 2}", {"stars": "4", "review": "A long and winding review. " * 30}),
+    )
