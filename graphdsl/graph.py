@@ -108,6 +108,7 @@ class Call:
     arguments: Mapping[str, Value]
     scope: Scope
     origin: Origin
+    sources: Mapping[Ref, str] = field(default_factory=dict)  # the nodes that it reads, as the spec names them
 
     @property
     def refs(self) -> list[Ref]:

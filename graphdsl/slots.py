@@ -7,7 +7,7 @@ from typing import Literal
 
 from graphdsl.diagnostics import Origin
 from graphdsl.features import Array, Feature
-from graphdsl.graph import MINIMIZE, Graph, Obj, Output, Shape
+from graphdsl.graph import MINIMIZE, Graph, Obj, Output, Shape, Unknown
 
 # How a loss wants classes: one-hot rows, ids, 0 and 1, or -1 and 1.
 Labels = Literal["one_hot", "index", "binary", "sign"]
@@ -23,6 +23,9 @@ _LABELS_BY_LOSS: dict[str, Labels] = {
     "binarycrossentropy": "binary",
     "binaryfocalcrossentropy": "binary",
     "bce": "binary",
+    "dice": "binary",
+    "tversky": "binary",
+    "sparsecategoricalfocalcrossentropy": "index",
     "hinge": "sign",
     "squaredhinge": "sign",
 }
@@ -39,7 +42,9 @@ class Slot:
     labels: Labels | None = None  # a target's, under a loss for classes; an image target is then a mask
     logits: bool = False  # whether the output gives logits, which a prediction turns into probabilities
     group: str | None = None  # inputs that feed one shared step have one group, and are fitted together
-    ids_below: int | None = None  # the `input_dim` of the Embedding that an input feeds, to check before training
+    # The `input_dim` of the Embedding that an input feeds, to check before training; UNKNOWN for `$vocabulary`.
+    ids_below: int | Unknown | None = None
+    ignore_class: int | None = None  # a target's id that the loss passes over, such as a mask's void
 
 
 def loss_key(loss: str | Obj | None) -> str:
@@ -78,6 +83,7 @@ def slots_of(graph: Graph) -> tuple[Slot, ...]:
             output.origin,
             labels=labels_for(output.loss),
             logits=takes_logits(output.loss),
+            ignore_class=output.loss.args.get("ignore_class") if isinstance(output.loss, Obj) else None,
         )
         for output in graph.outputs
         if has_target(output)

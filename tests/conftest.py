@@ -14,10 +14,7 @@ settings.load_profile("seeded")
 def shared():
     """The folder of public data sets and cases that lies beside the checkout."""
     if not SHARED.is_dir():
-        reason = f"needs the data sets and cases in {SHARED}"
-        if os.environ.get("GRAPHDSL_REQUIRE_SHARED"):
-            pytest.fail(reason)
-        pytest.skip(reason)
+        pytest.skip(f"needs the data sets and cases in {SHARED}")
     return SHARED
 
 
@@ -28,3 +25,12 @@ def cache_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GRAPHDSL_CACHE", str(folder))
         yield folder
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI a skipped test is a failed one, so that a missing tool or data set cannot go unnoticed."""
+    report = yield
+    if report.skipped and os.environ.get("GRAPHDSL_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
+    return report

@@ -71,6 +71,8 @@ def _outcome(run: Callable[[], Outcome], plugins: tuple[Path, ...]) -> Outcome:
     except OSError as fault:
         place = Span(str(fault.filename)) if fault.filename else None
         return Outcome(diagnostics=[error("file-system", fault.strerror or str(fault), place)])
+    except KeyboardInterrupt:
+        return Outcome(diagnostics=[error("interrupted", "stopped by Ctrl-C")], status=130)
     except MemoryError:
         return Outcome(diagnostics=[error("out-of-memory", "this needs more memory than the machine has")])
 

@@ -1,0 +1,26 @@
+"""`graphdsl schema`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import click
+
+from graphdsl.editor_schema import editor_schema
+from graphdsl_cli.console import Outcome, reports
+
+
+@click.command("schema")
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write it here, not to the screen."
+)
+@reports
+def command(output: Path | None) -> Outcome:
+    """Print the JSON Schema of a spec, for editors."""
+    schema = editor_schema()
+    text = json.dumps(schema, indent=1)
+    if output is None:
+        return Outcome(text, schema)
+    output.write_text(text + "\n")
+    return Outcome(f"wrote {output}", {"path": str(output)})

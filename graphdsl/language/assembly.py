@@ -1,0 +1,122 @@
+"""A graph while it is being put together: ids, layer names, shared layers and what each tensor is made from."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+from graphdsl.diagnostics import Origin, SpecError, error
+from graphdsl.graph import BROKEN, Call, Layer, Obj, Ref, Scope, Value, find
+from graphdsl.language.placed import describe
+from graphdsl.language.values import LimitError
+from graphdsl.language.wiring import Flow
+
+MAX_LAYERS = 100_000
+
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
+
+
+def too_many_layers(origin: Origin) -> LimitError:
+    return LimitError(error("too-large", f"a model may have at most {MAX_LAYERS:,} layers", origin))
+
+
+class Assembly:
+    def __init__(self, node_names: Iterable[str]) -> None:
+        self.calls: list[Call] = []
+        self.sources: dict[int, frozenset[str]] = {}  # by id, the inputs that a tensor is made from
+        self._ids = itertools.count()
+        self._layer_count = 0
+        self._node_names = set(node_names)
+        self._taken = set(self._node_names)
+        self._uses: Counter[str] = Counter()
+        self._renamable: set[Layer] = set()
+        self._shared: dict[str, list[Layer]] = {}
+        self._sharing: list[tuple[str, Iterator[int]]] = []
+
+    def new_id(self, sources: frozenset[str]) -> int:
+        identity = next(self._ids)
+        self.sources[identity] = sources
+        return identity
+
+    def inputs_of(self, tensors: Value) -> frozenset[str]:
+        first, *others = [self.sources[ref.call] for ref in find(tensors, Ref)] or [frozenset[str]()]
+        return first.union(*others) if any(other is not first for other in others) else first
+
+    def add(self, op: Obj, arguments: Mapping[str, Value], scope: Scope, labels: Mapping[Ref, str]) -> Flow:
+        self._layer_count += 1
+        if self._layer_count > MAX_LAYERS:
+            raise too_many_layers(op.origin)
+        layer = self._layer(op, scope)
+        call = Call(self.new_id(self.inputs_of(arguments)), layer, arguments, scope, op.origin, labels)
+        self.calls.append(call)
+        return Flow.of_call(call.id)
+
+    def add_broken(self, refs: Iterable[Ref], scope: Scope, origin: Origin) -> Flow:
+        """Stands for a step whose mistake has been reported."""
+        flow = self.add(Obj("layer", BROKEN, {}, origin), {"inputs": tuple(refs)}, scope, {})
+        self.sources[flow.refs[0].call] |= {BROKEN}
+        return flow
+
+    @contextmanager
+    def sharing(self, name: str) -> Iterator[None]:
+        """Inside this, the layers added are those of the shared step's first use, in the same order."""
+        self._sharing.append((name, itertools.count()))
+        try:
+            yield
+        finally:
+            self._sharing.pop()
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Call]]:
+        """Inside this, calls go to a graph of their own."""
+        outer, self.calls = self.calls, []
+        try:
+            yield self.calls
+        finally:
+            self.calls = outer
+
+    def name_after(self, node: str, flow: Flow) -> None:
+        """Give a node's name to its last layer, so that `model.get_layer(node)` finds it."""
+        last = self.calls[-1] if self.calls else None
+        if last and last.id == flow.open_call and last.layer in self._renamable and node in self._node_names:
+            self.calls[-1] = replace(last, layer=Layer(node, last.layer.op))
+        self._renamable.clear()
+
+    def _layer(self, op: Obj, scope: Scope) -> Layer:
+        if not self._sharing or op.name == BROKEN:
+            layer = self._named_layer(op, scope.path()[0].name)
+            if "name" not in op.args:
+                self._renamable.add(layer)
+            return layer
+        name, positions = self._sharing[-1]
+        layers, position = self._shared.setdefault(name, []), next(positions)
+        if position == len(layers):
+            layers.append(self._named_layer(op, name))
+        return layers[position]
+
+    def _named_layer(self, op: Obj, owner: str) -> Layer:
+        if op.kind != "op" and (name := op.args.get("name")) is not None:
+            self._claim(name, owner, op.origin.at("name"))
+            return Layer(name, replace(op, args={key: value for key, value in op.args.items() if key != "name"}))
+        stem = f"{owner}_{_WORD_START.sub('_', op.name.rpartition('.')[2]).lower()}"
+        name = stem
+        while name in self._taken:
+            self._uses[stem] += 1
+            name = f"{stem}_{self._uses[stem]}"
+        self._taken.add(name)
+        return Layer(name, op)
+
+    def _claim(self, name: Value, owner: str, origin: Origin) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", name):
+            hint = "a layer's name holds ASCII letters, digits and `_`"
+            raise SpecError(error("bad-name", f"{describe(name)} cannot be a layer's name", origin, hint))
+        if name == owner and name in self._node_names:
+            self._node_names.remove(name)
+        elif name in self._taken:
+            hint = "leave `name` out: layers are named after their nodes"
+            raise SpecError(error("repeated-name", f"there is already a layer or node named `{name}`", origin, hint))
+        self._taken.add(name)

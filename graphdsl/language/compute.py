@@ -1,0 +1,157 @@
+"""`compute`: an expression over nodes becomes calls of `keras.ops`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from graphdsl import catalog
+from graphdsl.diagnostics import SpecError, error, listing, near_match
+from graphdsl.expressions import ExpressionError
+from graphdsl.graph import Obj, Ref, Scope, find
+from graphdsl.language.assembly import Assembly
+from graphdsl.language.placed import Placed
+from graphdsl.language.values import FUNCTIONS, Names, ValueDialect
+from graphdsl.language.wiring import Flow
+
+_OPS_BY_SYMBOL = {
+    "+": "add",
+    "-": "subtract",
+    "*": "multiply",
+    "/": "divide",
+    "//": "floor_divide",
+    "%": "mod",
+    "**": "power",
+    "@": "matmul",
+    "==": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
+    "and": "logical_and",
+    "or": "logical_or",
+}
+_ON_PLAIN_NUMBERS: dict[str, Callable[..., Any]] = {"sqrt": math.sqrt, "log": math.log, "exp": math.exp, "abs": abs}
+
+# An index straight after one of these picks a result; after anything else it slices a tensor.
+_SEVERAL_RESULTS = (
+    *("split", "array_split", "hsplit", "vsplit", "dsplit", "unstack", "top_k", "moments", "meshgrid"),
+    *("fft", "fft2", "ifft2", "rfft", "stft", "qr", "svd", "eig", "eigh", "slogdet", "lu_factor"),
+)
+
+
+def compute(written: Placed, names: Names, scope: Scope, assembly: Assembly) -> Flow:
+    dialect = _TensorDialect(written, names, scope, assembly)
+    result = dialect.evaluate()
+    items = result if isinstance(result, tuple) else (result,)
+    if not items or not all(isinstance(item, Ref) for item in items):
+        hint = "it must read a node; for a constant, use `params`"
+        raise SpecError(error("bad-expression", f"`{written.value}` does not give a tensor", dialect.origin, hint))
+    if result in dialect.several:
+        return Flow.of_call(result.call)
+    return Flow(items, listed=len(items) > 1, labels=dialect.labels)
+
+
+def _has_tensor(*values: Any) -> bool:
+    return next(find(values, Ref), None) is not None
+
+
+class _TensorDialect(ValueDialect):
+    """Operators on a tensor add a call; on plain values they keep their plain meaning."""
+
+    def __init__(self, written: Placed, names: Names, scope: Scope, assembly: Assembly) -> None:
+        super().__init__(names, written.value, written.span)
+        self.scope, self.assembly = scope, assembly
+        self.labels: dict[Ref, str] = {}
+        self.several: list[Ref] = []
+
+    def op(self, function: str, **arguments: Any) -> Ref:
+        op = Obj("op", f"ops.{function}", {}, self.origin)
+        return self.assembly.add(op, arguments, self.scope, self.labels).refs[0]
+
+    def name(self, name: str) -> Any:
+        if name.startswith("$") or self.names.tensor is None:
+            return super().name(name)
+        ref = self.names.tensor(name, self.origin)
+        self.labels[ref] = name
+        return ref
+
+    def call(self, function: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        function = function.removeprefix("keras.").removeprefix("ops.")
+        if not _has_tensor(arguments and tuple(arguments), keywords) and not keywords:
+            if function in FUNCTIONS:
+                return super().call(function, arguments, keywords)
+            if function in _ON_PLAIN_NUMBERS:
+                return self.lift(_ON_PLAIN_NUMBERS[function], *arguments)
+        entry = catalog.lookup("op", f"ops.{function}")
+        if entry is None:
+            hint = near_match(function, [name.removeprefix("ops.") for name in catalog.names("op")])
+            if catalog.lookup("layer", function):
+                hint = f"`{function}` is a layer, which goes under `apply`"
+            raise ExpressionError(f"`keras.ops` has no function `{function}`", hint, "unknown-name")
+        ref = self.op(function, **_bound(function, entry.parameters, arguments, keywords))
+        if function.rpartition(".")[2] in _SEVERAL_RESULTS:
+            self.several.append(ref)
+        return ref
+
+    def binary(self, symbol: str, left: Any, right: Any) -> Any:
+        if not (isinstance(left, Ref) or isinstance(right, Ref)):
+            return super().binary(symbol, left, right)
+        if symbol not in _OPS_BY_SYMBOL:
+            raise ExpressionError(f"`{symbol}` does not apply to tensors")
+        return self.op(_OPS_BY_SYMBOL[symbol], x1=left, x2=right)
+
+    def unary(self, symbol: str, operand: Any) -> Any:
+        if not isinstance(operand, Ref):
+            return super().unary(symbol, operand)
+        return operand if symbol == "+" else self.op("negative" if symbol == "-" else "logical_not", x=operand)
+
+    def logic(self, symbol: str, left: Any, right: Callable[[], Any]) -> Any:
+        return self.binary(symbol, left, right()) if isinstance(left, Ref) else super().logic(symbol, left, right)
+
+    def choose(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        if isinstance(condition, Ref):
+            return self.op("where", condition=condition, x1=then(), x2=otherwise())
+        return super().choose(condition, then, otherwise)
+
+    def index(self, value: Any, key: Any) -> Any:
+        if not isinstance(value, Ref):
+            return super().index(value, key)
+        if value in self.several and type(key) is int and key >= 0:
+            self.several.remove(value)
+            return Ref(value.call, key)
+        return self.op("get_item", x=value, key=key)
+
+    def attribute(self, value: Any, name: str) -> Any:
+        if isinstance(value, Ref):
+            hint = f"write `${self.labels.get(value, 'x')}.shape`" if name == "shape" else f"try `{name}(...)`"
+            raise ExpressionError(f"a tensor has no `.{name}` here", hint)
+        return super().attribute(value, name)
+
+
+def _bound(
+    function: str, parameters: dict[str, catalog.Parameter], arguments: list[Any], keywords: dict[str, Any]
+) -> dict[str, Any]:
+    """Arguments by name, in the signature's order."""
+    for key in keywords:
+        if key not in parameters:
+            hint = near_match(key, parameters) or f"it takes {listing(parameters)}"
+            raise ExpressionError(f"`{function}` has no argument `{key}`", hint, "unknown-argument")
+    bound, rest = {}, list(arguments)
+    for name, parameter in parameters.items():
+        if rest and name in keywords:
+            raise ExpressionError(f"`{function}` is given `{name}` twice")
+        if rest and parameter.variadic:
+            bound[name], rest = tuple(rest), []
+        elif rest or name in keywords:
+            bound[name] = rest.pop(0) if rest else keywords[name]
+        elif parameter.required:
+            raise ExpressionError(f"`{function}` needs `{name}`", code="missing-argument")
+    if rest:
+        raise ExpressionError(f"`{function}` is given too many arguments", f"it takes {listing(parameters)}")
+    if _has_tensor(bound.get("axis")):
+        hint = {"min": "for the smaller of two, use `minimum`", "max": "for the larger of two, use `maximum`"}
+        raise ExpressionError(f"the `axis` of `{function}` cannot be a tensor", hint.get(function, "put them in `[]`"))
+    return bound

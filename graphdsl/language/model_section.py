@@ -1,0 +1,122 @@
+"""`inputs`, `layers` and `outputs`, with the blocks and shared steps that they use, as one Graph."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from graphdsl import catalog
+from graphdsl.diagnostics import Diagnostic, Origin, SpecError, choices_hint, error
+from graphdsl.features import Feature, InputCopy
+from graphdsl.graph import MINIMIZE, UNKNOWN, Graph, Input, Node, Output, Ref, Scope, Value
+from graphdsl.language.assembly import Assembly
+from graphdsl.language.blocks import read_block
+from graphdsl.language.expand import Expander, Site
+from graphdsl.language.feature_reader import read_feature
+from graphdsl.language.modifiers import MODIFIERS
+from graphdsl.language.nodes import Namespace, Written, written_nodes
+from graphdsl.language.pixels import settle_pixels
+from graphdsl.language.placed import FAULTY, Placed
+from graphdsl.language.values import LimitError, Names
+from graphdsl.language.wiring import Flow
+
+
+class ModelReader:
+    def __init__(self, root: Placed, base: Path, names: Names, diagnostics: list[Diagnostic]) -> None:
+        self.root, self.names, self.diagnostics = root, names, diagnostics
+        self.inputs, self.layers, self.outputs = self.distinct("node", "inputs", "layers", "outputs")
+        blocks, shared = self.distinct("step", "blocks", "shared")
+        for name, step in (blocks | shared).items():
+            if name in MODIFIERS or catalog.lookup("layer", name):
+                hint = "blocks and shared steps are named in lower case, and not after a modifier"
+                diagnostics.append(error("bad-name", f"`{name}` already has a meaning in a step", step.span, hint))
+        self.assembly = Assembly([*self.inputs, *self.layers, *self.outputs])
+        self.expander = Expander(
+            self.assembly,
+            {name: read_block(name, block, diagnostics) for name, block in blocks.items()},
+            {name: step.body for name, step in shared.items()},
+            base,
+            diagnostics,
+        )
+        self.learning_is_faulty = False
+
+    def distinct(self, what: str, *sections: str) -> list[dict[str, Written]]:
+        """Each section's entries, without those whose name an earlier section has."""
+        owners: dict[str, tuple[str, Written]] = {}
+        for section in sections:
+            for name, entry in written_nodes(self.root.get(section)).items():
+                first_section, first = owners.setdefault(name, (section, entry))
+                if first is not entry:
+                    message = f"`{name}` is under both `{first_section}` and `{section}`"
+                    hint = f"every {what} needs a name of its own; the other is at {first.span}"
+                    self.diagnostics.append(error("repeated-name", message, entry.span, hint))
+        return [{name: entry for name, (owner, entry) in owners.items() if owner == section} for section in sections]
+
+    def read_object(self, kind: str, written: Placed) -> Value:
+        """A Keras object outside any layer, or None where it is at fault."""
+        try:
+            return self.expander.objects.read(kind, written, self.names)
+        except LimitError:
+            raise
+        except SpecError as fault:
+            self.diagnostics += fault.diagnostics
+            return None
+
+    def feature(self, written: Placed, role: Literal["input", "target"]) -> Feature | None:
+        try:
+            feature = read_feature(written, role)
+            if isinstance(feature, InputCopy) and feature.input not in self.inputs:
+                hint = choices_hint(feature.input, self.inputs)
+                raise SpecError(error("unknown-node", f"there is no input `{feature.input}`", feature.origin, hint))
+        except SpecError as fault:
+            self.diagnostics += fault.diagnostics
+            return None
+        return feature
+
+    def graph(self, name: str) -> Graph:
+        nodes = self.layers | self.outputs
+        namespace = Namespace({}, nodes)
+        namespace.is_partial = not self.inputs or any(item.value is FAULTY for item in self.root.value.values())
+        inputs = tuple(self.input(key, node, namespace) for key, node in self.inputs.items())
+        for key in namespace.in_order(self.names, self.diagnostics):
+            body = nodes[key].body
+            names = replace(self.names, tensor=namespace.tensor, output=key if body.get("loss") else None)
+            calls_before = len(self.assembly.calls)
+            namespace.flows[key] = self.expander.node(key, nodes[key], namespace, Site(names, Scope(key, "node")))
+            if len(self.assembly.calls) > calls_before:
+                self.assembly.name_after(key, namespace.flows[key])
+        outputs = tuple(self.output(key, node, namespace.flows[key].refs[0]) for key, node in self.outputs.items())
+        every_node = {
+            key: Node(key, namespace.flows[key].refs[0], Origin(node.span, node.body.value_spans()))
+            for key, node in (self.inputs | nodes).items()
+        }
+        return settle_pixels(Graph(name, inputs, tuple(self.assembly.calls), outputs, every_node), self.diagnostics)
+
+    def input(self, name: str, node: Written, namespace: Namespace) -> Input:
+        body, origin = node.body, Origin(node.span, node.body.value_spans())
+        identity = self.assembly.new_id(frozenset({name}))
+        features = [self.feature(item, "input") for item in body.each("read")]
+        if body.is_faulty() or None in features:
+            namespace.flows[name] = self.assembly.add_broken([Ref(identity)], Scope(name, "node"), origin)
+            return Input(identity, name, (UNKNOWN,), None, (), origin)
+        namespace.flows[name] = Flow((Ref(identity),))
+        return Input(
+            identity, name, body.setting("shape"), body.setting("dtype"), tuple(filter(None, features)), origin
+        )
+
+    def output(self, name: str, node: Written, ref: Ref) -> Output:
+        body, origin = node.body, Origin(node.span, node.body.value_spans())
+        parts: dict[str, Value] = {}
+        if target := body.get("target"):
+            parts["target"] = self.feature(target, "target")
+        if loss := body.get("loss"):
+            parts["loss"] = MINIMIZE if loss.value == MINIMIZE else self.read_object("loss", loss)
+        metrics = tuple(self.read_object("metric", item) for item in body.each("metrics"))
+        settings = body.value.items() if isinstance(body.value, dict) else ()
+        is_faulty = any(item.is_faulty() for key, item in settings if key not in ("from", "compute", "apply"))
+        if is_faulty or body.value is FAULTY or None in parts.values() or None in metrics:
+            self.learning_is_faulty = True
+            return Output(name, self.assembly.add_broken([ref], Scope(name, "node"), origin).refs[0], origin)
+        loss_weight, class_weight = body.setting("loss_weight", 1.0), body.setting("class_weight")
+        return Output(name, ref, origin, metrics=metrics, loss_weight=loss_weight, class_weight=class_weight, **parts)

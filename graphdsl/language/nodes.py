@@ -1,0 +1,136 @@
+"""One namespace of nodes, the spec's own or a block's: who reads whom, in what order, and their tensors."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from graphdsl import expressions
+from graphdsl.diagnostics import Diagnostic, Origin, Span, SpecError, choices_hint, error
+from graphdsl.graph import Ref, Value
+from graphdsl.language.placed import FAULTY, Placed, describe
+from graphdsl.language.values import SHAPE_OF, Names
+from graphdsl.language.wiring import Flow
+
+
+@dataclass(frozen=True)
+class Written:
+    """A node under `layers` or `outputs`."""
+
+    body: Placed
+    span: Span  # of its name
+
+
+def written_nodes(section: Placed | None) -> dict[str, Written]:
+    entries = section.value if section and isinstance(section.value, dict) else {}
+    return {name: Written(body, section.key_spans[name]) for name, body in entries.items() if section}
+
+
+class Namespace:
+    def __init__(self, inputs: Mapping[str, Flow], nodes: Mapping[str, Written]) -> None:
+        self.flows = dict(inputs)
+        self.nodes = nodes
+        self.read: set[str] = set()
+        self.is_partial = False  # some nodes' names are not known, so that no name can be called unknown
+        self._hints_left = 100  # each searches every name
+
+    def tensor(self, reference: str, origin: Origin) -> Ref:
+        name, dot, index = reference.partition(".")
+        if name not in self.flows and (name in self.nodes or self.is_partial):
+            raise SpecError()  # part of a cycle, which has been reported
+        if name not in self.flows or (dot and not (index.isdecimal() and len(index) < 7)):
+            raise SpecError(error("unknown-node", f"there is no node `{reference}`", origin, self._hint(reference)))
+        self.read.add(name)
+        ref = self.flows[name].pick(int(index or 0))
+        if ref is None:
+            count = len(self.flows[name].refs)
+            message = f"`{name}` has {count} tensor{'s' if count > 1 else ''}, so there is no `{reference}`"
+            raise SpecError(error("bad-wiring", message, origin, f"they count from `{name}.0`"))
+        return ref
+
+    def _hint(self, reference: str) -> str | None:
+        if "," in reference or " " in reference:
+            return "list several nodes in `[]`; for arithmetic, use `compute`"
+        self._hints_left -= 1
+        return choices_hint(reference, dict.fromkeys((*self.flows, *self.nodes))) if self._hints_left > 0 else None
+
+    def flow_from(self, written: Placed, names: Names) -> Flow:
+        """What a resolved `from` names."""
+        labels: dict[Ref, str] = {}
+        faults: list[SpecError] = []
+
+        def tensors(item: Placed) -> Value:
+            if isinstance(item.value, list) and item.value:
+                return tuple(map(tensors, item.value))
+            try:
+                if not isinstance(item.value, str):
+                    message = f"`from` names nodes, and this is {describe(item.value)}"
+                    raise SpecError(error("wrong-type", message, names.origin(item.span)))
+                ref = self.tensor(item.value, names.origin(item.span))
+            except SpecError as fault:
+                return faults.append(fault)
+            labels[ref] = item.value
+            return ref
+
+        keywords = tuple(written.value) if isinstance(written.value, dict) else ()
+        items = tuple(map(tensors, written.value.values() if keywords else written.items() or [written]))
+        if faults:
+            raise SpecError(*(diagnostic for fault in faults for diagnostic in fault.diagnostics))
+        return Flow(items, keywords, listed=True, labels=labels)
+
+    def in_order(self, names: Names, diagnostics: list[Diagnostic]) -> list[str]:
+        """The nodes as written, but each after those that it reads. A cycle is reported."""
+        needs = {
+            name: [other for other in _mentions(node.body, names) if other in self.nodes]
+            for name, node in self.nodes.items()
+        }
+        order: dict[str, None] = {}
+        entered: set[str] = set()
+        for start in needs:
+            stack = [] if start in entered else [(start, iter(needs[start]))]
+            entered.add(start)
+            while stack:
+                following = next((other for other in stack[-1][1] if other not in entered), None)
+                if following is None:
+                    order[stack.pop()[0]] = None
+                else:
+                    entered.add(following)
+                    stack.append((following, iter(needs[following])))
+        rank = {name: position for position, name in enumerate(order)}
+        if any(rank[other] >= rank[name] for name in needs for other in needs[name]):
+            diagnostics += self._cycles(needs, names)
+        return list(order)
+
+    def _cycles(self, needs: Mapping[str, list[str]], names: Names) -> Iterator[Diagnostic]:
+        import networkx  # slow to import, and a sound spec has no use for it
+
+        graph = networkx.DiGraph((other, name) for name in needs for other in needs[name])
+        position = {name: index for index, name in enumerate(needs)}
+        for knot in networkx.strongly_connected_components(graph):
+            first = min(knot, key=position.__getitem__)
+            if len(knot) == 1 and not graph.has_edge(first, first):
+                continue
+            routes = networkx.predecessor(graph.subgraph(knot), first)
+            path = [next(name for name in routes if graph.has_edge(name, first)), first]
+            while path[0] != first:
+                path.insert(0, routes[path[0]][0])
+            shown = " -> ".join(path if len(path) <= 20 else [*path[:10], "...", *path[-9:]])
+            body = self.nodes[first].body
+            span = (body.get("from") or body.get("compute") or body).span
+            hint = "a node cannot depend on itself; for a loop over time, use a recurrent layer"
+            yield error("cycle", f"these nodes form a cycle: {shown}", names.origin(span), hint)
+
+
+def _mentions(body: Placed, names: Names) -> Iterator[str]:
+    """The nodes that a node's text names. Its mistakes are left for when it is expanded."""
+    references = []
+    if source := body.get("from"):
+        references += [leaf.value for leaf in names.resolve_into(source, []).leaves() if isinstance(leaf.value, str)]
+    if (formula := body.get("compute")) and formula.value is not FAULTY:
+        with contextlib.suppress(expressions.ExpressionError):
+            references += expressions.parse(formula.value).names
+    for leaf in body.leaves():
+        if isinstance(leaf.value, str) and ".shape" in leaf.value:
+            references += SHAPE_OF.findall(leaf.value)
+    return (reference.partition(".")[0] for reference in references)

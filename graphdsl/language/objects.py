@@ -1,0 +1,203 @@
+"""Keras objects as a spec writes them, `Dense: {units: 8}`, checked against the catalog."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphdsl import catalog
+from graphdsl.catalog import Entry, Parameter
+from graphdsl.diagnostics import Diagnostic, Origin, Span, SpecError, choices_hint, error, listing, near_match
+from graphdsl.graph import Late, Obj, Value
+from graphdsl.language.placed import FAULTY, Placed, describe
+from graphdsl.language.validation import key_hint
+from graphdsl.language.values import LimitError, Names
+
+# Keras takes these by name as well, and a name is kept as it was written.
+_BY_NAME = ("activation", "initializer", "regularizer", "constraint", "loss", "metric")
+_FILE_ARGUMENTS = ("vocabulary", "idf_weights", "weights")
+_NUMBER_OR_TEXT = ("profile_batch", "fill_value", "mask_value")
+
+ReadLayer = Callable[[Placed, Names], Value]
+
+
+@dataclass(frozen=True)
+class Named:
+    """`Name` or `Name: arguments`, before the name is looked up."""
+
+    name: str
+    span: Span
+    arguments: Placed | None
+
+
+def named(written: Placed, names: Names, what: str) -> Named:
+    if written.value is FAULTY:
+        raise SpecError()
+    if isinstance(written.value, str):
+        return Named(written.value, written.span, None)
+    if isinstance(written.value, dict) and len(written.value) == 1:
+        (name,) = written.value
+        return Named(name, written.key_spans[name], written.get(name))
+    if isinstance(written.value, dict) and "class_name" in written.value:
+        raise SpecError(_class_name_error(names.origin(written.span)))
+    if isinstance(written.value, dict) and written.value:
+        first, second, *_ = written.value
+        hint = f"indent it under `{first}` if it is an argument; if it is another {what}, start it with `- `"
+        message = f"`{second}` stands beside `{first}`, where one {what} is expected"
+        raise SpecError(error("unknown-key", message, names.origin(written.key_spans[second]), hint))
+    message = f"expected a {what}, as `Name` or `Name: {{arguments}}`, but found {describe(written.value)}"
+    raise SpecError(error("wrong-type", message, names.origin(written.span)))
+
+
+def _class_name_error(origin: Origin) -> Diagnostic:
+    hint = "write the object as `{Name: {argument: value}}`"
+    return error("forbidden", "a spec cannot pass a `class_name` mapping to Keras", origin, hint)
+
+
+def unknown_name(kind: str, name: str, origin: Origin, known: Collection[str]) -> Diagnostic:
+    if name in catalog.FORBIDDEN:
+        return error("forbidden", f"a spec cannot use `{name}`, which runs code", origin, catalog.FORBIDDEN[name])
+    unprefixed = name.removeprefix("tf.").removeprefix("keras.").removeprefix("layers.").partition("(")[0]
+    exact = next((other for other in (unprefixed, f"ops.{name}", f"applications.{name}") if other in known), None)
+    if exact and "(" in name:
+        hint: str | None = f"give arguments as a mapping: `{exact}: {{...}}`"
+    elif exact:
+        hint = f"did you mean `{exact}`?"
+    elif kind == "callback":
+        hint = choices_hint(name, known)
+    else:
+        hint = near_match(name, known) or f"to use your own {kind}, register it in a file and pass that as --plugin"
+    return error("unknown-name", f"there is no {kind} `{name}`", origin, hint)
+
+
+def given_arguments(
+    arguments: Placed | None, parameters: Collection[str], first: str | None, is_step: Callable[[str], bool]
+) -> Placed | None:
+    """The arguments as a mapping, with a bare value under `first`; None where a bare value has nowhere to go."""
+    if arguments is None or arguments.value is None:
+        return Placed({}, arguments.span if arguments else Span(""))
+    if isinstance(arguments.value, dict):
+        key = next(iter(arguments.value), "")
+        if not key or key in parameters or not (key[0].isupper() or is_step(key)):
+            return arguments
+    return Placed({first: arguments}, arguments.span, {first: arguments.span}) if first else None
+
+
+def argument_mistakes(title: str, given: Placed, parameters: Mapping[str, bool], origin: Origin) -> list[Diagnostic]:
+    """Unknown and missing arguments. `parameters` tells whether each is required."""
+    strangers = [key for key in given.value if key not in parameters]
+    mistakes = []
+    for key in strangers:
+        hint = key_hint(key, list(parameters)) or "it takes no arguments"
+        if key in ("input_shape", "input_dim", "input_length", "batch_input_shape"):
+            hint = "remove it: a shape is given once, under `inputs`"
+        elif key in ("each", "when", "repeat", "call"):
+            hint = f"`{key}` goes beside the step's name, not among its arguments"
+        elif key == "lr":
+            hint = "did you mean `learning_rate`?"
+        place = Origin(given.key_spans[key], {}, origin.used_at)
+        mistakes.append(error("unknown-argument", f"{title} has no argument `{key}`", place, hint))
+    missing = [key for key, required in parameters.items() if required and key not in given.value]
+    if missing := [key for key in missing if not near_match(key, strangers)]:
+        mistakes.append(error("missing-argument", f"{title} needs {listing(missing)}", origin))
+    return mistakes
+
+
+@dataclass(frozen=True)
+class ObjectReader:
+    base: Path  # what an application's `weights` are relative to
+    read_layer: ReadLayer  # a layer given as an argument may be a block, which only the expander can read
+    is_step: Callable[[str], bool]
+
+    def read(self, kind: str, written: Placed, names: Names) -> Obj | str:
+        written, names = names.follow(written)
+        head = named(written, names, kind)
+        entry = catalog.lookup(kind, head.name)
+        if entry is None and kind == "activation" and catalog.lookup("layer", head.name):
+            return self.read_layer(written, names)
+        if entry is None:
+            raise SpecError(unknown_name(kind, head.name, names.origin(head.span), catalog.names(kind)))
+        if entry.function and head.arguments and head.arguments.value != {}:
+            classes = [name for name in catalog.names("layer" if kind == "activation" else kind) if name[0].isupper()]
+            hint = near_match(head.name.replace("_", ""), classes)
+            raise SpecError(
+                error("unknown-argument", f"`{head.name}` takes no arguments", names.origin(head.span), hint)
+            )
+        needs_arguments = any(parameter.required for parameter in entry.parameters.values())
+        if entry.function or (kind in _BY_NAME and head.arguments is None and not needs_arguments):
+            return head.name
+        return self.construct(entry, entry.parameters, head, names)
+
+    def construct(self, entry: Entry, parameters: Mapping[str, Parameter], head: Named, names: Names) -> Obj:
+        """The object with its arguments checked against `parameters`, the ones that are not filled by wiring."""
+        origin = names.origin(head.span)
+        arguments, inner_names = names.follow(head.arguments) if head.arguments else (None, names)
+        first = next(iter(parameters), None)
+        takes_bare = first is not None and (first not in ("activity_regularizer", "name") or entry.plugin)
+        given = given_arguments(arguments, parameters, first if takes_bare else None, self.is_step)
+        if given is None:
+            raise SpecError(error("unknown-argument", f"{head.name} takes no bare value", origin))
+        if entry.kind == "callback" and (paths := [key for key in given.value if key in catalog.CALLBACK_PATHS]):
+            message = f"a spec cannot choose where {head.name} writes"
+            hint = f"remove `{paths[0]}`: callbacks write inside the run"
+            raise SpecError(error("forbidden", message, names.origin(given.key_spans[paths[0]]), hint))
+        required = {name: parameter.required for name, parameter in parameters.items()}
+        mistakes = argument_mistakes(head.name, given, required, origin)
+        values, failed = {}, False
+        for key, written in given.value.items():
+            try:
+                if key in parameters:
+                    values[key] = self.argument(entry, key, parameters[key], written, inner_names)
+            except LimitError:
+                raise
+            except SpecError as fault:
+                mistakes, failed = [*mistakes, *fault.diagnostics], True
+        if mistakes or failed:
+            raise SpecError(*mistakes)
+        return Obj(entry.kind, entry.canonical or entry.name, values, names.origin(head.span, given.value_spans()))
+
+    def argument(self, entry: Entry, key: str, parameter: Parameter, written: Placed, names: Names) -> Value:
+        kind = catalog.argument_kind(key) if entry.kind != "op" else None
+        followed, inner_names = names.follow(written)
+        if kind == "layer" and key.endswith("s") and isinstance(followed.value, list):
+            return tuple(self.read_layer(item, inner_names) for item in followed.value)
+        if kind and followed.value != "None" and isinstance(followed.value, dict if kind == "schedule" else dict | str):
+            return self.read_layer(followed, inner_names) if kind == "layer" else self.read(kind, followed, inner_names)
+        if kind == "layer" and isinstance(followed.value, list):
+            return self.read_layer(followed, inner_names)
+        value, origin = inner_names.resolve(followed).frozen(), names.origin(written.span)
+        if kind not in (None, "schedule") and value is not None and value != "None" and not entry.plugin:
+            hint = f"as in `{{L2: {value}}}`" if kind == "regularizer" else None
+            raise SpecError(
+                error("wrong-type", f"`{key}` takes a name or an object, not {describe(value)}", origin, hint)
+            )
+        _check_constant(key, parameter, value, origin)
+        if key in _FILE_ARGUMENTS and isinstance(value, str):
+            return self.file_argument(entry, key, value, origin)
+        return value
+
+    def file_argument(self, entry: Entry, key: str, value: str, origin: Origin) -> str:
+        if entry.kind == "application" and "://" not in value:
+            return value if value == "imagenet" else str((self.base / value).absolute())
+        hint = "give a local file" if entry.kind == "application" else "list the values, or let a feature learn them"
+        raise SpecError(error("forbidden", f"a spec cannot pass a path or address as `{key}`", origin, hint))
+
+
+def _holds_class_name(value: Value) -> bool:
+    if isinstance(value, dict):
+        return "class_name" in value or any(map(_holds_class_name, value.values()))
+    return isinstance(value, tuple) and any(map(_holds_class_name, value))
+
+
+def _check_constant(key: str, parameter: Parameter, value: Value, origin: Origin) -> None:
+    """What Keras would take without complaint and misread: to Python, `no` is true."""
+    if _holds_class_name(value):
+        raise SpecError(_class_name_error(origin))
+    if value == "None" or (isinstance(value, tuple) and "None" in value):
+        raise SpecError(error("yaml-trap", "`None` is text in YAML", origin, "write `null`"))
+    if isinstance(parameter.default, bool) and not (isinstance(value, Late) or value in (True, False, None)):
+        raise SpecError(error("wrong-type", f"`{key}` must be `true` or `false`, not {describe(value)}", origin))
+    if type(parameter.default) in (int, float) and isinstance(value, str) and key not in _NUMBER_OR_TEXT:
+        hint = f"write `${value}` to use a parameter" if value.isidentifier() else "an expression needs a `$name` in it"
+        raise SpecError(error("wrong-type", f"`{key}` must be a number, not {describe(value)}", origin, hint))

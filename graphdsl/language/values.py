@@ -1,0 +1,249 @@
+"""`$` values: what names mean where a value stands, and what its expression comes to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from graphdsl import expressions
+from graphdsl.diagnostics import BlockUse, Origin, Span, SpecError, choices_hint, error
+from graphdsl.expressions import Dialect, ExpressionError
+from graphdsl.graph import UNKNOWN, Late, Ref, SizeLookup, Unknown, Value, find, substitute
+from graphdsl.language.placed import FAULTY, Placed, place
+
+MAX_WORK = 5_000_000
+
+DOLLAR_NAME = re.compile(r"(?<![\w$])\$([A-Za-z_]\w*)")
+SHAPE_OF = re.compile(r"\$([A-Za-z_]\w*(?:\.\d+)?)\.shape\b")
+_ESCAPED = re.compile(r"\$\$(?=[A-Za-z_])")
+
+
+class LimitError(SpecError):
+    """Past a limit on the whole spec, so that reading stops rather than going on to the next mistake."""
+
+
+class Budget:
+    """Bounds the work of one spec, which nested repeats and large lists could multiply without end."""
+
+    def __init__(self) -> None:
+        self.left = MAX_WORK
+
+    def spend(self, work: int, origin: Origin | Span) -> None:
+        self.left -= work
+        if self.left < 0:
+            message = f"this spec expands to more than {MAX_WORK:,} steps and values"
+            raise LimitError(error("too-large", message, origin))
+
+
+class Binding:
+    """What a name stands for. It is kept as written, since it may be a step, and worked out when first needed."""
+
+    def __init__(self, name: str, written: Placed, names: Names) -> None:
+        self.name, self.written, self.names = name, written, names
+        self._values: list[Value] = []
+        self._working = False
+
+    def value(self) -> Value:
+        if self._working:
+            message = f"`{self.name}` is defined in terms of itself"
+            raise SpecError(error("cycle", message, self.names.origin(self.written.span)))
+        if not self._values:
+            self._working = True
+            try:
+                self._values.append(self.names.resolve(self.written).frozen())
+            finally:
+                self._working = False
+        return self._values[0]
+
+
+@dataclass(frozen=True)
+class Names:
+    """Everything that `$name` can mean at one place in a spec."""
+
+    budget: Budget
+    params: Mapping[str, Binding]
+    local: Mapping[str, Binding] = field(default_factory=dict)  # `each` names over a block's arguments
+    used_at: tuple[BlockUse, ...] = ()
+    tensor: Callable[[str, Origin], Ref] | None = None  # the nodes in scope
+    output: str | None = None  # whose width `$target` is
+    feeding: frozenset[str] | None = None  # the inputs whose ids `$vocabulary` counts
+
+    def origin(self, span: Span, arg_spans: dict[str, Span] | None = None) -> Origin:
+        return Origin(span, arg_spans or {}, self.used_at)
+
+    def binding(self, name: str) -> Binding | None:
+        return self.local.get(name) or self.params.get(name)
+
+    def with_local(self, bindings: Mapping[str, Binding]) -> Names:
+        return replace(self, local={**self.local, **bindings})
+
+    def follow(self, written: Placed) -> tuple[Placed, Names]:
+        """What a bare `$name` was written as, with the names in force there, so that a step keeps its place."""
+        names, seen = self, set()
+        while isinstance(written.value, str) and (match := DOLLAR_NAME.fullmatch(written.value)):
+            binding = names.binding(match[1])
+            if binding is None or binding in seen:
+                break
+            seen.add(binding)
+            written, names = binding.written, binding.names
+        return (names.resolve(written) if isinstance(written.value, str) else written), names
+
+    def evaluate(self, written: Placed) -> Placed:
+        return place(ValueDialect(self, written.value, written.span).evaluate(), written.span)
+
+    def resolve(self, written: Placed) -> Placed:
+        """A copy with every expression worked out. Raises all its mistakes at once, or none if told already."""
+        mistakes: list[Any] = []
+        resolved = self.resolve_into(written, mistakes)
+        if mistakes or resolved.is_faulty():
+            raise SpecError(*mistakes)
+        return resolved
+
+    def resolve_into(self, written: Placed, mistakes: list[Any]) -> Placed:
+        """Like `resolve`, but an expression that fails becomes FAULTY and its mistake is added to `mistakes`."""
+        value = written.value
+        self.budget.spend(1, written.span)
+        if isinstance(value, dict):
+            return written.with_entries({key: self.resolve_into(item, mistakes) for key, item in value.items()})
+        if isinstance(value, list):
+            return Placed([self.resolve_into(item, mistakes) for item in value], written.span)
+        if not isinstance(value, str) or "$" not in value:
+            return Placed(value, written.span, spelling=written.spelling)
+        if not DOLLAR_NAME.search(value):
+            return Placed(_ESCAPED.sub("$", value), written.span)
+        try:
+            return self.evaluate(written)
+        except LimitError:
+            raise
+        except SpecError as fault:
+            mistakes += fault.diagnostics
+            return Placed(FAULTY, written.span)
+
+
+def top_level_names(params: Mapping[str, Placed]) -> Names:
+    bindings: dict[str, Binding] = {}
+    names = Names(Budget(), bindings)
+    bindings.update({name: Binding(name, written, names) for name, written in params.items()})
+    return names
+
+
+def _range(*bounds: int) -> tuple[int, ...]:
+    numbers = range(*bounds)
+    expressions.require_few(len(numbers))
+    return tuple(numbers)
+
+
+def _round(number: float, digits: int | None = None) -> float:
+    return round(number, digits and max(-100, min(100, digits)))
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "len": len, "range": _range, "round": _round}
+
+
+@dataclass(frozen=True)
+class _Shaped:
+    """`$x` on its way to `.shape`."""
+
+    ref: Ref
+
+
+class ValueDialect(Dialect):
+    """Plain values. Whatever is made from a size that is known later is itself a Late value."""
+
+    def __init__(self, names: Names, text: str, span: Span) -> None:
+        self.names, self.text, self.origin = names, text, names.origin(span)
+
+    def evaluate(self) -> Any:
+        self.names.budget.spend(len(self.text) // 8, self.origin)
+        try:
+            return expressions.evaluate(expressions.parse(self.text), self)
+        except ExpressionError as fault:
+            raise SpecError(error(fault.code, str(fault), self.origin, fault.hint)) from None
+
+    def name(self, name: str) -> Any:
+        names, bare = self.names, name.removeprefix("$")
+        if bare == name:
+            hint = f"write `${name}`" if names.binding(name) else f"text in an expression needs quotes: '{name}'"
+            raise ExpressionError(f"`{name}` means nothing here", hint, "unknown-name")
+        if names.tensor and bare in SHAPE_OF.findall(self.text):
+            return _Shaped(names.tensor(bare, self.origin))
+        if binding := names.binding(bare):
+            return self.counted(binding.value())
+        if bare == "target" and (output := names.output):
+            return Late(name, lambda sizes: sizes.target(output))
+        if bare == "vocabulary" and (feeding := names.feeding) is not None:
+            return Late(name, lambda sizes: sizes.vocabulary(feeding))
+        hint = {
+            "target": "`$target` is known only to the layers of an output that has a target and a loss",
+            "vocabulary": "`$vocabulary` is known only to a layer's own arguments",
+        }.get(bare) or choices_hint(name, [f"${known}" for known in (*names.local, *names.params)])
+        raise ExpressionError(f"there is no `{name}` here", hint or "define it under `params`", "unknown-name")
+
+    def counted(self, value: Any) -> Any:
+        self.names.budget.spend(expressions.weight(value), self.origin)
+        return value
+
+    def lift(self, function: Callable[..., Any], *operands: Any) -> Any:
+        if next(find(operands, Late), None) is None:
+            return self.counted(function(*operands))
+        latest: list[Any] = [None, None]  # a late value may be used many times over in one larger one
+
+        def resolve(sizes: SizeLookup) -> Value:
+            if latest[0] is not sizes:
+                known = substitute(operands, lambda leaf: leaf.resolve(sizes) if isinstance(leaf, Late) else leaf)
+                latest[:] = sizes, self.late_result(function, known)
+            return latest[1]
+
+        return Late(self.text, resolve)
+
+    def late_result(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Value:
+        # One axis of a shape is known even where another is not.
+        needed = [operands[0] is UNKNOWN and UNKNOWN, operands[1]] if function is _item else operands
+        if next(find(tuple(needed), Unknown), None):
+            return UNKNOWN
+        try:
+            return function(*operands)
+        except (TypeError, ValueError, ArithmeticError, LookupError) as fault:
+            hint = "an axis of any length (null) has no size" if "NoneType" in str(fault) else None
+            message = f"cannot work out `{self.text}`: {str(fault).replace('tuple', 'list')}"
+            raise SpecError(error("bad-expression", message, self.origin, hint)) from None
+
+    def call(self, function: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        if function not in FUNCTIONS:
+            raise ExpressionError(
+                f"there is no function `{function}`", choices_hint(function, FUNCTIONS), "unknown-name"
+            )
+        if keywords:
+            raise ExpressionError(f"`{function}` takes no keyword arguments")
+        return self.lift(FUNCTIONS[function], *arguments)
+
+    def binary(self, symbol: str, left: Any, right: Any) -> Any:
+        return self.lift(super().binary, symbol, left, right)
+
+    def unary(self, symbol: str, operand: Any) -> Any:
+        return self.lift(super().unary, symbol, operand)
+
+    def logic(self, symbol: str, left: Any, right: Callable[[], Any]) -> Any:
+        return self.choose(left, *((right, lambda: left) if symbol == "and" else (lambda: left, right)))
+
+    def choose(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        if isinstance(condition, Late):
+            return self.lift(lambda holds, first, second: first if holds else second, condition, then(), otherwise())
+        return super().choose(condition, then, otherwise)
+
+    def index(self, value: Any, key: Any) -> Any:
+        return self.lift(_item, value, key)
+
+    def attribute(self, value: Any, name: str) -> Any:
+        if isinstance(value, _Shaped) and name == "shape":
+            return Late(self.text, lambda sizes: sizes.shape(value.ref))
+        if isinstance(value, dict):
+            return value[name]
+        hint = "the shape of a node is known only to a layer's own arguments" if name == "shape" else None
+        raise ExpressionError(f"there is no `.{name}` here", hint)
+
+
+def _item(value: Any, key: Any) -> Any:
+    return value[key]

@@ -1,0 +1,119 @@
+"""`Spec`, the library's front door. Each method delegates, and imports what it needs when it is called."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from graphdsl import check
+from graphdsl.config import Definition
+from graphdsl.diagnostics import Diagnostic
+from graphdsl.language import read_spec, write_yaml
+
+if TYPE_CHECKING:
+    from graphdsl.backends.keras_model import Built
+    from graphdsl.runs.run import Run
+
+PathLike = str | Path
+
+
+class Spec:
+    """A spec that has been read and found sound. Get one from `graphdsl.load`."""
+
+    def __init__(self, definition: Definition, text: str | None = None) -> None:
+        self.definition = definition
+        self.checked = check.check_statically(definition).sound()
+        self._text = text
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        """The warnings found on loading."""
+        return self.checked.diagnostics
+
+    def check(self, data: Any = None, *, with_data: bool = False) -> tuple[Diagnostic, ...]:
+        """Check as the command does, asking Keras where no rule answers. Raises on an error; gives the warnings."""
+        if with_data or data is not None:
+            return check.check_with_data(self.definition, data).sound().diagnostics
+        return check.check(self.definition).sound().diagnostics
+
+    def build(self, data: Any = None, *, weights: PathLike | None = None) -> Any:
+        """A compiled functional `keras.Model`. The data is read only where a size depends on it."""
+        return build(check.buildable(self.checked, data), weights).model
+
+    def render(
+        self, path: PathLike | None = None, *, depth: int | None = None, direction: Literal["down", "right"] = "down"
+    ) -> Path:
+        """Draw the graph as SVG, PNG, PDF or DOT, by the path's suffix."""
+        from graphdsl.backends.diagram import render
+
+        return render(self.definition, self.checked.analysis, Path(path or f"{self.name}.svg"), depth, direction)
+
+    def train(
+        self,
+        data: Any = None,
+        *,
+        output: PathLike | None = None,
+        resume: bool = False,
+        folds: int | None = None,
+        weights: PathLike | None = None,
+        devices: int = 1,
+        verbose: bool = True,
+    ) -> Run:
+        """Train on the spec's data, or on a path, a DataFrame or a dict of arrays; score; and write a run."""
+        from graphdsl.runs.training import train
+
+        return train(self.definition, data, output, resume, folds, weights, devices, verbose)
+
+    def to_yaml(self) -> str:
+        """The spec as text, with its overrides and includes written in."""
+        return self._text or write_yaml(self.definition.document)
+
+    def to_python(self, data: Any = None) -> str:
+        """The source of a plain Keras module whose `build_model()` gives this model."""
+        from graphdsl.backends.python import python_source
+
+        return python_source(self.definition, check.buildable(self.checked, data).analysis.sizes)
+
+    def __repr__(self) -> str:
+        return f"<graphdsl.Spec {self.name!r}>"
+
+    def _repr_svg_(self) -> str:
+        from graphdsl.backends.diagram import svg
+
+        return svg(self.definition, self.checked.analysis)
+
+
+def load(source: PathLike | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Spec:
+    """Read and check a spec: a path, a bundled spec's name, or a dict. `overrides` maps dotted paths to values."""
+    return Spec(read_spec(source, overrides))
+
+
+def from_keras(model: Any) -> Spec:
+    """A Keras model, or a file that holds one, as a spec."""
+    from graphdsl.backends.importer import import_model
+
+    imported = import_model(model)
+    return Spec(read_spec(imported.document), imported.text)
+
+
+def build(checked: check.Checked, weights: PathLike | None = None) -> Built:
+    """The model of a buildable spec, frozen and compiled as for the first stage of training."""
+    from graphdsl.backends.freezing import freeze
+    from graphdsl.backends.keras_model import build_model
+    from graphdsl.backends.keras_objects import compile_model
+
+    graph, train = checked.definition.graph, checked.definition.train
+    built = build_model(graph, checked.analysis.sizes, train.seed, pretrained=weights is None)
+    if weights is not None:
+        from graphdsl.backends.weights import load_weights
+
+        load_weights(built, Path(weights))
+    stage = train.stages[0]
+    freeze(built, stage.freeze, stage.origin.at("freeze"))
+    compile_model(built.model, graph, stage)
+    return built

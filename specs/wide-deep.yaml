@@ -1,0 +1,26 @@
+# Wide and deep: five columns go straight to the output, and six go through two hidden layers.
+# Data: California housing (Pace and Barry, 1997), which scikit-learn downloads once.
+name: wide-deep
+data: {dataset: sklearn/california_housing, validation: 0.1875, test: 0.25}
+
+inputs:
+  wide: {shape: [5], read: {number: MedInc..Population}}
+  deep: {shape: [6], read: {number: AveRooms..Longitude}}  # two inputs may read the same columns
+
+layers:
+  hidden:
+    from: deep
+    apply:
+      - Dense: {units: 30, activation: relu}
+        repeat: 2
+
+outputs:
+  value:
+    from: [wide, hidden]
+    apply: [Concatenate, Dense: 1]
+    target: {number: MedHouseVal}
+    loss: mse
+
+train:
+  optimizer: {SGD: 1e-3}
+  epochs: 20
