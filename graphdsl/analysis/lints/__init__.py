@@ -1,0 +1,39 @@
+"""Mistakes that Keras would let through in silence, or would only meet once training had begun."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphdsl.analysis.lints.contents import content_faults
+from graphdsl.analysis.lints.heads import head_of
+from graphdsl.analysis.lints.losses import loss_faults
+from graphdsl.analysis.lints.metrics import metric_faults
+from graphdsl.analysis.lints.structure import idle_settings, layer_faults, unread_nodes
+from graphdsl.analysis.lints.targets import target_faults, window_faults
+from graphdsl.analysis.lints.training import training_faults
+from graphdsl.analysis.result import Analysis
+from graphdsl.analysis.wiring import Wiring
+from graphdsl.config import Definition
+from graphdsl.diagnostics import Diagnostic, has_errors
+from graphdsl.slots import has_target
+
+
+def lint(definition: Definition, analysis: Analysis, wiring: Wiring) -> Iterator[Diagnostic]:
+    layers = list(layer_faults(wiring, analysis))
+    yield from layers
+    yield from unread_nodes(wiring)
+    yield from content_faults(wiring, analysis)
+    yield from window_faults(definition)
+    yield from training_faults(definition)
+    faulty = {fault.span for fault in layers if fault.severity == "error"}
+    for output in definition.graph.outputs:
+        yield from idle_settings(output)
+        head = head_of(output, wiring, analysis)
+        if not has_target(output) or head.origin.span in faulty:
+            continue
+        # Each of these takes the ones before it as sound, so the first error is the only one told.
+        for faults in (loss_faults(head), target_faults(head, wiring, analysis), metric_faults(head)):
+            found = list(faults)
+            yield from found
+            if has_errors(found):
+                break

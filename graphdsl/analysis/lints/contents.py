@@ -1,0 +1,145 @@
+"""Follows what the features put in each tensor, to find ids, pixels and scaled numbers that are taken for another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from graphdsl import catalog
+from graphdsl.analysis.lints.heads import unwrapped
+from graphdsl.analysis.result import Analysis
+from graphdsl.analysis.slots import ID_LIMITS
+from graphdsl.analysis.tensors import is_number
+from graphdsl.analysis.wiring import REARRANGEMENTS, Wiring
+from graphdsl.diagnostics import Diagnostic, error, warning
+from graphdsl.features import Category, Date, Feature, Image, Number, Tags, Text, Window
+from graphdsl.graph import Call, Input, Obj, Value
+
+_WEIGHTED_SUMS = ("Dense", "Conv", "SeparableConv", "DepthwiseConv", "LSTM", "GRU", "SimpleRNN", "Bidirectional")
+_GIVE_FRACTIONS = (*_WEIGHTED_SUMS, "Embedding", "BatchNormalization", "LayerNormalization", "Normalization")
+_KEEP_PIXELS = ("Random", "RandAugment", "Resizing", "CenterCrop", "Cropping", "ZeroPadding", "ops.get_item")
+
+
+@dataclass(frozen=True)
+class Pixels:
+    source: str
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.low:.3g} to {self.high:.3g}"
+
+
+@dataclass(frozen=True)
+class NotIds:
+    """Values that a lookup would cut down to a few ids without complaint."""
+
+    what: str
+    hint: str
+
+
+@dataclass(frozen=True)
+class Tokens:
+    source: str
+
+
+Content = Pixels | NotIds | Tokens
+
+
+def content_faults(wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
+    contents = {node.id: _read(node) for node in wiring.graph.inputs}
+    mixed = {node.id for node in wiring.graph.inputs if len(node.read) > 1}
+    for call in wiring.graph.calls:
+        refs, op = wiring.reads[call.id], unwrapped(analysis.ops[call.id])
+        content = contents.get(refs[0].call) if len(refs) == 1 else None
+        # A slice may pick the ids out of several features.
+        if op.name == "ops.get_item" and refs and refs[0].call in mixed:
+            content = None
+        fault = content and _misuse(content, op, call)
+        if fault:
+            yield fault
+        else:
+            contents[call.id] = _after(content, op)
+            mixed.update(call.id for ref in refs if ref.call in mixed)
+
+
+def _read(node: Input) -> Content | None:
+    match node.read:
+        case [Image(range=(low, high))]:
+            return Pixels(node.name, low, high)
+        case [Text()]:
+            return Tokens(node.name)
+    return next(_not_ids(node.name, node.read), None)
+
+
+def _not_ids(name: str, features: Sequence[Feature]) -> Iterator[NotIds]:
+    as_ids = "read it as `category: {columns: COLUMN, as: index}`"
+    for feature in features:
+        if isinstance(feature, Date) or (isinstance(feature, Number | Window) and feature.scale != "none"):
+            yield NotIds(f"`{name}` holds scaled numbers", f"{as_ids}, or with `scale: none`")
+        elif isinstance(feature, Category) and feature.as_ == "one_hot" and not feature.positive:
+            yield NotIds(f"`{name}` holds a one-hot category", "give the category `as: index`")
+        elif isinstance(feature, Tags):
+            yield NotIds(f"`{name}` holds a 0 or a 1 for each tag", "a Dense layer is the embedding of such a row")
+
+
+def _line(op: Obj) -> tuple[Value, Value]:
+    """The scale and offset of a step that multiplies and adds constants."""
+    if op.name == "Rescaling":
+        return op.args.get("scale"), op.args.get("offset", 0)
+    constant = op.args.get("x2", op.args.get("x1"))
+    if not is_number(constant) or not constant or ("x1" in op.args and op.name in ("ops.divide", "ops.subtract")):
+        return None, None
+    lines = {"multiply": (constant, 0), "divide": (1 / constant, 0), "add": (1, constant), "subtract": (1, -constant)}
+    return lines.get(op.name.removeprefix("ops."), (None, None))
+
+
+def _rescaled(pixels: Pixels, op: Obj) -> Pixels | None:
+    scale, offset = _line(op)
+    if not (is_number(scale) and is_number(offset)):
+        return None
+    return Pixels(pixels.source, *sorted((pixels.low * scale + offset, pixels.high * scale + offset)))
+
+
+def _after(content: Content | None, op: Obj) -> Content | None:
+    if op.name.startswith(_GIVE_FRACTIONS):
+        return NotIds(
+            f"it is fed the fractions that {op.name} gives", "look the ids up first, straight from their input"
+        )
+    if op.name in REARRANGEMENTS or op.name in ("ops.get_item", "Dropout"):
+        return content
+    if isinstance(content, Pixels):
+        return content if op.name.startswith(_KEEP_PIXELS) else _rescaled(content, op)
+    return content if op.name == "ops.cast" and isinstance(content, Tokens) else None
+
+
+def _misuse(content: Content, op: Obj, call: Call) -> Diagnostic | None:
+    if op.name in ID_LIMITS and isinstance(content, Pixels) and content.high <= 1:
+        content = NotIds(f"`{content.source}` holds pixels from {content}", "give the image `range: [0, 255]`")
+    if op.name in ID_LIMITS and isinstance(content, NotIds):
+        return error("not-ids", f"{op.name} looks up whole-number ids, but {content.what}", call.origin, content.hint)
+    if isinstance(content, Tokens) and op.name.startswith(_WEIGHTED_SUMS):
+        message = f"{op.name} takes the token ids of `{content.source}` for amounts"
+        return warning(
+            "ids-as-numbers", message, call.origin, "put `Embedding: {input_dim: $vocabulary, ...}` before it"
+        )
+    return _misread_pixels(content, op, call) if isinstance(content, Pixels) else None
+
+
+def _misread_pixels(pixels: Pixels, op: Obj, call: Call) -> Diagnostic | None:
+    holds = f"the pixels of `{pixels.source}` run from {pixels}"
+    after = _rescaled(pixels, op)
+    if after and pixels.high - pixels.low <= 2 and after.high - after.low <= (pixels.high - pixels.low) / 100:
+        message = f"{holds} already, and {op.name} squeezes them into {after}"
+        return error("pixel-range", message, call.origin, "remove this step, or read the image with `range: [0, 255]`")
+    expected = catalog.with_defaults(op).get("value_range")
+    if isinstance(expected, tuple) and len(expected) == 2 and all(map(is_number, expected)):
+        taken = replace(pixels, low=min(expected), high=max(expected))
+        if abs(taken.low - pixels.low) + abs(taken.high - pixels.high) > (pixels.high - pixels.low) / 20:
+            message = f"{op.name} has a `value_range` of {taken}, but {holds}"
+            hint = f"write `value_range: [{pixels.low:.3g}, {pixels.high:.3g}]`"
+            return error("pixel-range", message, call.origin.at("value_range"), hint)
+    if op.name.startswith(_WEIGHTED_SUMS) and pixels.high - pixels.low > 100:
+        message = f"{holds}, which is too wide for {op.name} to train well"
+        return warning("pixel-range", message, call.origin, "read the image with `range: [0, 1]`, or rescale it first")
+    return None

@@ -1,0 +1,80 @@
+"""Metrics that do not suit an output: Keras would fail on them, or report a figure that means nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphdsl.analysis.lints.heads import Head
+from graphdsl.analysis.lints.targets import DISTANCES
+from graphdsl.analysis.tensors import differ
+from graphdsl.diagnostics import Diagnostic, error, warning
+from graphdsl.features import Category, Tags
+from graphdsl.graph import Obj
+from graphdsl.slots import loss_key, takes_logits
+
+_OF_IDS = ("sparsecategoricalaccuracy", "sparsetopkcategoricalaccuracy", "sparsecategoricalcrossentropy")
+_OF_ONE_HOT = (
+    "categoricalaccuracy",
+    "topkcategoricalaccuracy",
+    "categoricalcrossentropy",
+    "onehotiou",
+    "onehotmeaniou",
+)
+# These compare each unit with a threshold, and so need a label of 0 or 1 for each.
+_OF_THRESHOLDS = (
+    *("auc", "precision", "recall", "precisionatrecall", "recallatprecision"),
+    *("sensitivityatspecificity", "specificityatsensitivity"),
+    *("truepositives", "truenegatives", "falsepositives", "falsenegatives"),
+)
+_OF_EACH_UNIT = (*_OF_THRESHOLDS, "binaryaccuracy", "binarycrossentropy", "binaryiou", "f1score", "fbetascore")
+_OF_CLASSES = ("accuracy", "acc", *_OF_IDS, *_OF_ONE_HOT, *_OF_EACH_UNIT)
+
+
+def metric_faults(head: Head) -> Iterator[Diagnostic]:
+    for metric in head.output.metrics:
+        name = metric.name if isinstance(metric, Obj) else metric
+        place = metric.origin if isinstance(metric, Obj) else head.at("metrics")
+        if wrong := _wrong(head, loss_key(metric)):
+            yield error("metric-mismatch", f"`{name}` {wrong[0]}", place, wrong[1])
+        elif doubtful := _doubtful(head, loss_key(metric), metric):
+            yield warning("metric-mismatch", f"`{name}` {doubtful[0]}", place, doubtful[1])
+
+
+def _wrong(head: Head, key: str) -> tuple[str, str] | None:
+    """Why the metric fails or is plainly false, and a hint."""
+    follows = "`accuracy` follows the loss"
+    if key in (*_OF_IDS, *_OF_ONE_HOT) and head.width == 1:
+        return f"chooses among classes, but {head.name} has only one unit", follows
+    if key in _OF_IDS and head.labels in ("one_hot", "binary"):
+        return f"needs class ids, but {head.loss} has a label for each unit", follows
+    if key in (*_OF_ONE_HOT, *_OF_EACH_UNIT) and head.labels == "index":
+        return (
+            f"needs a label for each unit, but {head.loss} has class ids",
+            f"{follows}; or use categorical_crossentropy",
+        )
+    return None
+
+
+def _doubtful(head: Head, key: str, metric: str | Obj) -> tuple[str, str] | None:
+    """Why the metric is unlikely to mean what it seems to, and a hint."""
+    args = metric.args if isinstance(metric, Obj) else {}
+    regression = head.loss_key in DISTANCES and not isinstance(head.output.target, Category | Tags)
+    if key in _OF_CLASSES and regression and head.activation not in ("sigmoid", "softmax", None):
+        return f"counts right labels, but {head.name} predicts numbers", "use `mae`"
+    if key == "accuracy" and (isinstance(metric, Obj) or metric != key) and head.labels:
+        return "counts predictions that equal the label exactly, as probabilities never do", "write `accuracy`"
+    if key == "binaryaccuracy" and head.activation == "softmax" and differ(head.width, 2):
+        return f"counts each of the {head.width} units by itself, and so flatters a softmax", "use `accuracy`"
+    if (
+        key in _OF_THRESHOLDS
+        and takes_logits(head.output.loss)
+        and not {"from_logits", "thresholds", "top_k"} & {*args}
+    ):
+        return f"expects probabilities, but {head.name} gives logits", "give it `from_logits` or `thresholds: 0`"
+    if key in ("f1score", "fbetascore") and head.width == 1 and args.get("threshold") is None:
+        return "takes the largest unit as the prediction, and there is only one", "give it `threshold: 0.5`"
+    if key in ("meaniou", "iou") and head.labels and args.get("sparse_y_pred", True):
+        return f"expects class ids, but {head.name} gives scores", "give it `sparse_y_pred: false`, or use BinaryIoU"
+    if key in (*DISTANCES, "rootmeansquarederror", "r2score") and head.labels == "index":
+        return "would measure the distance from a class's id to each probability", "use `accuracy`"
+    return None

@@ -1,0 +1,168 @@
+"""A target that does not suit its output or its loss, and windows without an order in time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from graphdsl import catalog
+from graphdsl.analysis.lints.heads import BOUNDS, Head
+from graphdsl.analysis.result import Analysis
+from graphdsl.analysis.sizes import target_shape
+from graphdsl.analysis.tensors import differ, is_integer, shape_text
+from graphdsl.analysis.widths import column_count, fits
+from graphdsl.analysis.wiring import Wiring
+from graphdsl.config import Definition
+from graphdsl.diagnostics import Diagnostic, error, warning
+from graphdsl.features import Array, Category, Feature, Image, InputCopy, Number, Tags, Window
+from graphdsl.graph import UNKNOWN, Obj
+
+_PERCENTAGE = ("meanabsolutepercentageerror", "mape")
+_OF_COUNTS = ("meansquaredlogarithmicerror", "msle", "poisson")
+DISTANCES = (*_PERCENTAGE, *_OF_COUNTS, "meansquarederror", "mse", "meanabsoluteerror", "mae", "huber", "logcosh")
+
+
+def target_faults(head: Head, wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
+    yield from _class_weight(head)
+    target = head.output.target
+    held: tuple[Feature, ...] = (target,) if target else ()
+    if isinstance(target, InputCopy):
+        held = next((node.read for node in wiring.graph.inputs if node.name == target.input), ())
+    spreads = [spread for feature in held if (spread := _spread(feature, head))]
+    scale_faults = (fault for spread in spreads if (fault := _scale(head, spread) or _reach(head, spread)))
+    if fault := _kind(head) or _shape(head, analysis) or next(scale_faults, None):
+        yield fault
+
+
+def _class_weight(head: Head) -> Iterator[Diagnostic]:
+    target = head.output.target
+    holds_classes = isinstance(target, Category) or (head.labels and isinstance(target, Array | Image | None))
+    if head.output.class_weight is not None and not holds_classes:
+        message = f"`class_weight` weighs classes, but the target of {head.name} is not a category"
+        yield error(
+            "class-weight", message, head.at("class_weight"), "use `target: {category: COLUMN}`, or leave it out"
+        )
+
+
+def _kind(head: Head) -> Diagnostic | None:
+    target = head.output.target
+    if isinstance(target, Tags) and (head.activation == "softmax" or head.labels in ("one_hot", "index")):
+        message = f"a row can have any number of tags, but {head.name} chooses one class"
+        return error("loss-target", message, head.at("target"), "use sigmoid with binary_crossentropy")
+    if isinstance(target, Category) and head.loss_key in DISTANCES:
+        message = f"{head.loss} measures a distance between numbers, but the target of {head.name} is a category"
+        hint = "use categorical_crossentropy or binary_crossentropy; or read the target as a `number`"
+        return warning("loss-target", message, head.at("loss"), hint)
+    if isinstance(target, Number) and head.labels == "one_hot" and column_count(target.columns) == 1:
+        message = f"{head.loss} needs a value for each class, but the target of {head.name} is one number"
+        return error("loss-target", message, head.at("target"), f"use `target: {{category: {target.columns[0]}}}`")
+    if isinstance(target, Number | Window) and head.activation == "softmax" and head.loss_key in DISTANCES:
+        message = f"{head.name} ends in softmax, so its predictions will always sum to 1"
+        return warning("target-range", message, head.origin, "leave the activation out to predict numbers")
+    return None
+
+
+def _shape(head: Head, analysis: Analysis) -> Diagnostic | None:
+    target, wanted = head.output.target, target_shape(head.output, analysis.sizes.shapes)
+    if wanted is UNKNOWN or _is_plugin(head):
+        return None
+    if isinstance(target, Category | Tags):
+        return _classes(head, analysis.sizes.targets.get(head.output.name))
+    if head.shape is UNKNOWN:
+        return None
+    given = head.shape[:-1] if head.labels == "index" else head.shape
+    if fits(wanted, given):
+        return None
+    message = f"{head.name} gives {shape_text(head.shape)}, but its target is {shape_text(wanted)}"
+    if len(given) > len(wanted):
+        hint = (
+            "it has an axis more than its target: Flatten, pool, or leave out `return_sequences` before the last layer"
+        )
+    else:
+        hint = (
+            "`$target` is the target's width, as in `Dense: $target`" if len(wanted) == 1 else "end in the same shape"
+        )
+    return error(
+        "target-shape", f"{message}, and the loss would broadcast one over the other or fail", head.at("target"), hint
+    )
+
+
+def _classes(head: Head, width: int | None) -> Diagnostic | None:
+    """A row of a table has one label, or one set of tags."""
+    columns = getattr(head.output.target, "columns", ("",))
+    if len(columns) > 1 or ".." in columns[0]:
+        return None
+    if head.shape is not UNKNOWN and any(differ(size, 1) or size is None for size in head.shape[:-1]):
+        message = f"{head.name} gives {shape_text(head.shape)}, but its target is one label for each row"
+        hint = "Flatten, pool, or leave out `return_sequences` before the last layer"
+        return error("target-shape", message, head.at("target"), hint)
+    # Under a binary loss, an output as wide as the classes takes them one-hot, and only the data can count those.
+    undecided = width == 1 and head.labels in ("binary", "sign")
+    if is_integer(width) and differ(head.width, width) and not undecided:
+        message = f"{head.name} has {head.width} units, but its target has {width} classes"
+        return error("target-shape", message, head.at("target"), "`Dense: {units: $target}` follows the data")
+    return None
+
+
+def _is_plugin(head: Head) -> bool:
+    """A plugin's loss may compare shapes that Keras' own could not, as a quantile loss does."""
+    loss = head.output.loss
+    entry = catalog.lookup("loss", loss.name if isinstance(loss, Obj) else loss or "")
+    return entry is None or entry.plugin or head.loss_key in ("ctc", "circle")
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """Values that a target is sure to reach."""
+
+    low: float
+    high: float
+    cause: str
+    scaled: bool = True
+
+
+def _spread(feature: Feature, head: Head) -> _Spread | None:
+    match feature:
+        case Number(scale="standard") | Window(scale="standard"):
+            return _Spread(-2, 2, "`scale: standard`")
+        case Number(scale="minmax") | Window(scale="minmax"):
+            return _Spread(0, 1, "`scale: minmax`")
+        case Number(scale="max") | Window(scale="max"):
+            return _Spread(1, 1, "`scale: max`")
+        case Image(range=(low, high)) if head.labels not in ("one_hot", "index"):
+            return _Spread(low, high, f"the image's range of {low:g} to {high:g}", scaled=False)
+    return None
+
+
+def _scale(head: Head, spread: _Spread) -> Diagnostic | None:
+    if head.loss_key in _PERCENTAGE and spread.low <= 0:
+        problem, hint = "divides by the target, which {} takes to zero", "use `scale: max` or `scale: none`"
+    elif head.loss_key in _OF_COUNTS and spread.low < 0:
+        problem, hint = "needs a target of at least zero, which {} takes below it", "use `scale: max` or `scale: none`"
+    elif head.labels == "index" and spread.scaled:
+        problem, hint = "needs class ids, which {} turns into fractions", "read the target as a `category`"
+    elif head.labels in ("binary", "one_hot") and (spread.low < 0 or spread.high > 1):
+        problem, hint = "needs a target from 0 to 1, which {} goes beyond", "scale it to 0..1, or use mse"
+    else:
+        return None
+    return error("target-scale", f"{head.loss} {problem.format(spread.cause)}", head.at("target"), hint)
+
+
+def _reach(head: Head, spread: _Spread) -> Diagnostic | None:
+    if head.activation is None or head.loss_key not in DISTANCES:
+        return None
+    low, high = BOUNDS[head.activation]
+    if low <= spread.low and spread.high <= high:
+        return None
+    side = f"below {low:g}" if spread.low < low else f"above {high:g}"
+    message = f"{head.name} {head.ending} and so never goes {side}, but {spread.cause} takes its target there"
+    return error("target-range", message, head.origin, "leave the activation out, or scale the target to its range")
+
+
+def window_faults(definition: Definition) -> Iterator[Diagnostic]:
+    graph = definition.graph
+    features = [*(feature for node in graph.inputs for feature in node.read), *(out.target for out in graph.outputs)]
+    window = next((feature for feature in features if isinstance(feature, Window)), None)
+    if window and definition.data.time is None:
+        message = "a `window` needs the rows in order of time, and a random split would leak the future into training"
+        yield error("window-without-time", message, window.origin, "add `split: {time: COLUMN}` under `data`")

@@ -1,0 +1,99 @@
+"""Callbacks, searches and `freeze` patterns that name what will not be there, or that work against each other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphdsl import catalog
+from graphdsl.analysis.freezing import Trail, globs_of, matches, matches_nothing, scope_trails
+from graphdsl.analysis.logs import log_names
+from graphdsl.config import Definition, Stage
+from graphdsl.diagnostics import Diagnostic, Origin, choices_hint, error, has_errors
+from graphdsl.graph import BROKEN, Call, Graph, Obj, find
+
+_SETS_LEARNING_RATE = ("ReduceLROnPlateau", "LearningRateScheduler")
+
+
+def training_faults(definition: Definition) -> Iterator[Diagnostic]:
+    for stage in definition.train.stages:
+        for callback in stage.callbacks:
+            yield from _clashes(callback, stage)
+            args = catalog.with_defaults(callback)
+            watches = callback.name != "ModelCheckpoint" or args.get("save_best_only")
+            if watches and isinstance(args.get("monitor"), str):
+                yield from _missing_log(
+                    args["monitor"], callback.name, callback.origin.at("monitor"), definition, stage
+                )
+        yield from _idle_patterns(definition.graph, stage)
+    if definition.tune and definition.tune.metric:
+        place = definition.tune.origin.at("metric")
+        yield from _unknown_log(definition.tune.metric, "`tune`", place, definition, definition.train.stages[-1])
+
+
+def _clashes(callback: Obj, stage: Stage) -> Iterator[Diagnostic]:
+    schedule = next((obj for obj in find(stage.optimizer, Obj) if obj.kind == "schedule"), None)
+    if callback.name in _SETS_LEARNING_RATE and schedule:
+        message = f"{callback.name} sets the learning rate, but the optimizer takes it from {schedule.name}"
+        yield error("callback-clash", message, callback.origin, "keep either the schedule or the callback")
+    if callback.name == "SwapEMAWeights" and not any(obj.args.get("use_ema") for obj in find(stage.optimizer, Obj)):
+        message = f"SwapEMAWeights needs an average of the weights, which {stage.optimizer.name} is not keeping"
+        yield error("callback-clash", message, callback.origin, "give the optimizer `use_ema: true`")
+
+
+def _missing_log(name: str, watcher: str, place: Origin, definition: Definition, stage: Stage) -> Iterator[Diagnostic]:
+    if name.startswith("val_") and definition.data.validation == 0:
+        message = f"{watcher} watches `{name}`, but there are no validation rows"
+        hint = f"set `validation` under `data` above 0, or use `monitor: {name.removeprefix('val_')}`"
+        yield error("unknown-monitor", message, place, hint)
+    else:
+        yield from _unknown_log(name, watcher, place, definition, stage)
+
+
+def _unknown_log(name: str, watcher: str, place: Origin, definition: Definition, stage: Stage) -> Iterator[Diagnostic]:
+    logged = log_names(definition.graph)
+    logged += [f"val_{each}" for each in logged]
+    if name in (*logged, "learning_rate") or _logs_are_open(definition, stage):
+        return
+    # `val_accuracy` is nearer in meaning to `val_label_accuracy` than to anything that is nearer in spelling.
+    stem, validating = name.removeprefix("val_"), name.startswith("val_")
+    akin = [each for each in logged if stem in each and each.startswith("val_") == validating]
+    hint = (
+        f"did you mean `{akin[0]}`?"
+        if akin
+        else f"{choices_hint(name, logged)} A metric is logged once an output lists it"
+    )
+    yield error("unknown-monitor", f"{watcher} watches `{name}`, which will never be logged", place, hint)
+
+
+def _logs_are_open(definition: Definition, stage: Stage) -> bool:
+    """Whether there may be more names: from a plugin, or from a loss or metric that could not be read."""
+    outputs = definition.graph.outputs
+    named = [("callback", callback.name) for callback in stage.callbacks]
+    named += [("metric", getattr(metric, "name", metric)) for output in outputs for metric in output.metrics]
+    named += [(call.layer.op.kind, call.layer.op.name) for call in definition.graph.calls]
+    if any(entry and entry.plugin for entry in (catalog.lookup(kind, str(name)) for kind, name in set(named))):
+        return True
+    lines = {output.origin.at(key).span.line for output in outputs for key in ("loss", "metrics")}
+    return has_errors(fault for fault in definition.diagnostics if fault.span and fault.span.line in lines)
+
+
+def _idle_patterns(graph: Graph, stage: Stage) -> Iterator[Diagnostic]:
+    if not stage.freeze or any(call.layer.op.name == BROKEN for call in graph.calls):
+        return
+    trails: dict[Trail, bool] = {
+        (*trail, (call.layer.name, call.layer.op.name)): _holds_layers(call)
+        for call in graph.calls
+        if call.layer.op.kind != "op"
+        for trail in scope_trails(call)
+    }
+    for pattern in stage.freeze:
+        globs = globs_of(pattern)
+        # Only Keras knows the names inside an application or a wrapper.
+        if not any(matches(globs[:1] if holds_layers else globs, trail) for trail, holds_layers in trails.items()):
+            yield matches_nothing(pattern, list(trails), stage.origin.at("freeze"))
+
+
+def _holds_layers(call: Call) -> bool:
+    op = call.layer.op
+    entry = catalog.lookup(op.kind, op.name)
+    return op.kind == "application" or op.name == "TimeDistributed" or entry is None or entry.plugin

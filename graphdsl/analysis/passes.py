@@ -1,0 +1,41 @@
+"""The passes in their order: sizes from features, shapes through the graph, then lints."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from graphdsl.analysis.inference import Findings, Inference
+from graphdsl.analysis.late import LateValues
+from graphdsl.analysis.lints import lint
+from graphdsl.analysis.result import Analysis, KerasFindings
+from graphdsl.analysis.sizes import settled_sizes
+from graphdsl.analysis.tensors import TensorType
+from graphdsl.config import Definition
+from graphdsl.diagnostics import tidied
+from graphdsl.graph import UNKNOWN, DataSizes
+
+
+def analyse(definition: Definition, sizes: DataSizes | None = None, found: KerasFindings | None = None) -> Analysis:
+    """Shapes, counts and diagnostics. `sizes` is what the data decided, and `found` what Keras made of the graph."""
+    graph, keras = definition.graph, found or KerasFindings()
+    settled, size_faults = settled_sizes(graph, sizes or DataSizes())
+    starts = {
+        node.name: TensorType(settled.shapes.get(node.name, UNKNOWN), settled.dtypes.get(node.name))
+        for node in graph.inputs
+    }
+    late = LateValues()
+    findings = Findings(late, parameters=dict(keras.parameters))
+    inference = Inference(graph, settled, findings, starts, keras.tensors)
+    inference.run()
+    analysis = Analysis(
+        tensors=inference.tensors,
+        parameters=findings.parameters,
+        total_parameters=findings.total_parameters(),
+        ops=inference.ops,
+        sizes=settled,
+        diagnostics=(),
+        needs_keras=findings.needs_keras and found is None,
+        needs_data=bool(late.awaiting_data) or not all(start.known for start in starts.values()),
+    )
+    faults = [*size_faults, *late.diagnostics, *findings.diagnostics, *(late.never_known() if sizes else ())]
+    return replace(analysis, diagnostics=tidied([*faults, *lint(definition, analysis, inference.wiring)]))

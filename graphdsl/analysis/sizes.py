@@ -1,0 +1,104 @@
+"""The sizes of inputs and targets: as declared, as the features imply, and as the data decided."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from graphdsl.analysis.tensors import TensorType, is_integer, shape_text
+from graphdsl.analysis.widths import column_count, feature_shape, features_dtype, fits, joinable, joined
+from graphdsl.diagnostics import Diagnostic, SpecError, error
+from graphdsl.features import Category, Image, InputCopy
+from graphdsl.graph import UNKNOWN, DataSizes, Dim, Graph, Input, Output, Shape, Unknown
+from graphdsl.slots import labels_for
+
+
+def settled_sizes(graph: Graph, learnt: DataSizes) -> tuple[DataSizes, list[Diagnostic]]:
+    """What the spec says of each size, filled in with what was learnt from data."""
+    shapes: dict[str, Shape] = {}
+    dtypes: dict[str, str] = {}
+    faults: list[Diagnostic] = []
+    for node in graph.inputs:
+        try:
+            start = _input_type(node, learnt)
+        except SpecError as fault:
+            faults += fault.diagnostics
+            start = TensorType(UNKNOWN if node.shape is None else node.shape, node.dtype)
+        if start.shape is not UNKNOWN:
+            shapes[node.name] = start.shape
+        if start.dtype:
+            dtypes[node.name] = start.dtype
+    widths = {output.name: _target_width(output, shapes) for output in graph.outputs}
+    targets = {name: width for name, width in widths.items() if is_integer(width)} | dict(learnt.targets)
+    return replace(learnt, shapes=shapes, dtypes=dtypes, targets=targets), faults
+
+
+def _input_type(node: Input, learnt: DataSizes) -> TensorType:
+    if node.shape is None and not node.read and node.name not in learnt.shapes:
+        message = f"the input `{node.name}` has neither `shape` nor `read`"
+        raise SpecError(
+            error("input-without-shape", message, node.origin, "give the shape of one row, as in `shape: [8]`")
+        )
+    read = learnt.shapes[node.name] if node.name in learnt.shapes else _read_shape(node)
+    if node.shape is not None and read is not UNKNOWN and not fits(read, node.shape):
+        message = f"`{node.name}` is declared as {shape_text(node.shape)}, but its `read` gives {shape_text(read)}"
+        hint = "leave `shape` out, since `read` decides it" + ("" if UNKNOWN in read else f", or write {list(read)}")
+        raise SpecError(error("input-shape", message, node.origin.at("shape"), hint))
+    dtype = node.dtype or learnt.dtypes.get(node.name) or (features_dtype(node.read) if node.read else "float32")
+    return TensorType(read if node.shape is None else node.shape, dtype)
+
+
+def _read_shape(node: Input) -> Shape | Unknown:
+    if any(isinstance(feature, Image) for feature in node.read):
+        _check_image(node)
+    shapes = [feature_shape(feature, "input") for feature in node.read]
+    known = [shape for shape in shapes if shape is not UNKNOWN]
+    if not joinable(known):
+        message = f"the features of `{node.name}` cannot be joined: they give {', '.join(map(shape_text, known))}"
+        hint = "features are joined along the last axis; read those of another shape into an input of their own"
+        raise SpecError(error("input-shape", message, node.origin.at("read"), hint))
+    if not known or len(known) < len(shapes):
+        return UNKNOWN
+    _check_room(node, known)
+    return joined(known)
+
+
+def _check_room(node: Input, shapes: list[Shape]) -> None:
+    """A feature whose width the data decides takes at least one place."""
+    widths = [shape[-1] for shape in shapes]
+    least = sum(width if is_integer(width) else 1 for width in widths)
+    if (
+        UNKNOWN in widths
+        and node.shape
+        and len(node.shape) == 1
+        and is_integer(node.shape[0])
+        and node.shape[0] < least
+    ):
+        message = f"`{node.name}` is declared as {shape_text(node.shape)}, but its `read` gives at least {least} values"
+        raise SpecError(
+            error("input-shape", message, node.origin.at("shape"), "leave `shape` out, since `read` decides it")
+        )
+
+
+def _check_image(node: Input) -> None:
+    if node.shape is not None and len(node.read) == 1 and len(node.shape) < 2:
+        message = f"`{node.name}` reads an image, so its shape must be [height, width, channels]"
+        raise SpecError(error("input-shape", message, node.origin.at("shape"), "put Flatten after it for a flat row"))
+
+
+def target_shape(output: Output, shapes: Mapping[str, Shape]) -> Shape | Unknown:
+    """The shape that an output's target asks of it, as far as the spec tells."""
+    match output.target:
+        case None:
+            return UNKNOWN
+        case InputCopy(input=name):
+            return shapes.get(name, UNKNOWN)
+        case Category(columns=columns):
+            return (column_count(columns) if labels_for(output.loss) in ("binary", "sign") else UNKNOWN,)
+    return feature_shape(output.target, "target")
+
+
+def _target_width(output: Output, shapes: Mapping[str, Shape]) -> Dim:
+    shape = target_shape(output, shapes)
+    # Under a sparse loss the output needs a value for each class, and only the data knows how many there are.
+    return UNKNOWN if shape is UNKNOWN or not shape or labels_for(output.loss) == "index" else shape[-1]

@@ -1,0 +1,78 @@
+"""What the data must know of the layers: each target's shape, which inputs share weights, and how far ids may go."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from graphdsl.analysis.result import Analysis
+from graphdsl.analysis.wiring import REARRANGEMENTS
+from graphdsl.config import Definition
+from graphdsl.graph import UNKNOWN, Graph, Late, Layer, Unknown, find
+from graphdsl.slots import Slot, slots_of
+
+# For each step that looks ids up, the argument that they must stay below.
+ID_LIMITS = {
+    "Embedding": "input_dim",
+    "ReversibleEmbedding": "input_dim",
+    "CategoryEncoding": "num_tokens",
+    "ops.one_hot": "num_classes",
+}
+
+
+def data_slots(definition: Definition, analysis: Analysis) -> tuple[Slot, ...]:
+    graph = definition.graph
+    groups, limits = _groups(graph, analysis), _id_limits(graph, analysis)
+    outputs = {output.name: analysis.shape(output.ref) for output in graph.outputs}
+
+    def completed(slot: Slot) -> Slot:
+        if slot.role == "input":
+            return replace(slot, group=groups.get(slot.node), ids_below=limits.get(slot.node))
+        shape = outputs[slot.node]
+        return replace(slot, shape=None if shape is UNKNOWN else shape)
+
+    return tuple(map(completed, slots_of(graph)))
+
+
+def _groups(graph: Graph, analysis: Analysis) -> dict[str, str]:
+    """Inputs with features of the same kinds that reach one shared layer before meeting any weights."""
+    carried: dict[int, tuple[str, ...]] = {node.id: (node.name,) for node in graph.inputs}
+    uses: dict[Layer, list[tuple[str, ...]]] = defaultdict(list)
+    for call in graph.calls:
+        names = tuple(dict.fromkeys(name for ref in call.refs for name in carried[ref.call]))
+        uses[call.layer].append(names)
+        carried[call.id] = names if call.layer.op.kind == "op" or _weightless(call.layer, analysis) else ()
+    kinds = {node.name: tuple(map(type, node.read)) for node in graph.inputs}
+    members = {name: {name} for name in kinds}
+    for fed in uses.values():
+        first, *others = [names for names in fed if names] or [()]
+        for pair in (pair for names in others if len(names) == len(first) for pair in zip(first, names, strict=True)):
+            if kinds[pair[0]] == kinds[pair[1]] and pair[1] not in members[pair[0]]:
+                together = members[pair[0]] | members[pair[1]]
+                members.update(dict.fromkeys(together, together))
+    return {name: min(together) for name, together in members.items() if len(together) > 1}
+
+
+def _weightless(layer: Layer, analysis: Analysis) -> bool:
+    """The answer must be the same before and after the data is read."""
+    return layer.op.name in (*REARRANGEMENTS, "Concatenate") or analysis.parameters.get(layer) == 0
+
+
+def _id_limits(graph: Graph, analysis: Analysis) -> dict[str, int | Unknown]:
+    """For each input that is looked up whole, the smallest table that it meets; unknown if that grows to fit."""
+    holds = {node.id: node.name for node in graph.inputs}
+    limits: dict[str, int | Unknown] = {}
+    for call in graph.calls:
+        refs, name = call.refs, call.layer.op.name
+        if len(refs) != 1 or refs[0].call not in holds:
+            continue
+        held = holds[refs[0].call]
+        if name in REARRANGEMENTS or name == "ops.cast":
+            holds[call.id] = held
+        elif name in ID_LIMITS:
+            written = {**call.layer.op.args, **call.arguments}.get(ID_LIMITS[name])
+            grows = any("vocabulary" in late.text for late in find(written, Late))
+            limit = UNKNOWN if grows else analysis.ops[call.id].args.get(ID_LIMITS[name])
+            fixed = [size for size in (limit, limits.get(held)) if isinstance(size, int)]
+            limits[held] = min(fixed, default=UNKNOWN)
+    return limits

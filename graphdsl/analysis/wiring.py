@@ -1,0 +1,47 @@
+"""Who makes and who reads each tensor of a graph, and what to call a tensor in a message."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+
+from graphdsl.graph import MINIMIZE, Call, Graph, Ref, upstream
+
+# Steps that hand on every value of their input as it is, if in another order.
+REARRANGEMENTS = (
+    *("Identity", "Flatten", "Reshape", "Permute", "RepeatVector", "ActivityRegularization", "Masking"),
+    *("ops.reshape", "ops.transpose", "ops.swapaxes", "ops.expand_dims", "ops.squeeze", "ops.repeat", "ops.flip"),
+)
+
+
+class Wiring:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.inputs = {node.id: node for node in graph.inputs}
+        self.calls = {call.id: call for call in graph.calls}
+        self.reads = {call.id: call.refs for call in graph.calls}
+        self.readers: dict[int, list[Call]] = defaultdict(list)
+        for call in graph.calls:
+            for ref in self.reads[call.id]:
+                self.readers[ref.call].append(call)
+
+    @cached_property
+    def answering(self) -> set[int]:
+        """The ids behind the outputs that must give one row for each row, as a term to minimise need not."""
+        return upstream(self.graph, [output.ref for output in self.graph.outputs if output.loss != MINIMIZE])
+
+    def before(self, calls: Iterable[Call]) -> set[int]:
+        """The ids that these calls read, however indirectly."""
+        return upstream(self.graph, [ref for call in calls for ref in self.reads[call.id]])
+
+    def source(self, ref: Ref, reader: Call) -> str:
+        """Where `reader` has a tensor from: a node as the spec names it, or else the step that made it."""
+        if ref.call in self.inputs:
+            return f"`{self.inputs[ref.call].name}`"
+        maker = self.calls[ref.call]
+        shared = set(reader.scope.path())
+        nodes = [scope.name for scope in maker.scope.path() if scope.kind == "node" and scope not in shared]
+        if not nodes:
+            return f"the {maker.layer.op.name} before it"
+        return f"`{nodes[0]}.{ref.index}`" if ref.index else f"`{nodes[0]}`"
