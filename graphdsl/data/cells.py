@@ -115,11 +115,17 @@ def _parsed(rows: Rows, column: str, usual_mark: str | None) -> np.ndarray:
     mark = _decimal_mark(rows, column, cells, usual_mark)
     wrong = pc.invert(notation.written_with(cells, mark)).fill_null(False).to_numpy()
     if wrong.any():
-        hint = "a missing number is empty, `?`, `NA`, `N/A`, `NaN` or `null`; read a column of words as `category`"
-        if notation.written_with(cells, notation.other_mark(mark))[int(np.argmax(wrong))].as_py():
-            hint = f"the column's other numbers have `{mark}` before the fraction; write all of them one way"
+        hint = _number_hint(cells.slice(int(np.argmax(wrong)), 1), mark)
         raise DataError(cell_fault(rows, column, wrong, "not-a-number", "is not a number", hint))
     return notation.as_floats(cells, mark).to_numpy()
+
+
+def _number_hint(cell: pa.ChunkedArray, mark: str) -> str:
+    if notation.written_with(cell, notation.other_mark(mark))[0].as_py():
+        return f"the column's other numbers have `{mark}` before the fraction; write all of them one way"
+    if re.search(r"\d", cell[0].as_py()) and not cell[0].as_py().startswith("#"):
+        return "write the bare number, as in -1234.5, with no unit, currency or brackets; read codes as `category`"
+    return "a missing number is empty, `?`, `NA`, `N/A`, `NaN` or `null`; read a column of words as `category`"
 
 
 def _plain_floats(cells: pa.ChunkedArray) -> np.ndarray | None:

@@ -71,7 +71,10 @@ def dates(rows: Rows, column: str, format: str | None = None, usual: str | None 
         closest = min(readings, key=lambda spelling: np.isnat(readings[spelling]).sum())
         wrong = np.isnat(readings[closest])
         what = f"is not a date in the form `{closest}`" if format or not wrong.all() else "is not a date"
-        raise fail(wrong, "not-a-date", what, 'write every date one way, and give it as `format`, such as "%d/%m/%Y"')
+        hint = 'write every date one way, and give that as `format`, such as "%d/%m/%Y"'
+        if re.fullmatch(r"\d{5}(\.\d+)?", cells[present][wrong][0]):
+            hint = "this looks like a spreadsheet's count of days; format the column as dates there and save it again"
+        raise fail(wrong, "not-a-date", what, hint)
     chosen = usual if usual in complete else next(iter(complete))
     for spelling, moments in complete.items():
         if chosen != usual and (differs := moments != complete[chosen]).any():

@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from graphdsl.data.names import Names
 from graphdsl.diagnostics import DataError, Diagnostic, Place, tidied
 from graphdsl.features import Feature
-
-from graphdsl.data.names import Names
 
 TEMPLATE_FIELD = re.compile(r"\{([^{}]+)\}")
 ROW_FIELD = "row"

@@ -63,6 +63,10 @@ class Rows:
     def has(self, name: str) -> bool:
         return name in self._read_names
 
+    def covers(self, entry: str) -> bool:
+        """Whether this column, or both ends of this range, were read."""
+        return self._read_names.covers(entry)
+
     def column(self, name: str, place: Place = None) -> Column:
         return self.columns[self._read_names.all[self._read_names.index(name, place)]]
 

@@ -77,6 +77,20 @@ def folds(
     return found
 
 
+def scored_fold(
+    config: DataConfig,
+    rows: Rows,
+    fold: Split,
+    share: float,
+    seed: int,
+    classes: np.ndarray | None = None,
+    date_format: str | None = None,
+) -> Split:
+    """The fold's own rows as the test, with a share of the others to validate on, so that no callback sees them."""
+    cutter = _Cutter(config, rows, seed, classes, date_format)
+    return Split(*cutter.cut(fold.train, min(_size(share, len(fold.train)), len(fold.train) - 1)), fold.validation)
+
+
 def timeline(config: DataConfig, rows: Rows, date_format: str | None = None) -> Timeline:
     series = _groups(config.group, rows) if config.group else np.zeros(len(rows), np.int32)
     return Timeline(np.lexsort((_times(config, rows, date_format), series)), series)

@@ -1,0 +1,1 @@
+"""One reader for each kind of source. Each takes a `Request` and gives `Rows` in chunks."""

@@ -1,0 +1,171 @@
+"""Delimited text, block by block. Arrow parses a block of regular lines; Python's reader takes any other block."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from graphdsl.config import Table
+from graphdsl.data.rows import Rows
+from graphdsl.data.sources.dialect import Layout, find_layout, usual_decimal
+from graphdsl.data.sources.header import is_empty
+from graphdsl.data.sources.request import CHUNK_BYTES, Request
+from graphdsl.data.sources.text import open_text, unreadable
+from graphdsl.data.sources.totals import without_totals
+from graphdsl.diagnostics import DataError, Span, error
+
+_SAMPLED_LINES = 200
+
+
+def read_delimited(path: Path, table: Table, request: Request) -> Iterator[Rows]:
+    with open_text(path, table) as (text, report):
+        head = list(islice(text, _SAMPLED_LINES))
+        layout = _layout_of(path, head, table, request)
+        decimal, sure = (table.decimal, True) if table.decimal else usual_decimal(layout)
+        file = replace(request.file(path, layout.header.names), decimal=decimal, sure_of_decimal=sure)
+        wanted = request.wanted(file)
+        parser = _Parser(path, layout, layout.sample[0].line if layout.sample else len(head) + 1)
+        block, position = "".join(head[parser.line - 1 :]) + _next_block(text), 1
+        while True:
+            fields, lines = parser.parse(block, text)
+            block = _next_block(text)
+            columns = {name: fields[index] for name, index in wanted.items()}
+            rows = Rows.of(file, columns, range(position, position + len(lines)), lines)
+            report()
+            yield without_totals(rows, fields) if position == 1 and not block else rows
+            position += len(lines)
+            if not block:
+                return
+
+
+def _layout_of(path: Path, head: Sequence[str], table: Table, request: Request) -> Layout:
+    start = "".join(head)[:10_000]
+    if start.count("\0") * 4 > len(start):
+        raise unreadable(path, "it is not text", "if it is UTF-16 without a mark, give `encoding: utf-16-le`")
+    layout = find_layout(head, table, request)
+    if layout is None:
+        raise DataError(error("no-rows", f"{path.name} is empty", Span(str(path))))
+    return layout
+
+
+def _next_block(text: IO[str]) -> str:
+    block = text.read(CHUNK_BYTES) + text.readline()
+    return block if block.endswith("\n") or not block else block + "\n"
+
+
+class _Parser:
+    def __init__(self, path: Path, layout: Layout, line: int) -> None:
+        self.path = path
+        self.dialect = layout.dialect
+        self.named = len(layout.header.names)
+        self.width = layout.header.width
+        self.line = line  # the number of the next line
+
+    def parse(self, block: str, rest: IO[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+        """Every field of the rows that start in this block, and each row's line."""
+        fields = self._regular(block)
+        if fields is None:
+            return self._irregular(block, rest)
+        lines = np.arange(self.line, self.line + len(fields[0]))
+        self.line += block.count("\n")
+        if len(empty := _empty_rows(fields)):
+            kept = np.delete(np.arange(len(lines)), empty)
+            return [field.take(kept) for field in fields], lines[kept]
+        return fields, lines
+
+    def _regular(self, block: str) -> list[pa.ChunkedArray] | None:
+        """The fields, if each line is one row of the right width."""
+        separator, quote = self.dialect.separator, self.dialect.quote
+        block = block.rstrip("\n") + "\n" if block.endswith("\n\n") else block
+        if self.width == 1 or (quote and quote in block and f" {quote}" in block) or not separator.isascii():
+            return None
+        if separator == " " and any(run in block for run in ("  ", "\t", " \n", "\n ")):
+            return None
+        names = [str(index) for index in range(self.width)]
+        try:
+            fields = pyarrow.csv.read_csv(
+                pa.BufferReader(block.encode()),
+                pyarrow.csv.ReadOptions(column_names=names, block_size=CHUNK_BYTES // 4 + 1024),
+                pyarrow.csv.ParseOptions(delimiter=separator, quote_char=quote or False),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            ).columns
+        except pa.ArrowInvalid:
+            return None
+        whole = len(fields[0]) == block.count("\n") and not fields[-1][-1].as_py().endswith("\n")
+        closed = all(len(_empty_rows([field])) == len(field) for field in fields[self.named :])
+        return fields if whole and closed else None
+
+    def _irregular(self, block: str, rest: IO[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+        own = io.StringIO(block).readlines()
+        taken: list[str] = []  # the lines of the row in hand, which may run on past the block
+
+        def lines() -> Iterator[str]:
+            for line in chain(own, iter(rest.readline, "")):
+                taken.append(line)
+                yield line
+            taken.append("")  # only an open quote asks for a line after the last
+
+        end = self.line + len(own)
+        reader = self.dialect.reader(lines())
+        records, starts = [], []
+        while self.line < end:
+            cells = next(reader)
+            if len(taken) > 1:
+                self._require_closed_quotes(taken)
+            # pandas writes a missing value in a lone column as `""`.
+            if not is_empty(cells) or (self.width == 1 and cells and taken[0].strip()):
+                records.append(cells if len(cells) == self.width == self.named else self._fitted(cells, taken[0]))
+                starts.append(self.line)
+            self.line += len(taken)
+            taken.clear()
+        fields = zip(*records, strict=True) if records else [()] * self.named
+        return [pa.chunked_array([field], pa.string()) for field in fields], np.array(starts, np.int64)
+
+    def _require_closed_quotes(self, lines: Sequence[str]) -> None:
+        """A stray quote would otherwise swallow the rows after it into one cell."""
+        try:
+            next(self.dialect.reader(lines, strict=True))
+        except csv.Error:
+            hint = "close it, and double any quote inside a quoted cell"
+            raise DataError(
+                error("open-quote", "a quote on this line is never closed", self._at(lines[0]), hint)
+            ) from None
+
+    def _fitted(self, cells: list[str], line: str) -> list[str]:
+        """The named cells of a row in a file whose rows end in a separator."""
+        if self.named < self.width:
+            if len(cells) == self.width and not cells[-1].strip():
+                return cells[:-1]
+            if len(cells) == self.named and cells[-1].strip():
+                return cells
+        message = f"this row has {len(cells)} fields, but the table has {self.named} columns"
+        hint = "put quotes around a cell that holds the separator"
+        if len(cells) < self.named:
+            hint = "give every column a field, even if it is empty, and remove any note below the table"
+        raise DataError(error("wrong-field-count", message, self._at(line), hint))
+
+    def _at(self, line: str) -> Span:
+        return Span(str(self.path), self.line, None, len(line), line.rstrip("\n"))
+
+
+def _empty_rows(fields: Sequence[pa.ChunkedArray]) -> np.ndarray:
+    """The indices of the rows in which every field is blank. The first field nearly always rules all of them out."""
+    empty = None
+    for field in fields:
+        cells = field if empty is None else field.take(empty)
+        blank = np.flatnonzero(pc.or_(pc.equal(pc.binary_length(cells), 0), pc.utf8_is_space(cells)).to_numpy())
+        empty = blank if empty is None else empty[blank]
+        if not len(empty):
+            break
+    assert empty is not None
+    return empty

@@ -1,0 +1,94 @@
+"""How a text file marks its fields and its fractions, judged from its first lines and the columns that are needed."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from graphdsl.config import Table
+from graphdsl.data import notation
+from graphdsl.data.sources.header import Header, Record, find_header, is_empty
+from graphdsl.data.sources.request import Request
+
+_SPACES = " "
+_LONGEST_CELL = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str  # a space stands for any run of spaces and tabs
+    quote: str | None = '"'
+
+    def reader(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
+        csv.field_size_limit(_LONGEST_CELL)
+        if self.separator == _SPACES:
+            lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+        quoting = csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
+        return csv.reader(
+            lines, delimiter=self.separator, quotechar=self.quote, quoting=quoting, skipinitialspace=True, strict=strict
+        )
+
+    def records(self, lines: Sequence[str]) -> list[Record]:
+        """Those that are not empty."""
+        reader = self.reader(lines)
+        found, line = [], 1
+        for cells in reader:
+            if not is_empty(cells):
+                found.append(Record(line, cells))
+            line = reader.line_num + 1  # type: ignore[attr-defined]
+        return found
+
+
+@dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    header: Header
+    sample: Sequence[Record]  # the first rows of data
+
+    def rank(self) -> tuple[int, bool, float]:
+        fitting = sum(len(record.cells) == self.header.width for record in self.sample)
+        share = fitting / len(self.sample) if self.sample else 1.0
+        splits = self.header.width > 1 and share > 0.5
+        # Any words split at spaces, so spaces count only where nothing else will do.
+        return self.header.found, splits and self.dialect.separator != _SPACES, share + splits
+
+
+def find_layout(lines: Sequence[str], table: Table, request: Request) -> Layout | None:
+    """The reading that names the most needed columns, and then gives the most rows of one width. None if empty."""
+    text = "".join(lines)
+    stated = re.fullmatch(r'"?sep=([^"\w\n])"?\W*', lines[0]) if lines else None
+    separators = [stated[1]] if stated else [mark for mark in ("\t", ";", ",", "|", _SPACES) if mark in text]
+    dialects = [_with_its_quote(Dialect(separator), lines) for separator in separators]
+    # A tab that is not in the file reads each line whole. Files of free text between tabs often quote nothing.
+    dialects += [Dialect("\t", None) if "\t" in text else Dialect("\t")]
+    layouts = []
+    for dialect in dialects:
+        if records := dialect.records(lines)[bool(stated) :]:
+            header = find_header(records, table, request)
+            layouts.append(Layout(dialect, header, records[header.start :]))
+    if len(layouts) > 1 and layouts[0].dialect == Dialect("\t") and len(layouts[-1].sample) > len(layouts[0].sample):
+        layouts.insert(0, layouts.pop())  # a stray quote swallowed rows
+    return max(layouts, key=Layout.rank, default=None)
+
+
+def _with_its_quote(dialect: Dialect, lines: Sequence[str]) -> Dialect:
+    records = dialect.records(lines)
+    quoted = sum(any(re.fullmatch(r"'.*'\s*", cell) for cell in record.cells) for record in records)
+    return Dialect(dialect.separator, "'") if 2 * quoted > len(records) else dialect
+
+
+def usual_decimal(layout: Layout) -> tuple[str | None, bool]:
+    """What comes before a fraction in this file, if that is known or safe to assume, and whether it is known."""
+    cells = pa.chunked_array([[cell for record in layout.sample for cell in record.cells]], pa.string())
+    cells = notation.tidied_numbers(cells)
+    evident = set(notation.evident_marks(cells))
+    if layout.dialect.separator == ";":  # what spreadsheets write where a comma marks the fraction
+        return (evident.pop(), True) if len(evident) == 1 else (None, False)
+    if evident == {","}:  # `1,2` could also be a list, which is no ground for reading `1.234` as thousands
+        points = any("." in cell and re.match(notation.AMBIGUOUS, cell) for cell in cells.drop_null().to_pylist())
+        return (None, False) if points else (",", True)
+    return ".", evident == {"."}

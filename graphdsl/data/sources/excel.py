@@ -1,0 +1,90 @@
+"""A sheet of an Excel workbook, as the text cells that saving it as CSV would give."""
+
+from __future__ import annotations
+
+import datetime
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openpyxl
+import pyarrow as pa
+
+from graphdsl.config import Table
+from graphdsl.data.progress import progress
+from graphdsl.data.rows import Rows
+from graphdsl.data.sources.header import MOST_TITLE_ROWS, Record, find_header, is_empty
+from graphdsl.data.sources.request import Request
+from graphdsl.data.sources.text import unreadable
+from graphdsl.data.sources.totals import without_totals
+from graphdsl.diagnostics import DataError, GraphdslError, Span, choices_hint, error
+
+
+def read_excel(path: Path, table: Table, request: Request) -> Iterator[Rows]:
+    try:
+        # openpyxl warns of every style and extension that it passes over.
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as content:
+            book = openpyxl.load_workbook(content, read_only=True, data_only=True)
+            records = _records(_sheet(book, path, table, request), path)
+    except GraphdslError:
+        raise
+    except Exception as reason:  # a damaged workbook fails in whichever of zipfile, XML and openpyxl meets it first
+        raise unreadable(path, f"it is not a sound Excel workbook ({reason})", "unpack an archive first") from None
+    if not records:
+        raise DataError(error("no-rows", f"the sheet of {path.name} is empty", Span(str(path))))
+    header = find_header(records[: 2 * MOST_TITLE_ROWS], table, request)
+    body = records[header.start :]
+    if body and len(body[0].cells) != header.width:
+        message = f"this sheet has {len(body[0].cells)} columns, but the spec names {len(header.names)}"
+        raise DataError(error("wrong-field-count", message, Span(str(path), body[0].line)))
+    file = request.file(path, header.names)
+    fields = [pa.chunked_array([[cells[index] for _, cells in body]], pa.string()) for index in range(header.width)]
+    columns = {name: fields[index] for name, index in request.wanted(file).items()}
+    lines = np.array([record.line for record in body], np.int64)
+    yield without_totals(Rows.of(file, columns, range(1, len(body) + 1), lines), fields)
+
+
+def _sheet(book: Any, path: Path, table: Table, request: Request) -> Any:
+    """The sheet that the spec names or numbers from 0, or else the first that has the most needed columns."""
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    for sheet in sheets.values():
+        sheet.reset_dimensions()  # some programs state a size that leaves rows out
+    if table.sheet is None:
+
+        def rank(sheet: Any) -> tuple[int, bool]:
+            top = [[_text(cell) for cell in row] for row in sheet.iter_rows(max_row=MOST_TITLE_ROWS)]
+            return max(map(request.found_in, top), default=0), sheet.sheet_state == "visible" and any(map(any, top))
+
+        return max(sheets.values(), key=rank)
+    if str(table.sheet) in sheets:
+        return sheets[str(table.sheet)]
+    if isinstance(table.sheet, int) and 0 <= table.sheet < len(sheets):
+        return book.worksheets[table.sheet]
+    message = f"{path.name} has no sheet `{table.sheet}`"
+    raise DataError(error("missing-sheet", message, table.span, choices_hint(table.sheet, sheets)))
+
+
+def _records(sheet: Any, path: Path) -> list[Record]:
+    """The rows that are not empty, all as wide as the columns in use."""
+    records = []
+    with progress(f"Reading {path.name}", None) as advance:
+        for line, row in enumerate(sheet.iter_rows(), 1):
+            cells = [_text(cell) for cell in row]
+            while cells and not cells[-1].strip():
+                cells.pop()
+            if not is_empty(cells):
+                records.append(Record(line, cells))
+            advance(1)
+    width = max((len(cells) for _, cells in records), default=0)
+    return [Record(line, cells + [""] * (width - len(cells))) for line, cells in records]
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    if type(value) is int and set(cell.number_format) == {"0"}:  # a code such as 01234, kept as a padded number
+        return f"{value:0{len(cell.number_format)}}"
+    return "" if value is None else str(value)

@@ -1,0 +1,60 @@
+"""What a program hands over: a DataFrame, an Arrow table, a dict of columns, a list of rows or one array."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from graphdsl.config import Table
+from graphdsl.data.rows import Column, Rows
+from graphdsl.data.sources.arrays import common_length, only_column
+from graphdsl.data.sources.columns import from_arrow, from_numpy, from_values
+from graphdsl.data.sources.request import Request
+from graphdsl.diagnostics import DataError, error
+
+_NAME = "the data"
+
+
+def read_in_memory(data: Any, table: Table | None, request: Request) -> Rows:
+    """`table` is the spec's source if that is one, whose `columns` name those of a frame read without a header."""
+    named = _named_columns(data, request)
+    file = request.file(_NAME, request.own_or_given_names(table, [str(name) for name, _ in named]))
+    columns = {name: _column(named[index][1]) for name, index in request.wanted(file).items()}
+    counted = columns or {str(name): _column(values) for name, values in named[:1]}
+    count = common_length({name: (len(column),) for name, column in counted.items()}, None)
+    return Rows.of(file, columns, range(1, count + 1))
+
+
+def _named_columns(data: Any, request: Request) -> list[tuple[Any, Any]]:
+    if hasattr(data, "reset_index") and hasattr(data, "columns"):
+        levels = [name for name in data.index.names if name is not None and name not in data.columns]
+        return [*data.items(), *((name, data.index.get_level_values(name)) for name in levels)]
+    if isinstance(data, Mapping) or hasattr(data, "to_frame"):  # a pandas Series is one row
+        named = list(data.items())
+        one_row = any(isinstance(value, str) or not hasattr(value, "__len__") for _, value in named)
+        return [(name, [value]) for name, value in named] if one_row else named
+    if hasattr(data, "__arrow_c_stream__"):
+        arrow = pa.table(data)
+        return list(zip(arrow.column_names, arrow.columns, strict=True))
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        return [(name, [row.get(name) for row in data]) for name in dict.fromkeys(key for row in data for key in row)]
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return [(name, data[name]) for name in data.dtype.names]
+    if isinstance(data, list | tuple) or getattr(data, "shape", None):
+        return [(only_column(request, None), data)]
+    hint = "give a path, a DataFrame or a dict of arrays"
+    raise DataError(error("bad-data", f"a value of type {type(data).__name__} is not data", None, hint))
+
+
+def _column(values: Any) -> Column:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return from_arrow(values)
+    if hasattr(values, "array") and not isinstance(values.dtype, np.dtype):  # pandas' own types
+        try:
+            return from_arrow(pa.array(values.array, from_pandas=True))
+        except pa.ArrowException:
+            return from_values(values.tolist())
+    return from_numpy(np.asarray(values)) if hasattr(values, "__array__") else from_values(list(values))

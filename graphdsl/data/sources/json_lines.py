@@ -1,0 +1,75 @@
+"""JSON Lines, or one JSON list of objects. A key that an object lacks is a missing cell."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from graphdsl.config import Table
+from graphdsl.data.names import folded
+from graphdsl.data.rows import Rows
+from graphdsl.data.sources.columns import from_values
+from graphdsl.data.sources.request import Request
+from graphdsl.data.sources.text import open_text, unreadable
+from graphdsl.diagnostics import DataError, Span, error
+
+_ROWS_PER_CHUNK = 50_000
+
+
+def read_json_lines(path: Path, table: Table, request: Request) -> Iterator[Rows]:
+    with open_text(path, table) as (text, report):
+        objects = _objects(path, text)
+        chunk = list(islice(objects, _ROWS_PER_CHUNK))
+        if not chunk:
+            raise DataError(error("no-rows", f"{path.name} is empty", Span(str(path))))
+        file = request.file(path, list({folded(key): key for key in _keys(chunk)}.values()))
+        wanted, position = request.wanted(file), 1
+        while chunk:
+            spellings = [
+                {key for key in keys if folded(key) == folded(name)} for keys in [_keys(chunk)] for name in wanted
+            ]
+            columns = {
+                name: from_values([next((row[key] for key in keys if key in row), None) for _, row in chunk])
+                for name, keys in zip(wanted, spellings, strict=True)
+            }
+            report()
+            yield Rows.of(file, columns, range(position, position + len(chunk)), np.array([line for line, _ in chunk]))
+            position += len(chunk)
+            chunk = list(islice(objects, _ROWS_PER_CHUNK))
+
+
+def _keys(chunk: list[tuple[int, dict[str, Any]]]) -> list[str]:
+    return list(dict.fromkeys(chain.from_iterable(row for _, row in chunk)))
+
+
+def _objects(path: Path, text: IO[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row with its line, or with 0 where the file is one document."""
+    started = False
+    for line, content in enumerate(text, 1):
+        if not content.strip():
+            continue
+        whole = not started and (content.lstrip().startswith("[") or content.strip() == "{")
+        started = True
+        try:
+            value = json.loads(content + text.read() if whole else content.rstrip())
+        except (ValueError, RecursionError) as reason:
+            at = line + getattr(reason, "lineno", 1) - 1
+            raise unreadable(path, f"this is not JSON ({getattr(reason, 'msg', reason)})", line=at) from None
+        for row in value if whole and isinstance(value, list) else [value]:
+            if not isinstance(row, dict):
+                raise unreadable(path, "a row is not a JSON object", 'write each as {"column": value}', line)
+            yield 0 if whole else line, dict(_flattened(row))
+
+
+def _flattened(row: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """An object inside a row gives columns such as `address.city`."""
+    for key, value in row.items():
+        if isinstance(value, dict):
+            yield from ((f"{key}.{inner}", cell) for inner, cell in _flattened(value))
+        else:
+            yield key, value

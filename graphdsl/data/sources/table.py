@@ -1,0 +1,55 @@
+"""`table`: one file or a glob of them, each in whichever format it has."""
+
+from __future__ import annotations
+
+import glob
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from graphdsl.config import Table
+from graphdsl.data.rows import Rows
+from graphdsl.data.sources.delimited import read_delimited
+from graphdsl.data.sources.json_lines import read_json_lines
+from graphdsl.data.sources.request import Request
+from graphdsl.data.sources.text import format_suffix, unreadable
+
+_PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_PICKLES = (".pkl", ".pickle", ".joblib")
+
+
+def natural_order(path: object) -> list[tuple[str, int]]:
+    """A sort key that puts `part2` before `part10`."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", str(path))]
+
+
+def table_files(table: Table, base: Path) -> list[Path]:
+    path = base / Path(table.path).expanduser()
+    if path.is_file():
+        return [path]
+    pattern = (
+        f"{glob.escape(str(path.absolute()))}/**/*.parquet" if path.is_dir() else str(Path(table.path).expanduser())
+    )
+    matches = (base / match for match in glob.glob(pattern, root_dir=base, recursive=True))  # noqa: PTH207
+    # Excel keeps `~$book.xlsx` beside a workbook that is open.
+    return sorted((match for match in matches if match.is_file() and match.name[:2] != "~$"), key=natural_order)
+
+
+def read_table_file(path: Path, table: Table, request: Request) -> Iterator[Rows]:
+    with path.open("rb") as content:
+        magic = content.read(4)
+    if magic == _OLD_EXCEL:
+        raise unreadable(path, "it is in Excel's old format, or has a password", "save it as .xlsx or .csv")
+    if format_suffix(path) in _PICKLES:
+        raise unreadable(path, "it is a pickle, and opening one can run code", "save it as Parquet or CSV")
+    if magic == _PARQUET:
+        from graphdsl.data.sources.parquet import read_parquet
+
+        return read_parquet(path, table, request)
+    if magic == _ZIP:
+        from graphdsl.data.sources.excel import read_excel
+
+        return read_excel(path, table, request)
+    if format_suffix(path) in (".jsonl", ".ndjson", ".json"):
+        return read_json_lines(path, table, request)
+    return read_delimited(path, table, request)
