@@ -1,0 +1,37 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphdsl_cli.console import Outcome, reports, set_option
+
+
+@click.command("render")
+@click.argument("spec")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="An .svg, .png, .pdf or .dot file. By default, an SVG in this folder that is named after SPEC.",
+)
+@click.option(
+    "--depth",
+    type=click.IntRange(min=0),
+    help="How many levels of blocks to open; past the last, repeats open too. By default, as many as fit a page.",
+)
+@click.option("--direction", type=click.Choice(["down", "right"]), default="down", show_default=True)
+@set_option
+@reports
+def command(spec: str, output: Path | None, depth: int | None, direction: Any, overrides: dict[str, Any]) -> Outcome:
+    """Draw the model, with its shapes and parameter counts."""
+    from graphdsl.backends import diagram
+    from graphdsl.spec import load
+
+    path = output or Path(f"{Path(spec).stem}.svg")
+    if path.suffix.lower() not in diagram.FORMATS:
+        raise click.BadParameter(f"`{path}` must end in one of {', '.join(diagram.FORMATS)}", param_hint="-o")
+    loaded = load(spec, overrides)
+    loaded.render(path, depth=depth, direction=direction)
+    return Outcome(f"wrote {path}", {"path": str(path)}, loaded.diagnostics)
