@@ -1,0 +1,51 @@
+"""How many rows were filled, left out or held something new, to be shown to the user."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+What = Literal["filled", "dropped", "no target", "unseen", "unknown class", "no window"]
+
+_ACTIONS: dict[What, str] = {
+    "filled": "missing, and filled",
+    "dropped": "missing, and left out",
+    "no target": "without a target, and left out",
+    "unseen": "with a label that training did not keep",
+    "unknown class": "of a class that training did not see, and left out",
+    "no window": "without a whole window, and left out",
+}
+
+
+@dataclass(frozen=True)
+class Count:
+    what: What
+    column: str
+    rows: int
+
+    @property
+    def action(self) -> str:
+        return _ACTIONS[self.what]
+
+    def __str__(self) -> str:
+        return f"{self.column}: {self.rows:,} {'row' if self.rows == 1 else 'rows'} {self.action}"
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._rows: Counter[tuple[What, str, str]] = Counter()
+
+    def add(self, what: What, key: str, masks: Mapping[str, np.ndarray]) -> None:
+        for column, mask in masks.items():
+            self._rows[what, column, key] += int(np.count_nonzero(mask))
+
+    def counts(self) -> tuple[Count, ...]:
+        """A column that several features read is counted once."""
+        most: dict[tuple[What, str], int] = {}
+        for (what, column, _), rows in self._rows.items():
+            most[what, column] = max(rows, most.get((what, column), 0))
+        return tuple(Count(what, column, rows) for (what, column), rows in most.items() if rows)

@@ -1,0 +1,196 @@
+"""The front door for training: rows that are read and split once, and fitted as often as folds and trials ask."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from graphdsl.config import DataConfig, Files
+from graphdsl.data import formulas, splits
+from graphdsl.data.counts import Count, Tally
+from graphdsl.data.encoders.base import Encoder
+from graphdsl.data.fitted import Features, Layout
+from graphdsl.data.fitting import bind, fit_encoders, keyed_features, plan_encoders
+from graphdsl.data.holdings import Holdings
+from graphdsl.data.identity import identical_rows
+from graphdsl.data.memory import memory_budget
+from graphdsl.data.needs import needs_of
+from graphdsl.data.parts import Part
+from graphdsl.data.reading import read_chunks
+from graphdsl.data.rows import Rows, concatenate
+from graphdsl.data.splits import Split
+from graphdsl.data.survey import survey, wide_one_hots
+from graphdsl.data.windows import time_format_of
+from graphdsl.diagnostics import DataError, Diagnostic, Span, error
+from graphdsl.features import Date, Feature, Text
+from graphdsl.slots import Slot
+
+
+@dataclass(frozen=True)
+class Prepared:
+    features: Features
+    train: Part
+    validation: Part
+    test: Part
+    counts: tuple[Count, ...]
+    diagnostics: tuple[Diagnostic, ...]  # warnings
+
+
+def read_dataset(config: DataConfig, slots: Sequence[Slot], data: Any = None, seed: int = 0) -> Dataset:
+    """`data` replaces the spec's source or its folder: a path, a list of paths, a DataFrame or a dict of arrays."""
+    slots = [replace(slot, features=tuple(_as_meant(feature, config) for feature in slot.features)) for slot in slots]
+    needs = [need for slot in slots for feature in slot.features for need in needs_of(feature)]
+    head, rest = _head_of(config, read_chunks(config, needs, data))
+    return Dataset(config, slots, data, seed, head, rest)
+
+
+def _as_meant(feature: Feature, config: DataConfig) -> Feature:
+    """`text: path` over a folder means the files. Their names would give away the class that they are filed under."""
+    if isinstance(feature, Text) and feature.column == "path" and isinstance(config.source, Files):
+        return replace(feature, column=None, path="{path}")
+    return feature
+
+
+def _head_of(config: DataConfig, chunks: Iterator[Rows]) -> tuple[Rows, Iterator[Rows] | None]:
+    """As many rows as can be kept as they were read, and the chunks after them, if there are any."""
+    head, room = [next(chunks)], memory_budget() // 4
+    counts_rows = bool(formulas.learn_counts(config, head[0].take(slice(1))))  # each fold will derive them again
+    for chunk in chunks:
+        room -= sum(column.nbytes for column in head[-1].columns.values())
+        if room < 0 and not counts_rows:
+            return concatenate(head), itertools.chain([chunk], chunks)
+        head.append(chunk)
+    return concatenate(head), None
+
+
+class Dataset:
+    """Indices count the rows that are held, which leaves out those that `where` refuses or that have no target."""
+
+    def __init__(
+        self, config: DataConfig, slots: Sequence[Slot], data: Any, seed: int, head: Rows, rest: Iterator[Rows] | None
+    ) -> None:
+        self.config, self.slots, self.seed = config, slots, seed
+        self._data = data
+        self._all_rows = head if rest is None else None
+        self._layout = Layout(head.names, time_format_of(config, head))
+        targets = {key for key, (slot, _) in keyed_features(slots).items() if slot.role == "target"}
+        self._holdings = Holdings(config, plan_encoders(slots, head), targets, self._layout.time_format)
+        self._holdings.add(head, keep_columns=rest is None)
+        for chunk in rest or ():
+            self._holdings.add(chunk, keep_columns=False)
+        self._holdings.finish()
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def rows(self) -> Rows:
+        """Each row's file and position, and its cells too unless the data is large."""
+        return self._holdings.rows
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with any value that reaches the model, the pixels of an image file included."""
+        parts = (self.split.train, self.split.validation, self.split.test)
+        digest = hashlib.sha256(self._holdings.digest().encode())
+        for indices in parts:
+            digest.update(indices.astype(np.int64).tobytes() + b"\0")
+        return digest.hexdigest()
+
+    def place(self, index: int) -> Span:
+        return self.rows.span(index)
+
+    def cells_of(self, index: int) -> dict[str, str]:
+        return shown_cells(self.rows, index)
+
+    @cached_property
+    def split(self) -> Split:
+        return splits.split(self.config, self.rows, self.seed, self._classes, self._date_format)
+
+    def folds(self, count: int) -> list[Split]:
+        return splits.folds(self.config, self.rows, self.split, count, self.seed, self._classes, self._date_format)
+
+    def scored_fold(self, fold: Split, share: float) -> Split:
+        return splits.scored_fold(self.config, self.rows, fold, share, self.seed, self._classes, self._date_format)
+
+    def for_slots(self, slots: Sequence[Slot], config: DataConfig | None = None) -> Dataset:
+        """The same data under another trial's slots, and perhaps its `data` section, with no needless reading."""
+        if config is not None and config != self.config:
+            return read_dataset(config, slots, self._data, self.seed)
+        if _asked(slots) == _asked(self.slots):
+            return self
+        columns = {need.column for slot in slots for feature in slot.features for need in needs_of(feature)}
+        if (
+            self._all_rows is None
+            or isinstance(self.config.source, Files)
+            or not all(map(self._all_rows.covers, columns))
+        ):
+            return read_dataset(self.config, slots, self._data, self.seed)
+        return Dataset(self.config, slots, self._data, self.seed, self._all_rows, None)
+
+    def prepare(self, split: Split | None = None) -> Prepared:
+        """Fit the features to the training rows alone, and hold every part against them."""
+        split, tally = split or self.split, Tally()
+        holdings, layout = self._holdings, self._layout
+        if self.config.derive and self.rows.columns and self._all_rows is not None:
+            layout = replace(layout, counts=formulas.learn_counts(self.config, self.rows.take(split.train)))
+            if layout.counts:
+                holdings = holdings.reread(formulas.derived(self.config, self.rows, layout.counts))
+        given = {"training": split.train, "validation": split.validation, "test": split.test}
+        usable = {name: self._usable(holdings, name, indices, tally) for name, indices in given.items()}
+        fitted = fit_encoders(
+            self.slots, holdings.encoders, lambda key: holdings.training_cells(key, usable["training"])
+        )
+        features = Features(*bind(self.slots, fitted), layout)
+        origins = {key: feature.origin for key, (_, feature) in keyed_features(self.slots).items()}
+        warnings = [*self.rows.warnings, *wide_one_hots(fitted, origins)]
+        for name, indices in usable.items():
+            usable[name], found = survey(features, holdings, name, indices, tally)
+            warnings += found
+        if not holdings.windows and (identical := identical_rows(holdings.hashes, self.rows, Split(*usable.values()))):
+            warnings.append(identical)
+        train, validation, test = (Part(features, holdings, indices) for indices in usable.values())
+        counts = (*self._holdings.tally.counts(), *tally.counts())
+        return Prepared(features, train, validation, test, counts, tuple(warnings))
+
+    def _usable(self, holdings: Holdings, name: str, indices: np.ndarray, tally: Tally) -> np.ndarray:
+        usable = holdings.usable(indices, tally)
+        if len(indices) and not len(usable):
+            message = f"none of the {len(indices):,} {name} rows has a whole window and a target within that part"
+            hint = "shorten `length` or `ahead`, or give the part more rows"
+            raise DataError(error("too-few-rows", message, self.config.origin.at("time"), hint))
+        return usable
+
+    @cached_property
+    def _classes(self) -> np.ndarray | None:
+        """The first target's classes, to stratify on."""
+        holdings = self._holdings
+        keys = [key for key, encoder in holdings.encoders.items() if key in holdings.targets and _is_class(encoder)]
+        return holdings.cells(keys[0], np.arange(len(self))).values.reshape(-1) if keys else None
+
+    @property
+    def _date_format(self) -> str | None:
+        features = (feature for slot in self.slots for feature in slot.features)
+        return next((it.format for it in features if isinstance(it, Date) and it.column == self.config.time), None)
+
+
+def _is_class(encoder: Encoder) -> bool:
+    return encoder.answer == "classes"
+
+
+def _asked(slots: Sequence[Slot]) -> list[Slot]:
+    """The slots without their places in the spec."""
+    return [replace(slot, origin=None) for slot in slots]  # type: ignore[arg-type]
+
+
+def shown_cells(rows: Rows, index: int) -> dict[str, str]:
+    """One row's plain cells as text. Arrays are left out."""
+    plain = {name: cells for name, cells in rows.columns.items() if not isinstance(cells, np.ndarray)}
+    values = {name: cells[index].as_py() for name, cells in plain.items() if name.isprintable()}
+    return {name: "" if value is None else str(value) for name, value in values.items()}

@@ -1,0 +1,1 @@
+"""One encoder for each feature. `base` says what they all do, and `planning` chooses among them."""

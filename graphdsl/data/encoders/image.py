@@ -1,0 +1,151 @@
+"""`image`: pictures and masks, from files or from a column of pixels, held as uint8."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from graphdsl.data.cell_files import Reading, paths_from_template, paths_in_column
+from graphdsl.data.encoders.array import class_count
+from graphdsl.data.encoders.base import Encoder, Masks, Tensor, keras_ops
+from graphdsl.data.images.columns import holds_pixels, pixel_pictures
+from graphdsl.data.images.decoding import Content, Form
+from graphdsl.data.images.loading import file_pictures
+from graphdsl.data.rows import Rows
+from graphdsl.data.store import Cells
+from graphdsl.diagnostics import DataError, error
+from graphdsl.slots import Slot
+
+_PROBED = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class PixelEncoder(Encoder):
+    grid: tuple[tuple[str, ...], ...] = ()  # rows of templates; else the one column holds paths or pixels
+    size: tuple[int, int, int] = (0, 0, 0)  # height, width and channels of the whole grid
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.size
+
+    @property
+    def parsed_dtype(self) -> str:
+        return "uint8"
+
+    @property
+    def cell_bytes(self) -> int:
+        # Never so few that the decoded files of one pass, which are kept by name, outweigh their pixels.
+        return max(int(np.prod(self.size)), 8192)
+
+    @property
+    def _content(self) -> Content:
+        return "picture"
+
+    def sized(self, rows: Rows, height: int | None, width: int | None, channels: int | None) -> Self:
+        """With the size that the node declares. Where it leaves one open, a few of the pictures decide."""
+        down, across = len(self.grid) or 1, len(self.grid[0]) if self.grid else 1
+        if (height or 0) % down or (width or 0) % across:
+            message = f"a grid of {down} by {across} pictures cannot fill {height} by {width} pixels evenly"
+            raise DataError(error("shape-mismatch", message, hint="choose a shape that the grid divides"))
+        if height and width and channels:
+            return replace(self, size=(height, width, channels))
+        form = Form(height and height // down, width and width // across, channels, self._content)
+        reading = Reading()
+        probed = rows.take(np.unique(np.linspace(0, len(rows) - 1, _PROBED).astype(int)))
+        shapes = {tile.shape for tiles in self._tiles(probed, form, reading) for tile in tiles if tile is not None}
+        if not shapes:
+            reading.finish()
+        if len(sizes := sorted({shape[:2] for shape in shapes})) > 1:
+            message = f"the pictures differ in size, from {sizes[0]} to {sizes[-1]}, and the node does not choose one"
+            raise DataError(error("shape-needed", message, hint="give it a `shape`, such as [128, 128, 3]"))
+        return replace(self, size=(sizes[0][0] * down, sizes[0][1] * across, max(shape[2] for shape in shapes)))
+
+    def gaps(self, rows: Rows) -> Masks:
+        return {} if not self.grid and holds_pixels(rows, self.columns[0]) else super().gaps(rows)
+
+    def read(self, rows: Rows, reading: Reading) -> Cells:
+        down, across = len(self.grid) or 1, len(self.grid[0]) if self.grid else 1
+        height, width = self.size[0] // down, self.size[1] // across
+        tiles = self._tiles(rows, Form(height, width, self.size[2], self._content), reading)
+        if isinstance(tiles[0], np.ndarray):
+            return Cells(tiles[0].reshape(-1, *self.shape))
+        pixels = np.zeros((len(rows), down, height, across, width, self.size[2]), np.uint8)
+        for at, pictures in enumerate(tiles):
+            for row, picture in enumerate(pictures):
+                if picture is not None:
+                    pixels[row, at // across, :, at % across] = picture
+        return Cells(pixels.reshape(-1, *self.shape))
+
+    def _tiles(self, rows: Rows, form: Form, reading: Reading) -> list[np.ndarray | list[np.ndarray | None]]:
+        """For each place in the grid, every row's picture."""
+        if self.grid:
+            paths = [paths_from_template(rows, template) for line in self.grid for template in line]
+        elif holds_pixels(rows, self.columns[0]):
+            return [pixel_pictures(rows, self.columns[0], form)]
+        else:
+            paths = [paths_in_column(rows, self.columns[0])]
+        return [file_pictures(rows, tile, form, reading) for tile in paths]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageEncoder(PixelEncoder):
+    kind = "image"
+    answer: ClassVar = "picture"
+
+    range: tuple[float, float]
+    binary: bool = False  # a target under a binary loss, where a mask of any two values means 0 and 1
+
+    @property
+    def _content(self) -> Content:
+        return "shades" if self.binary else "picture"
+
+    def encode(self, parsed: Tensor) -> Tensor:
+        low, high = self.range
+        values = keras_ops().cast(parsed, "float32")
+        if high - low != 255:
+            values = values / (255 / (high - low))
+        return values + low if low else values
+
+    def decode(self, answer: Tensor) -> Tensor:
+        """Pixels within 0..255, not yet rounded."""
+        low, high = self.range
+        return keras_ops().clip((answer - low) * (255 / (high - low)), 0.0, 255.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskEncoder(PixelEncoder):
+    """A target whose pixels are class ids."""
+
+    kind = "mask"
+    answer: ClassVar = "mask"
+
+    classes: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.size[:2]
+
+    @property
+    def id_count(self) -> int:
+        return self.classes
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(str, range(self.classes)))
+
+    @property
+    def passes_values(self) -> bool:
+        return True
+
+    @property
+    def _content(self) -> Content:
+        return "classes"
+
+    def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
+        return replace(self, classes=class_count(parts, slot))
+
+    def encode(self, parsed: Tensor) -> Tensor:
+        return keras_ops().cast(parsed, "int32")

@@ -1,0 +1,88 @@
+"""`tags`: several labels in a cell, as a multi-hot row."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from graphdsl.data.cell_files import Reading
+from graphdsl.data.cells import label_of, texts
+from graphdsl.data.encoders.base import Encoder, Masks, OnGap, Tensor, keras_ops
+from graphdsl.data.encoders.category import vocabulary_of, word_counts
+from graphdsl.data.encoders.text import coded
+from graphdsl.data.rows import Rows
+from graphdsl.data.store import Cells
+from graphdsl.slots import Slot
+
+# How pandas saves a list in a CSV file: ['a', 'b'].
+_SAVED_LIST = re.compile(r"""\[\s*(?:(?:'[^']*'|"[^"]*")\s*(?:,\s*)?)*\]""")
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TagsEncoder(Encoder):
+    kind = "tags"
+    answer = "tags"
+    has_vocabulary = True
+
+    separator: str
+    vocabulary: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.vocabulary),)
+
+    @property
+    def parsed_dtype(self) -> str:
+        return "uint8"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.vocabulary
+
+    @property
+    def cell_bytes(self) -> int:
+        return 500
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {label_of(tag): at for at, tag in enumerate(self.vocabulary)}
+
+    def on_gap(self, role: str) -> OnGap:
+        return "fill"  # an empty cell is a row with no tags, which is also something to learn
+
+    def read(self, rows: Rows, reading: Reading) -> Cells:
+        return coded(map(self._tags_in, texts(rows, self.columns[0], self.separator)))
+
+    def _tags_in(self, cell: str) -> list[str]:
+        saved_list = cell.startswith("[") and _SAVED_LIST.fullmatch(cell)
+        pieces = [quoted[1:-1] for quoted in _QUOTED.findall(cell)] if saved_list else cell.split(self.separator)
+        return [tag for piece in pieces if (tag := piece.strip())]
+
+    def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
+        counts: Counter[str] = Counter()
+        for cells in parts:
+            counts.update(word_counts(cells.values, cells))
+        return replace(self, vocabulary=vocabulary_of(counts))
+
+    def _places(self, cells: Cells) -> np.ndarray:
+        return cells.looked_up((self._ids.get(label_of(word), -1) for word in cells.words), -1)
+
+    def unseen(self, cells: Cells) -> Masks:
+        rows, _ = cells.owners()
+        return {self.columns[0]: np.bincount(rows[self._places(cells) < 0], minlength=len(cells)) > 0}
+
+    def parse(self, cells: Cells) -> np.ndarray:
+        (rows, _), places = cells.owners(), self._places(cells)
+        marks = np.zeros((len(cells), len(self.vocabulary)), np.uint8)
+        marks[rows[places >= 0], places[places >= 0]] = 1
+        return marks
+
+    def encode(self, parsed: Tensor) -> Tensor:
+        return keras_ops().cast(parsed, "float32")

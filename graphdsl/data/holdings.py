@@ -1,0 +1,191 @@
+"""Every feature's cells for every row, read once. They move to disk when they outgrow the memory budget."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from graphdsl.config import DataConfig
+from graphdsl.data.cell_files import Reading
+from graphdsl.data.counts import Tally
+from graphdsl.data.encoders.base import Encoder
+from graphdsl.data.encoders.number import WindowEncoder
+from graphdsl.data.fitting import gathered, raise_any
+from graphdsl.data.identity import row_hashes
+from graphdsl.data.memory import memory_budget
+from graphdsl.data.progress import progress
+from graphdsl.data.rows import Rows, concatenate
+from graphdsl.data.store import Cells, CellStore
+from graphdsl.data.windows import Windows, has_windows
+from graphdsl.diagnostics import DataError, Diagnostic, error, listing
+
+_LARGEST_PIECE = 32 * 2**20
+_SPREADER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses no bits
+
+
+def piece_rows(row_bytes: int) -> int:
+    """How many rows of this size to work on at once."""
+    return max(1, min(_LARGEST_PIECE, max(2**20, memory_budget() // 8)) // max(1, row_bytes))
+
+
+def complete_rows(encoders: Mapping[str, Encoder], targets: Collection[str], rows: Rows, tally: Tally) -> np.ndarray:
+    """Which rows have every cell that will not be filled."""
+    complete = np.ones(len(rows), bool)
+    faults: list[Diagnostic] = []
+    for key, encoder in sorted(encoders.items(), key=lambda item: item[0] not in targets):
+        policy = encoder.on_gap("target" if key in targets else "input")
+        if policy == "fill" or isinstance(encoder, WindowEncoder):
+            continue
+        with gathered(faults):
+            gaps = {column: mask & complete for column, mask in encoder.gaps(rows).items()}
+            tally.add("no target" if key in targets else "dropped", key, gaps)
+            for column, mask in gaps.items():
+                complete &= ~mask
+                if policy == "error" and mask.any():
+                    message = f"a number is missing, and `missing` is `error`; {mask.sum():,} in all"
+                    hint = "fill it in, or choose `median`, `mean`, `drop` or a number for `missing`"
+                    faults.append(rows.fault("missing-value", message, int(np.argmax(mask)), column, hint))
+    raise_any(faults)
+    return complete
+
+
+class Holdings:
+    """Rows that lack a target are not held, unless they are history for other rows' windows."""
+
+    def __init__(
+        self, config: DataConfig, encoders: Mapping[str, Encoder], targets: Collection[str], time_format: str | None
+    ) -> None:
+        self.encoders = encoders
+        self.targets = targets
+        self.tally = Tally()
+        self._config = config
+        self._time_format = time_format
+        self._stores = {key: CellStore() for key in encoders}
+        self._reading = Reading(cached=True)
+        self._budget = memory_budget()
+        self._rows: list[Rows] = []
+        self._complete: list[np.ndarray] = []
+        self._hashes: list[np.ndarray] = []
+
+    def add(self, rows: Rows, keep_columns: bool) -> None:
+        complete = complete_rows(self.encoders, self.targets, rows, self.tally)
+        if has_windows(self.encoders.values()):
+            self._complete.append(complete)
+        elif not complete.all():
+            rows = rows.take(complete)
+        self._hold(rows, keep_columns)
+
+    def reread(self, rows: Rows) -> Holdings:
+        """The same rows with other values in their derived columns."""
+        again = Holdings(self._config, self.encoders, self.targets, self._time_format)
+        again._complete = self._complete
+        again._hold(rows, keep_columns=True)
+        again.finish()
+        return again
+
+    def _hold(self, rows: Rows, keep_columns: bool) -> None:
+        hashes = np.zeros(len(rows), np.uint64)
+        faults: list[Diagnostic] = []
+        for key in self.encoders:
+            with gathered(faults):
+                hashes = hashes * _SPREADER + self._read(key, rows)
+        raise_any(faults)
+        self._hashes.append(hashes)
+        for_splitting = [column for column in (self._config.group, self._config.time) if column and rows.has(column)]
+        self._rows.append(rows if keep_columns else rows.only(*for_splitting))
+
+    def _read(self, key: str, rows: Rows) -> np.ndarray:
+        """Store one feature's cells, and give a hash of each row's."""
+        encoder, hashes = self.encoders[key], [np.zeros(0, np.uint64)]
+        step = piece_rows(encoder.cell_bytes)
+        with progress(f"Reading {key.rpartition('.')[0]}", len(rows)) as advance:
+            for start in range(0, len(rows), step):
+                cells = encoder.read(rows.take(slice(start, start + step)), self._reading)
+                if key not in self.targets or not isinstance(encoder, WindowEncoder):
+                    self.tally.add("filled", key, encoder.filled(cells))
+                hashes.append(_hashes_of(self._stores[key].append(cells)))
+                if sum(store.nbytes for store in self._stores.values()) > self._budget:
+                    for store in self._stores.values():
+                        store.move_to_disk()
+                advance(len(cells))
+        return np.concatenate(hashes)
+
+    def finish(self) -> None:
+        self._reading.finish()
+        if not any(map(len, self._rows)):
+            columns = [count.column for count in self.tally.counts()]
+            message = f"every row lacks a value in {listing(columns)}" if columns else "there are no rows"
+            raise DataError(error("too-few-rows", message, self._config.origin))
+        self._rows = [concatenate(self._rows)]
+
+    @property
+    def rows(self) -> Rows:
+        return self._rows[0]
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        return np.concatenate(self._hashes)
+
+    def digest(self) -> str:
+        """Of what was read from all sources, the files that rows point to included."""
+        words = [store.take(np.zeros(0, int)).words for store in self._stores.values()]
+        return hashlib.sha256(self.hashes.tobytes() + ascii(words).encode()).hexdigest()
+
+    @cached_property
+    def windows(self) -> Windows | None:
+        return Windows(self._config, self.rows, self._time_format) if has_windows(self.encoders.values()) else None
+
+    def usable(self, indices: np.ndarray, tally: Tally) -> np.ndarray:
+        """Those of one part's rows that have whole windows, with every row of a target's in the same part."""
+        if not self.windows:
+            return indices
+        in_part = np.zeros(len(self.rows), bool)
+        in_part[indices] = True
+        kept = indices[np.concatenate(self._complete)[indices]]
+        for key, encoder in self.encoders.items():
+            if isinstance(encoder, WindowEncoder):
+                # An input looks back, and in a time split nothing before a training row is held out.
+                whole = self.windows.complete(encoder.offsets, in_part if key in self.targets else None)[kept]
+                tally.add("no window", "", {self._config.time or "": ~whole})
+                kept = kept[whole]
+                if key in self.targets:
+                    known = [~np.isnan(cells.values).any(axis=1) for cells in self.pieces(key, np.arange(len(in_part)))]
+                    whole = self.windows.complete(encoder.offsets, np.concatenate(known))[kept]
+                    tally.add("no target", key, {", ".join(encoder.columns): ~whole})
+                    kept = kept[whole]
+        return kept
+
+    def cells(self, key: str, indices: np.ndarray) -> Cells:
+        """What `parse` takes: for a window, each row's neighbours."""
+        encoder = self.encoders[key]
+        if self.windows and isinstance(encoder, WindowEncoder):
+            indices = self.windows.members(indices, encoder.offsets)
+        return self._stores[key].take(indices)
+
+    def pieces(self, key: str, indices: np.ndarray) -> Iterator[Cells]:
+        """These rows' own cells, in bounded memory."""
+        step = piece_rows(self.row_bytes(key))
+        return (self._stores[key].take(indices[start : start + step]) for start in range(0, len(indices), step))
+
+    def training_cells(self, key: str, indices: np.ndarray) -> Iterator[Cells]:
+        encoder = self.encoders[key]
+        if self.windows and isinstance(encoder, WindowEncoder):
+            indices = self.windows.covered(indices, encoder.offsets)
+        return self.pieces(key, indices)
+
+    def row_bytes(self, key: str) -> int:
+        """What taking one row costs. Each token of a text takes several 64-bit indices on its way."""
+        store = self._stores[key]
+        return store.nbytes // store.rows * (8 if self.encoders[key].kind in ("text", "tags") else 1)
+
+
+def _hashes_of(cells: Cells) -> np.ndarray:
+    if cells.counts is None:
+        return row_hashes([cells.values.reshape(len(cells), -1)])
+    _, places = cells.owners()
+    mixed = ((places.astype(np.uint64) << np.uint64(32)) + cells.values.astype(np.uint64) + np.uint64(1)) * _SPREADER
+    totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum((mixed ^ (mixed >> np.uint64(29))) * _SPREADER)])
+    return np.diff(totals[np.concatenate([[0], np.cumsum(cells.counts)])])

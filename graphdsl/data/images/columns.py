@@ -1,0 +1,68 @@
+"""Pictures that lie in a column as pixels, rather than in files."""
+
+from __future__ import annotations
+
+import math
+import re
+
+import numpy as np
+from PIL import Image
+
+from graphdsl.data.cells import arrays, texts
+from graphdsl.data.images.decoding import MODES, BadImage, Form, as_bytes, conform
+from graphdsl.data.rows import Rows
+from graphdsl.diagnostics import DataError
+
+_WRITTEN_PIXELS = re.compile(r"[\s\[]*(?:[\d.]+[\s,;\[\]]+){3}[\d.\s,;\[\]]+")
+
+
+def holds_pixels(rows: Rows, column: str) -> bool:
+    """Whether the cells are arrays, or numbers written out as in `70 80 82 ...`, rather than paths."""
+    cells = rows.column(column)
+    if isinstance(cells, np.ndarray):
+        return cells.dtype == object or cells.ndim > 1
+    return any(map(_WRITTEN_PIXELS.fullmatch, texts(rows.only(column).take(slice(1)), column)))
+
+
+def pixel_pictures(rows: Rows, column: str, form: Form) -> np.ndarray | list[np.ndarray | None]:
+    """One array where the cells have the wanted size already, else a picture for each row."""
+    cells, index = arrays(rows, column), 0
+    try:
+        if cells.dtype != object:
+            cells = _bytes(cells, form).reshape(len(cells), *_picture_shape(cells.shape[1:], form))
+            if cells.shape[1:] == (form.height, form.width, form.channels) and form.content != "shades":
+                return cells
+        pictures: list[np.ndarray | None] = []
+        for index, cell in enumerate(cells):  # noqa: B007 - the error below names the row
+            pixels = _bytes(np.asarray(cell), form).reshape(_picture_shape(np.shape(cell), form))
+            pictures.append(conform(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), form))
+    except BadImage as fault:
+        hint = "read numbers that are not pixels as `array`"
+        raise DataError(rows.fault("bad-pixels", f"this column {fault}", index, column, hint)) from None
+    return pictures
+
+
+def _bytes(pixels: np.ndarray, form: Form) -> np.ndarray:
+    if pixels.dtype.kind not in "buif":
+        raise BadImage("has a cell without pixels")
+    if form.content != "classes":
+        return as_bytes(pixels)
+    with np.errstate(invalid="ignore"):
+        ids = pixels.astype(np.uint8, copy=False)
+    if (ids != pixels).any():
+        raise BadImage(f"has the value {pixels[ids != pixels][0]}, and a mask's class ids are whole and within 0..255")
+    return ids
+
+
+def _picture_shape(shape: tuple[int, ...], form: Form) -> tuple[int, ...]:
+    """A flat cell is folded to the node's shape, or else to a grey square."""
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] in MODES):
+        return (*shape, 1)[:3]
+    if len(shape) == 1 and shape[0]:
+        if form.height and form.width:
+            channels, left_over = divmod(shape[0], form.height * form.width)
+            if not left_over and channels in (1, form.channels):
+                return form.height, form.width, channels
+        if (side := math.isqrt(shape[0])) ** 2 == shape[0]:
+            return side, side, 1
+    raise BadImage(f"has a cell of shape {shape}, and a picture is (height, width) or (height, width, channels)")

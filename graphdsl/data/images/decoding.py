@@ -1,0 +1,103 @@
+"""One picture of any common kind, from a file or an array, as pixels of the size and channels that are wanted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+# Pillow knows more, but some of them run an outside program on the file.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+_QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+_DEEP_MODES = ("I;16", "I;16L", "I;16B", "I", "F")
+MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+
+# `classes`: each pixel is an id. `shades`: a picture, unless it is a two-valued mask, which becomes 0 and 255.
+Content = Literal["picture", "classes", "shades"]
+
+
+class BadImage(Exception):
+    """Says what is wrong with one picture, to follow its name."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """What to decode to. A size that is None is the picture's own."""
+
+    height: int | None
+    width: int | None
+    channels: int | None
+    content: Content = "picture"
+
+
+def decode_file(path: str, form: Form) -> np.ndarray:
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+            if form.height and form.width and form.content == "picture":
+                # A JPEG can be decoded at a half, a quarter or an eighth of its size, for much less work.
+                image.draft(None, (form.height, form.width) if turned else (form.width, form.height))
+            ImageOps.exif_transpose(image, in_place=True)
+            return conform(image, form)
+    except UnidentifiedImageError:
+        raise BadImage("is not a JPEG, PNG, BMP, GIF, PPM, TIFF, WebP or AVIF image") from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as fault:
+        raise BadImage(f"cannot be read: {getattr(fault, 'strerror', None) or fault}") from None
+
+
+def conform(image: Image.Image, form: Form) -> np.ndarray:
+    """(height, width, channels) uint8."""
+    size = (form.width or image.width, form.height or image.height)
+    if form.content == "classes":
+        return _resized(_class_ids(image), size, Image.Resampling.NEAREST)
+    if form.content == "shades" and _is_two_valued(image):
+        marked = Image.fromarray((np.asarray(image) > 0) * np.uint8(255))
+        return _resized(marked.convert(MODES[form.channels or 1]), size, Image.Resampling.NEAREST)
+    if image.mode in _DEEP_MODES:
+        values = np.asarray(image)
+        image = Image.fromarray(as_bytes(values if image.mode == "F" else values.clip(0, 65535).astype(np.uint16)))
+    mode = MODES[form.channels or (1 if image.mode in ("1", "L", "LA") else 3)]
+    if image.has_transparency_data and not mode.endswith("A"):
+        # What lies under a transparent pixel is arbitrary; a viewer shows white.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return _resized(image if image.mode == mode else image.convert(mode), size, Image.Resampling.BILINEAR)
+
+
+def as_bytes(pixels: np.ndarray) -> np.ndarray:
+    """Pixels as 0..255: from 16 bits, from booleans, from floats within 0..1, or from numbers already in that range."""
+    if pixels.dtype == np.uint8 or not pixels.size:
+        return pixels.astype(np.uint8, copy=False)
+    if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
+        return np.rint(pixels / np.float32(257)).astype(np.uint8)
+    low, high = pixels.min(), pixels.max()
+    if not (low >= 0 and high <= 255):
+        raise BadImage(f"has values from {low:g} to {high:g}, and pixels lie within 0..255 or 0..1")
+    in_unit_range = pixels.dtype.kind in "bf" and high <= 1
+    return np.rint(pixels * np.float32(255 if in_unit_range else 1)).astype(np.uint8)
+
+
+def _resized(image: Image.Image, size: tuple[int, int], resample: Image.Resampling) -> np.ndarray:
+    pixels = np.asarray(image.resize(size, resample, reducing_gap=3))
+    return pixels.reshape(size[1], size[0], -1)
+
+
+def _is_two_valued(image: Image.Image) -> bool:
+    if image.mode not in ("1", "L", "P"):
+        return False
+    values = {value for _, value in image.getcolors(2) or ()}
+    return values == {1} or 0 in values
+
+
+def _class_ids(image: Image.Image) -> Image.Image:
+    """A palette's indices or the grey values, untouched."""
+    ids = np.asarray(image)
+    if ids.ndim == 3:
+        colours = ids[..., :3] if ids.shape[-1] >= 3 else ids[..., :1]
+        if (colours != colours[..., :1]).any():
+            raise BadImage("is in colour, and a mask holds class ids as grey values or palette indices")
+        ids = colours[..., 0]
+    if ids.min() < 0 or ids.max() > 255:
+        raise BadImage(f"has values from {ids.min()} to {ids.max()}, and a mask's class ids lie within 0..255")
+    return Image.fromarray(ids.astype(np.uint8))

@@ -1,0 +1,68 @@
+"""Many image files at once: from the cache where it has them, else decoded on every core."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from graphdsl.data.cell_files import Reading
+from graphdsl.data.images.decoding import BadImage, Form, decode_file
+from graphdsl.data.images.pixel_cache import PixelCache, stamp_of
+from graphdsl.data.rows import Rows
+
+
+def file_pictures(rows: Rows, paths: Sequence[str], form: Form, reading: Reading) -> list[np.ndarray | None]:
+    """The picture at each row's path, or None where it fails, which `reading` is told."""
+    files: dict[str, str] = {}  # the file that each path means
+    stamps: dict[str, str] = {}
+    for path in filter(None, dict.fromkeys(paths)):
+        if (stamp := _stamp(file := path)) or (stamp := _stamp(file := reading.respelled(path))):
+            files[path], stamps[file] = file, stamp
+    reading.files_found += len(files)
+
+    cache = PixelCache(rows.files[0].base, form) if reading.cached else None
+    pictures = cache.find(stamps) if cache else {}
+    decoded, broken = _decoded([file for file in stamps if file not in pictures], form)
+    if cache and decoded:
+        cache.keep(stamps, decoded)
+    pictures.update(decoded)
+
+    found = [pictures.get(files.get(path, "")) for path in paths]
+    for index, path in enumerate(paths):
+        if found[index] is None:
+            reading.fail(rows, index, files.get(path, path), broken.get(files.get(path, ""), "is missing"))
+    return found
+
+
+def _decoded(files: Sequence[str], form: Form) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The pixels of the files that could be decoded, and what is wrong with the others."""
+    pictures, broken = {}, {}
+
+    def decode(file: str) -> None:
+        try:
+            pictures[file] = decode_file(file, form)
+        except BadImage as fault:
+            broken[file] = str(fault)
+
+    if len(files) == 1:
+        decode(files[0])
+    else:
+        with ThreadPoolExecutor(_cores()) as pool:  # Pillow lets go of the interpreter while it decodes
+            list(pool.map(decode, files))
+    return pictures, broken
+
+
+def _stamp(path: str) -> str | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116 - a Path for each of a million files costs more than the call
+    except (OSError, ValueError):
+        return None
+    return stamp_of(status) if stat.S_ISREG(status.st_mode) else None
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

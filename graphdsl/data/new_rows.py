@@ -1,0 +1,143 @@
+"""The front door for a finished run: new rows under features that are fitted already."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from graphdsl.config import DataConfig
+from graphdsl.data import formulas
+from graphdsl.data.cell_files import Reading
+from graphdsl.data.counts import Count, Tally
+from graphdsl.data.encoders.base import Encoder
+from graphdsl.data.encoders.image import ImageEncoder
+from graphdsl.data.encoders.number import WindowEncoder
+from graphdsl.data.encoders.text import TextEncoder
+from graphdsl.data.fitted import Features, parsed_bytes
+from graphdsl.data.holdings import Holdings, complete_rows, piece_rows
+from graphdsl.data.locating import Listed, locate
+from graphdsl.data.needs import Need
+from graphdsl.data.parts import Part
+from graphdsl.data.reading import for_evaluating, for_predicting, read_chunks
+from graphdsl.data.rows import Rows, concatenate
+from graphdsl.data.store import Cells
+from graphdsl.data.survey import bounds_of, survey
+from graphdsl.data.windows import Windows, has_windows
+from graphdsl.diagnostics import DataError, Diagnostic, error
+
+
+@dataclass(frozen=True, eq=False)
+class Parsed:
+    rows: Rows
+    answerable: np.ndarray  # false where a row has too little history, or lacks a number under `missing: drop`
+    arrays: dict[str, np.ndarray]  # of the answerable rows
+    counts: tuple[Count, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Scorable:
+    part: Part
+    rows: Rows  # what `part.rows` are indices of
+    counts: tuple[Count, ...]
+    diagnostics: tuple[Diagnostic, ...]  # warnings
+
+
+def read_for_scoring(features: Features, config: DataConfig, data: Any = None) -> Scorable:
+    """All the rows that `where` keeps and that have a target, as one part."""
+    config = for_evaluating(config, features.layout.header)
+    holdings = Holdings(config, features.encoders, features.target_encoders, features.layout.time_format)
+    for rows in _chunks(features, config, _needs(features.encoders.values()), data):
+        holdings.add(rows, keep_columns=False)
+    holdings.finish()
+    tally = Tally()
+    indices, warnings = survey(
+        features, holdings, "given", holdings.usable(np.arange(len(holdings.rows)), tally), tally
+    )
+    if not len(indices):
+        message = f"none of the {len(holdings.rows):,} rows has a whole window and a target"
+        raise DataError(error("too-few-rows", message, holdings.rows.span(0), "give more rows of each series"))
+    counts = (*holdings.tally.counts(), *tally.counts())
+    return Scorable(Part(features, holdings, indices), holdings.rows, counts, (*holdings.rows.warnings, *warnings))
+
+
+def read_for_prediction(
+    features: Features, config: DataConfig, data: Any = None, keep: Sequence[str] = ()
+) -> Iterator[Parsed]:
+    """Every row in order, in bounded pieces. `data` may be bare files, where the model reads one file for each row."""
+    config = for_predicting(config, features.layout.header)
+    if len(features.input_encoders) == 1 and isinstance(locate(config, data)[0].source, Listed):
+        features = _for_bare_files(features)
+    needs = [*_needs(features.input_encoders.values()), *map(Need, keep)]
+    # A file without a header may have the targets' columns or not; naming them lets either be read.
+    needs += [replace(need, optional=True) for need in _needs(features.target_encoders.values())]
+    chunks: Iterable[Rows] = _chunks(features, config, needs, data)
+    if has_windows(features.input_encoders.values()):
+        chunks = [concatenate(list(chunks))]
+    return itertools.chain.from_iterable(parse_rows(features, config, rows) for rows in chunks)
+
+
+def parse_rows(features: Features, config: DataConfig, rows: Rows) -> Iterator[Parsed]:
+    """The inputs of these rows, which are all the history that their windows have."""
+    encoders = features.input_encoders
+    windowed = {key: encoder for key, encoder in encoders.items() if isinstance(encoder, WindowEncoder)}
+    tally, reading, bounds = Tally(), Reading(), bounds_of(features)
+    answerable = complete_rows(encoders, (), rows, tally)
+    windows = Windows(config, rows, features.layout.time_format) if windowed else None
+    history = {key: encoder.read(rows, reading) for key, encoder in windowed.items()}
+    for key, encoder in windowed.items():
+        assert windows is not None
+        whole = windows.complete(encoder.offsets)
+        tally.add("no window", key, {config.time or "": ~whole})
+        tally.add("filled", key, encoder.filled(history[key]))
+        answerable &= whole
+
+    def cells_of(key: str, encoder: Encoder, indices: np.ndarray, chosen: Rows) -> Cells:
+        if windows and key in windowed:
+            return Cells(history[key].values[windows.members(indices, windowed[key].offsets)])
+        cells = encoder.read(chosen, reading)
+        tally.add("filled", key, encoder.filled(cells))
+        tally.add("unseen", key, encoder.unseen(cells))
+        if key in bounds and len(cells):
+            bounds[key].check(encoder, cells, rows, indices)
+        return cells
+
+    step = piece_rows(max(parsed_bytes(encoders), sum(encoder.cell_bytes for encoder in encoders.values())))
+    for start in range(0, len(rows), step):
+        piece, mask = (
+            rows if step >= len(rows) else rows.take(slice(start, start + step)),
+            answerable[start : start + step],
+        )
+        indices, chosen = start + np.flatnonzero(mask), piece if mask.all() else piece.take(mask)
+        arrays = {key: encoder.parse(cells_of(key, encoder, indices, chosen)) for key, encoder in encoders.items()}
+        if not reading.failed:  # else go on only to find the other files that fail
+            yield Parsed(piece, mask, arrays, tally.counts())
+        tally = Tally()
+    reading.finish()
+
+
+def _needs(encoders: Iterable[Encoder]) -> list[Need]:
+    return [Need(column) for encoder in encoders for column in encoder.columns]
+
+
+def _chunks(features: Features, config: DataConfig, needs: Sequence[Need], data: Any) -> Iterator[Rows]:
+    return (formulas.derived(config, rows, features.layout.counts) for rows in read_chunks(config, needs, data))
+
+
+def _for_bare_files(features: Features) -> Features:
+    """The same features with their one input read from the column `path`, wherever it came from in training."""
+
+    def from_path(encoder: Encoder) -> Encoder:
+        if isinstance(encoder, ImageEncoder) and sum(map(len, encoder.grid)) <= 1:
+            return replace(encoder, columns=("path",), grid=())
+        if isinstance(encoder, TextEncoder) and encoder.path:
+            return replace(encoder, columns=("path",), path="{path}")
+        return encoder
+
+    inputs: Mapping[str, Any] = {
+        node: replace(feed, encoders=tuple(map(from_path, feed.encoders))) for node, feed in features.inputs.items()
+    }
+    return replace(features, inputs=inputs)

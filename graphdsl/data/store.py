@@ -1,0 +1,148 @@
+"""Converted cells of all rows, in memory or in a temporary file, to be taken in any order."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphdsl.data.cache import cache_folder
+from graphdsl.diagnostics import DataError, error
+
+_SKIPPABLE_BYTES = 16 * 2**10  # reading past this much is quicker than a seek and another call
+_LONGEST_READ = 4 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """What a feature reads from some rows, before it has learned anything."""
+
+    values: np.ndarray  # an entry for each row, or with `counts`, every row's entries end to end
+    words: Sequence[str] = ()  # where the values are codes, what they stand for; -1 is a missing cell
+    counts: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.values if self.counts is None else self.counts)
+
+    def looked_up(self, ids: Iterable[int], missing: int) -> np.ndarray:
+        """The values with each code replaced, given an id for each word."""
+        return np.array([*ids, missing], np.int32)[self.values]
+
+    def owners(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each of the entries that lie end to end: its row, and its place in that row."""
+        assert self.counts is not None
+        return np.repeat(np.arange(len(self.counts)), self.counts), _places(self.counts)
+
+
+def _places(counts: np.ndarray) -> np.ndarray:
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+class CellStore:
+    """One feature's cells, appended a chunk at a time under one list of words."""
+
+    def __init__(self) -> None:
+        self._values: _InMemory | _OnDisk = _InMemory()
+        self._codes: dict[str, int] = {}
+        self._words: list[str] = []
+        self._counts = _InMemory()
+        self._starts = _InMemory()
+        self._entries = 0
+        self.rows = 0
+        self.nbytes = 0
+
+    def append(self, cells: Cells) -> Cells:
+        """Returns the cells under the store's codes."""
+        values = cells.values
+        if cells.words:
+            values = cells.looked_up((self._codes.setdefault(word, len(self._codes)) for word in cells.words), -1)
+            self._words += [word for word in cells.words if self._codes[word] >= len(self._words)]
+        if cells.counts is not None:
+            self._counts.append(cells.counts)
+            self._starts.append(self._entries + np.cumsum(cells.counts) - cells.counts)
+        self._values.append(values)
+        self._entries += len(values)
+        self.rows += len(cells)
+        self.nbytes += values.nbytes
+        return Cells(values, self._words, cells.counts)
+
+    def move_to_disk(self) -> None:
+        if isinstance(self._values, _InMemory):
+            chunks, self._values = self._values.chunks, _OnDisk()
+            for chunk in chunks:
+                self._values.append(chunk)
+
+    def take(self, indices: np.ndarray) -> Cells:
+        if not self._counts.chunks:
+            return Cells(self._values.take(indices), self._words)
+        counts = self._counts.take(indices)
+        entries = np.repeat(self._starts.take(indices), counts) + _places(counts)
+        return Cells(self._values.take(entries), self._words, counts)
+
+
+class _InMemory:
+    def __init__(self) -> None:
+        self.chunks: list[np.ndarray] = []
+
+    def append(self, values: np.ndarray) -> None:
+        self.chunks.append(np.ascontiguousarray(values))
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        if len(self.chunks) > 1:
+            self.chunks = [np.concatenate(self.chunks)]
+        return self.chunks[0].take(indices, axis=0)
+
+
+class _OnDisk:
+    """Read with plain calls: mapped pages would count as the process's memory.
+
+    The file has no name, so that it goes away however the process ends. It lies in the cache folder because the
+    system's temporary folder is often in memory.
+    """
+
+    def __init__(self) -> None:
+        try:
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            self._file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
+        except OSError as fault:
+            raise _no_room(fault) from None
+        weakref.finalize(self, self._file.close)
+        self._lock = threading.Lock()
+        self._blank = np.empty(0)
+
+    def append(self, values: np.ndarray) -> None:
+        self._blank = np.empty((0, *values.shape[1:]), values.dtype)
+        try:
+            self._file.write(np.ascontiguousarray(values).data)
+            self._file.flush()
+        except OSError as fault:
+            raise _no_room(fault) from None
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """Neighbours in the file are read together, whatever their order in `indices`."""
+        shape, dtype = self._blank.shape[1:], self._blank.dtype
+        size = math.prod(shape) * dtype.itemsize
+        order = np.argsort(indices, axis=None, kind="stable")
+        wanted = indices.reshape(-1)[order].astype(np.int64)
+        apart = (np.diff(wanted) - 1) * size > _SKIPPABLE_BYTES
+        apart |= np.diff(wanted * size // _LONGEST_READ) > 0
+        taken = np.empty((len(wanted), *shape), dtype)
+        edges = [0, *(np.flatnonzero(apart) + 1).tolist(), len(wanted)] if len(wanted) else []
+        with self._lock:
+            for start, stop in itertools.pairwise(edges):
+                first, count = int(wanted[start]), int(wanted[stop - 1] - wanted[start]) + 1
+                self._file.seek(first * size)
+                run = np.frombuffer(self._file.read(count * size), dtype).reshape(count, *shape)
+                taken[order[start:stop]] = run[wanted[start:stop] - first]
+        return taken.reshape(*indices.shape, *shape)
+
+
+def _no_room(fault: OSError) -> DataError:
+    message = f"the data is too large for memory, and cannot be kept in {cache_folder()}: {fault.strerror}"
+    return DataError(error("cannot-write", message, hint="set GRAPHDSL_CACHE to a folder with more room"))

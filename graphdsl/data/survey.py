@@ -1,0 +1,134 @@
+"""Holding rows against what was fitted, before any of them reaches the model: new labels, and values out of range."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphdsl.data.cells import label_of
+from graphdsl.data.counts import Tally
+from graphdsl.data.encoders.base import Encoder
+from graphdsl.data.encoders.category import CategoryEncoder, ClassEncoder, word_counts
+from graphdsl.data.fitted import Features
+from graphdsl.data.holdings import Holdings
+from graphdsl.data.rows import Rows
+from graphdsl.data.store import Cells
+from graphdsl.diagnostics import DataError, Diagnostic, Origin, error, listing, warning
+
+_WIDE_ONE_HOT = 1000
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What a layer or a loss can take. Past them a compiled step would go on, with a wrong result."""
+
+    highest: int
+    whole: bool
+    reason: str
+    hint: str
+    ignored: int | None = None
+
+    def check(self, encoder: Encoder, cells: Cells, rows: Rows, indices: np.ndarray) -> None:
+        values = cells.values.reshape(len(cells), -1)
+        wrong = (values < 0) | (values > self.highest)
+        if self.whole and values.dtype.kind == "f":
+            wrong |= values % 1 > 0
+        if self.ignored is not None:
+            wrong &= values != self.ignored
+        if wrong.any():
+            row, place = np.argwhere(wrong)[0]
+            column = encoder.columns[place if encoder.kind == "number" else 0] if encoder.columns else None
+            message = f"{values[row, place]:.10g} is out of range: {self.reason} 0 to {self.highest}"
+            raise DataError(rows.fault("out-of-range", message, int(indices[row]), column, self.hint))
+
+
+def bounds_of(features: Features) -> dict[str, Bounds]:
+    """For the features whose cells reach the model as they are."""
+    bounds = {}
+    for node, feed in features.inputs.items():
+        if feed.ids_below:
+            hint = "raise `input_dim`, or read the column as `category` with `as: index`"
+            limit = Bounds(feed.ids_below - 1, True, f"the Embedding after `{node}` takes whole ids from", hint)
+            bounds.update(dict.fromkeys(feed.by_key, limit))
+    for node, target in features.targets.items():
+        if target.is_classes:
+            hint = "read the column as `category`, or give the output more units"
+            if target.kind == "mask":
+                hint = "a mask's pixels are class ids; give the output a channel for each, or set `ignore_class`"
+            reason = f"the classes of `{node}` go from"
+            limit = Bounds(len(target.names) - 1, True, reason, hint, target.ignore_class)
+            bounds.update(dict.fromkeys(target.by_key, limit))
+        elif target.labels in ("binary", "one_hot"):
+            limit = Bounds(1, False, f"the loss of `{node}` takes targets from", "read labels as `category`")
+            bounds.update(dict.fromkeys(target.by_key, limit))
+    encoders = features.encoders
+    return {key: limit for key, limit in bounds.items() if encoders[key].passes_values}
+
+
+def survey(
+    features: Features, holdings: Holdings, name: str, indices: np.ndarray, tally: Tally
+) -> tuple[np.ndarray, list[Diagnostic]]:
+    """The rows of one part that can be scored, and warnings about those that cannot."""
+    bounds, warnings = bounds_of(features), []
+    for key, encoder in features.encoders.items():
+        if isinstance(encoder, ClassEncoder):
+            indices, found = _of_known_classes(encoder, holdings, key, name, indices, tally)
+            warnings += found
+        elif (encoder.has_vocabulary or key in bounds) and encoder.kind != "window":
+            start = 0
+            for cells in holdings.pieces(key, indices):
+                tally.add("unseen", key, encoder.unseen(cells))
+                if key in bounds:
+                    bounds[key].check(encoder, cells, holdings.rows, indices[start:])
+                start += len(cells)
+    return indices, warnings
+
+
+def _of_known_classes(
+    encoder: ClassEncoder, holdings: Holdings, key: str, part: str, indices: np.ndarray, tally: Tally
+) -> tuple[np.ndarray, list[Diagnostic]]:
+    cells, column = holdings.cells(key, indices), encoder.columns[0]
+    unknown = encoder.unseen(cells).get(column)
+    if unknown is None:
+        return indices, []
+    tally.add("unknown class", key, {column: unknown})
+    new = [word for word, _ in Counter(word_counts(cells.values[unknown, 0], cells)).most_common()]
+    known = encoder.vocabularies[0]
+    by_letters = {_letters(word): word for word in known}
+    twins = {word: by_letters[_letters(word)] for word in new if _letters(word) in by_letters}
+    span = holdings.rows.span(int(indices[np.argmax(unknown)]), column)
+    message = (
+        f"{unknown.sum():,} of {len(indices):,} {part} rows have a label in `{column}` that training did not "
+        f"{'keep' if encoder.min_count > 1 else 'see'}: {listing(new, 8)}; the training labels are {listing(known, 8)}"
+    )
+    if part != "training" and (twins or 2 * unknown.sum() > len(indices)):
+        pairs = [f"`{word}` differs from `{twin}` {_difference(word, twin)}" for word, twin in list(twins.items())[:4]]
+        hint = "; ".join([*pairs, "write them alike"]) if twins else "check that the same column holds the labels"
+        raise DataError(error("unknown-label", message, span, hint))
+    hint = "the model cannot give such a class, so these rows are left out, and the scores say nothing of them"
+    return indices[~unknown], [warning("unknown-label", message, span, hint)]
+
+
+def _letters(label: str) -> str:
+    """A label without case and without the stops or quotes around it; `<=50K` and `>50K` stay apart."""
+    return re.sub(r"\s+", " ", label_of(label).casefold().strip(" .,;:'\""))
+
+
+def _difference(word: str, twin: str) -> str:
+    if twin in word:
+        return f"by `{word.replace(twin, '', 1)}`"
+    return f"by `{twin.replace(word, '', 1)}`" if word in twin else "in case or punctuation"
+
+
+def wide_one_hots(encoders: Mapping[str, Encoder], origins: Mapping[str, Origin]) -> Iterator[Diagnostic]:
+    for key, encoder in encoders.items():
+        if isinstance(encoder, CategoryEncoder) and encoder.form == "one_hot":
+            for column, words in zip(encoder.columns, encoder.vocabularies, strict=True):
+                if len(words) > _WIDE_ONE_HOT:
+                    message = f"`{column}` has {len(words):,} different labels, and each becomes an input of its own"
+                    hint = "leave an id out; else set `min_count`, or use `as: index` and an Embedding"
+                    yield warning("wide-one-hot", message, origins[key], hint)

@@ -1,0 +1,81 @@
+"""Which rows make up each row's window. A window stays within its series."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from graphdsl.config import DataConfig
+from graphdsl.data.cells import labels
+from graphdsl.data.dates import dates
+from graphdsl.data.encoders.base import Encoder
+from graphdsl.data.encoders.number import WindowEncoder
+from graphdsl.data.rows import Rows
+from graphdsl.data.splits import timeline
+from graphdsl.diagnostics import DataError, error
+
+
+def has_windows(encoders: Iterable[Encoder]) -> bool:
+    return any(isinstance(encoder, WindowEncoder) for encoder in encoders)
+
+
+def time_format_of(config: DataConfig, rows: Rows) -> str | None:
+    """How the time column spells its days, if it holds days."""
+    try:
+        return dates(rows.take(slice(10_000)), config.time, config.time_format).format if config.time else None
+    except DataError:
+        return None
+
+
+class Windows:
+    def __init__(self, config: DataConfig, rows: Rows, usual_format: str | None = None) -> None:
+        """`usual_format` settles day and month where these rows leave them open."""
+        if not config.time:
+            hint = "add `split: {time: COLUMN}` under `data`"
+            raise DataError(error("needs-time-split", "a `window` needs rows in order of time", config.origin, hint))
+        try:
+            line = timeline(config, rows)
+        except DataError as fault:
+            if not usual_format or fault.diagnostics[0].code != "ambiguous-date":
+                raise
+            line = timeline(replace(config, time_format=usual_format), rows)
+        # Rows from a source of their own, such as a test file, continue no series of the training file.
+        sources = np.unique([file.role for file in rows.files], return_inverse=True)[1][rows.file_indices]
+        self._order = line.order[np.argsort(sources[line.order], kind="stable")]
+        self._rank = np.argsort(self._order)
+        changes = (np.diff(line.series[self._order]) != 0) | (np.diff(sources[self._order]) != 0)
+        self._series = np.concatenate([[0], np.cumsum(changes)])
+        self._refuse_mingled_series(rows, config.time, ~changes)
+
+    def _refuse_mingled_series(self, rows: Rows, time: str, continues: np.ndarray) -> None:
+        """A few repeated times are a clock change or a double entry. Many are several series in one table."""
+        repeats = continues & (np.diff(labels(rows, time).codes[self._order]) == 0)
+        if repeats.sum() > max(1, len(rows) // 10):
+            message = f"{repeats.sum():,} rows have the time of another, so a window would not follow one series"
+            hint = f"name what tells the series apart, as in `split: {{time: {time}, group: COLUMN}}`, or a finer time"
+            raise DataError(rows.fault("repeated-times", message, int(self._order[np.argmax(repeats) + 1]), time, hint))
+
+    def complete(self, offsets: range, allowed: np.ndarray | None = None) -> np.ndarray:
+        """For each row, whether its window lies within its series and holds only `allowed` rows."""
+        count = len(self._order)
+        first, last = self._rank + offsets[0], self._rank + offsets[-1]
+        inside = (first >= 0) & (last < count)
+        first, last = first.clip(0, count - 1), last.clip(0, count - 1)
+        own = self._series[self._rank]
+        inside &= (self._series[first] == own) & (self._series[last] == own)
+        if allowed is None:
+            return inside
+        barred = np.concatenate([[0], np.cumsum(~allowed[self._order])])
+        return inside & (barred[last + 1] == barred[first])
+
+    def members(self, indices: np.ndarray, offsets: range) -> np.ndarray:
+        """The rows of these rows' windows, which must be complete, as (rows, length)."""
+        return self._order[self._rank[indices, None] + np.array(offsets)]
+
+    def covered(self, indices: np.ndarray, offsets: range) -> np.ndarray:
+        """Each row that lies in any of these rows' windows, once."""
+        ranks, count = self._rank[indices], len(self._order) + 1
+        edges = np.bincount(ranks + offsets[0], minlength=count) - np.bincount(ranks + offsets[-1] + 1, minlength=count)
+        return np.sort(self._order[np.cumsum(edges)[:-1] > 0])
