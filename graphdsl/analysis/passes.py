@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphdsl.analysis.inference import Findings, Inference
-from graphdsl.analysis.late import LateValues
+from graphdsl.analysis.findings import Findings
+from graphdsl.analysis.inference import Inference
 from graphdsl.analysis.lints import lint
 from graphdsl.analysis.result import Analysis, KerasFindings
 from graphdsl.analysis.sizes import settled_sizes
@@ -23,15 +23,15 @@ def analyse(definition: Definition, sizes: DataSizes | None = None, found: Keras
         node.name: TensorType(settled.shapes.get(node.name, UNKNOWN), settled.dtypes.get(node.name))
         for node in graph.inputs
     }
-    late = LateValues()
-    findings = Findings(late, parameters=dict(keras.parameters))
-    inference = Inference(graph, settled, findings, starts, keras.tensors)
+    findings = Findings(settled, keras.tensors, dict(keras.parameters))
+    late = findings.late
+    inference = Inference(graph, findings, starts)
     inference.run()
     analysis = Analysis(
-        tensors=inference.tensors,
+        tensors=findings.tensors,
         parameters=findings.parameters,
         total_parameters=findings.total_parameters(),
-        ops=inference.ops,
+        ops=findings.ops,
         sizes=settled,
         diagnostics=(),
         needs_keras=findings.needs_keras and found is None,

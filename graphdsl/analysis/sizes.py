@@ -8,7 +8,7 @@ from dataclasses import replace
 from graphdsl.analysis.tensors import TensorType, is_integer, shape_text
 from graphdsl.analysis.widths import column_count, feature_shape, features_dtype, fits, joinable, joined
 from graphdsl.diagnostics import Diagnostic, SpecError, error
-from graphdsl.features import Category, Image, InputCopy
+from graphdsl.features import Category, Image, InputCopy, Number
 from graphdsl.graph import UNKNOWN, DataSizes, Dim, Graph, Input, Output, Shape, Unknown
 from graphdsl.slots import labels_for
 
@@ -86,6 +86,14 @@ def _check_image(node: Input) -> None:
         raise SpecError(error("input-shape", message, node.origin.at("shape"), "put Flatten after it for a flat row"))
 
 
+def holds_ids(output: Output) -> bool:
+    """Whether the target's values are class ids: under a sparse loss, or as one column under a one-hot loss."""
+    labels, target = labels_for(output.loss), output.target
+    return labels == "index" or (
+        labels == "one_hot" and isinstance(target, Number) and column_count(target.columns) == 1
+    )
+
+
 def target_shape(output: Output, shapes: Mapping[str, Shape]) -> Shape | Unknown:
     """The shape that an output's target asks of it, as far as the spec tells."""
     match output.target:
@@ -100,5 +108,5 @@ def target_shape(output: Output, shapes: Mapping[str, Shape]) -> Shape | Unknown
 
 def _target_width(output: Output, shapes: Mapping[str, Shape]) -> Dim:
     shape = target_shape(output, shapes)
-    # Under a sparse loss the output needs a value for each class, and only the data knows how many there are.
-    return UNKNOWN if shape is UNKNOWN or not shape or labels_for(output.loss) == "index" else shape[-1]
+    # For class ids the output needs a value for each class, and only the data knows how many there are.
+    return UNKNOWN if shape is UNKNOWN or not shape or holds_ids(output) else shape[-1]

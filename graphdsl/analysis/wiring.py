@@ -37,6 +37,8 @@ class Wiring:
 
     def source(self, ref: Ref, reader: Call) -> str:
         """Where `reader` has a tensor from: a node as the spec names it, or else the step that made it."""
+        if ref in reader.sources:
+            return f"`{reader.sources[ref]}`"
         if ref.call in self.inputs:
             return f"`{self.inputs[ref.call].name}`"
         maker = self.calls[ref.call]

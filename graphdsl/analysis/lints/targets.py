@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from graphdsl import catalog
 from graphdsl.analysis.lints.heads import BOUNDS, Head
 from graphdsl.analysis.result import Analysis
-from graphdsl.analysis.sizes import target_shape
+from graphdsl.analysis.sizes import holds_ids, target_shape
 from graphdsl.analysis.tensors import differ, is_integer, shape_text
-from graphdsl.analysis.widths import column_count, fits
+from graphdsl.analysis.widths import fits
 from graphdsl.analysis.wiring import Wiring
 from graphdsl.config import Definition
 from graphdsl.diagnostics import Diagnostic, error, warning
@@ -53,9 +53,6 @@ def _kind(head: Head) -> Diagnostic | None:
         message = f"{head.loss} measures a distance between numbers, but the target of {head.name} is a category"
         hint = "use categorical_crossentropy or binary_crossentropy; or read the target as a `number`"
         return warning("loss-target", message, head.at("loss"), hint)
-    if isinstance(target, Number) and head.labels == "one_hot" and column_count(target.columns) == 1:
-        message = f"{head.loss} needs a value for each class, but the target of {head.name} is one number"
-        return error("loss-target", message, head.at("target"), f"use `target: {{category: {target.columns[0]}}}`")
     if isinstance(target, Number | Window) and head.activation == "softmax" and head.loss_key in DISTANCES:
         message = f"{head.name} ends in softmax, so its predictions will always sum to 1"
         return warning("target-range", message, head.origin, "leave the activation out to predict numbers")
@@ -66,7 +63,7 @@ def _shape(head: Head, analysis: Analysis) -> Diagnostic | None:
     target, wanted = head.output.target, target_shape(head.output, analysis.sizes.shapes)
     if wanted is UNKNOWN or _is_plugin(head):
         return None
-    if isinstance(target, Category | Tags):
+    if isinstance(target, Category | Tags) or (isinstance(target, Number) and holds_ids(head.output)):
         return _classes(head, analysis.sizes.targets.get(head.output.name))
     if head.shape is UNKNOWN:
         return None
@@ -139,7 +136,7 @@ def _scale(head: Head, spread: _Spread) -> Diagnostic | None:
         problem, hint = "divides by the target, which {} takes to zero", "use `scale: max` or `scale: none`"
     elif head.loss_key in _OF_COUNTS and spread.low < 0:
         problem, hint = "needs a target of at least zero, which {} takes below it", "use `scale: max` or `scale: none`"
-    elif head.labels == "index" and spread.scaled:
+    elif holds_ids(head.output) and spread.scaled:
         problem, hint = "needs class ids, which {} turns into fractions", "read the target as a `category`"
     elif head.labels in ("binary", "one_hot") and (spread.low < 0 or spread.high > 1):
         problem, hint = "needs a target from 0 to 1, which {} goes beyond", "scale it to 0..1, or use mse"

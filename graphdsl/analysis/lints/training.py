@@ -25,7 +25,7 @@ def training_faults(definition: Definition) -> Iterator[Diagnostic]:
                     args["monitor"], callback.name, callback.origin.at("monitor"), definition, stage
                 )
         yield from _idle_patterns(definition.graph, stage)
-    if definition.tune and definition.tune.metric:
+    if definition.tune and definition.tune.metric and not has_errors(definition.diagnostics):
         place = definition.tune.origin.at("metric")
         yield from _unknown_log(definition.tune.metric, "`tune`", place, definition, definition.train.stages[-1])
 
@@ -66,15 +66,12 @@ def _unknown_log(name: str, watcher: str, place: Origin, definition: Definition,
 
 
 def _logs_are_open(definition: Definition, stage: Stage) -> bool:
-    """Whether there may be more names: from a plugin, or from a loss or metric that could not be read."""
+    """A plugin may log under names of its own."""
     outputs = definition.graph.outputs
     named = [("callback", callback.name) for callback in stage.callbacks]
     named += [("metric", getattr(metric, "name", metric)) for output in outputs for metric in output.metrics]
     named += [(call.layer.op.kind, call.layer.op.name) for call in definition.graph.calls]
-    if any(entry and entry.plugin for entry in (catalog.lookup(kind, str(name)) for kind, name in set(named))):
-        return True
-    lines = {output.origin.at(key).span.line for output in outputs for key in ("loss", "metrics")}
-    return has_errors(fault for fault in definition.diagnostics if fault.span and fault.span.line in lines)
+    return any(entry and entry.plugin for entry in (catalog.lookup(kind, str(name)) for kind, name in set(named)))
 
 
 def _idle_patterns(graph: Graph, stage: Stage) -> Iterator[Diagnostic]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from graphdsl.analysis.rules import arithmetic, core, merging, reshaping, sequences, spatial
-from graphdsl.analysis.rules.step import Rule
-from graphdsl.graph import PREPROCESS
+from dataclasses import replace
+
+from graphdsl.analysis.rules import applications, arithmetic, core, merging, reshaping, sequences, spatial
+from graphdsl.analysis.rules.step import Operand, Result, Rule, Step, Undecided
+from graphdsl.analysis.tensors import TensorType, is_integer
+from graphdsl.graph import PREPROCESS, UNKNOWN, find
 
 RULES: dict[str, Rule] = {
     **core.RULES,
@@ -16,5 +19,28 @@ RULES: dict[str, Rule] = {
 }
 
 
+# Arguments that change a layer's weights or its call in ways that no rule follows.
+_BEYOND_RULES = ("lora_rank", "quantization_config", "rms_scaling", "sliding_window", "count_weights")
+_LARGEST_SIZE, _MOST_AXES = 2**62, 250
+
+
 def rule_for(name: str) -> Rule | None:
+    if name.startswith("applications."):
+        return applications.application
     return core.unchanged if name.startswith(PREPROCESS) else RULES.get(name)
+
+
+def apply_rule(step: Step) -> Result:
+    rule = rule_for(step.name)
+    if rule is None or any(step.args.get(name) for name in _BEYOND_RULES):
+        raise Undecided
+    if any(operand.dtype == "string" for operand in find(step.inputs, Operand)):
+        raise Undecided
+    result = rule(step)
+    for tensor in result.tensors:
+        shape = () if tensor.shape is UNKNOWN else tensor.shape
+        if len(shape) > _MOST_AXES or any(is_integer(size) and size > _LARGEST_SIZE for size in shape):
+            step.mismatch(f"{step.name} gives a tensor too large to exist")
+    if step.written.get("dtype") is not None:  # a layer's own policy, which may mix precisions
+        return replace(result, tensors=tuple(TensorType(tensor.shape) for tensor in result.tensors))
+    return result

@@ -160,7 +160,21 @@ def spatial_dropout(step: Step) -> Result:
     return gives(_joined(step, *_split(step, step.rank)))
 
 
+# These inherit a `factor` argument, and refuse it.
+_WITHOUT_FACTOR = (
+    "Resizing",
+    "CenterCrop",
+    "RandomCrop",
+    "RandomFlip",
+    "RandomZoom",
+    "RandomTranslation",
+    "RandomShear",
+)
+
+
 def _image(step: Step) -> tuple[Shape, Dim]:
+    if "bounding_box_format" in step.written or ("factor" in step.written and step.name in _WITHOUT_FACTOR):
+        raise Undecided
     if step.input.shape is not UNKNOWN and len(step.input.shape) == 2:
         shown = step.describe(step.input)
         step.on_batch_axis(f"it takes a whole batch of {shown} for one image", "add a channel axis, as in [28, 28, 1]")

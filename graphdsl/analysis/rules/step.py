@@ -40,6 +40,9 @@ def gives(shape: Shape | Unknown, parameters: Dim = 0, sized_by: Shape = (), dty
 class Surroundings(Protocol):
     """What a rule may ask of the graph around its step."""
 
+    @property
+    def node(self) -> str: ...
+
     def source(self, operand: Operand) -> str: ...
 
     def run(self, layer: Value, arguments: Mapping[str, Value]) -> Result:
@@ -53,6 +56,7 @@ class Step:
 
     name: str
     args: Mapping[str, Value]  # the constructor's over its defaults, and the call's
+    written: Mapping[str, Value]  # the constructor's that the spec gave
     inputs: Value  # the first argument of the call
     origin: Origin
     around: Surroundings
