@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import keyword
 
 import click
 
 COMMANDS = ("init", "check", "render", "build", "train", "tune", "evaluate", "predict", "export", "import", "schema")
+
+# Imports and large specs make objects that all stay alive; at Python's default of 700, collecting doubles their time.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class _Commands(click.Group):
@@ -17,6 +21,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             raise click.exceptions.NoSuchCommand(cmd_name, possibilities=COMMANDS, ctx=ctx)
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
         return importlib.import_module(f"graphdsl_cli.{module}").command
 

@@ -1,0 +1,95 @@
+import pytest
+
+from tests.language.specs import diagnostics, with_steps
+
+GRAPH = "inputs: {x: {shape: [4]}}\noutputs: {y: {from: x, apply: {Dense: 1}, loss: mse}}\n"
+
+MISTAKES = {
+    "empty file": "",
+    "bad indentation": "inputs:\n  x: {shape: [4]}\n outputs: {}",
+    "tab": "inputs:\n\tx: {shape: [4]}",
+    "unquoted bracket": with_steps("{Dense: $x.shape[-1]}"),
+    "unquoted brace": "data:\n  files: {label}/*.jpg\n" + GRAPH,
+    "brace alone": "data:\n  files: {label}\n" + GRAPH,
+    "python tuple in flow": with_steps("{Conv2D: {kernel_size: (3, 3), filters: 4}}", shape="[8, 8, 1]"),
+    "python tuple as shape": "inputs:\n  x:\n    shape: (None, 4)\noutputs: {y: {from: x}}",
+    "python none": "inputs: {x: {shape: [None, 4]}}\noutputs: {y: {from: x}}",
+    "python tag": with_steps("!!python/object/apply:os.system [echo]"),
+    "unquoted exception": GRAPH + "train:\n  freeze:\n    - y\n    - !y.dense\n",
+    "no is not false": with_steps("{Dense: {units: 1, use_bias: no}}"),
+    "no space after colon": with_steps("{Dense: {units:1}}"),
+    "misspelt section": "input: {x: {shape: [4]}}\noutputs: {y: {from: x}}",
+    "many independent mistakes": """
+        data: {table: a.csv, test: -1, spilt: random}
+        inputs:
+          a: {shape: 4}
+          b: {read: {number: {columns: [p], scale: standrad}}}
+        layers:
+          hidden: {form: a, apply: {Dense: 3}}
+          other: {from: [hidden, b], apply: [Concat, Dense: {unit: 3, activation: Relu}, Dropout: $rate]}
+        outputs:
+          y: {from: other, apply: {Dense: 1}, loss: mean_square_error, metrics: [acuracy]}
+        train: {epochs: 2.5, optimizer: {Adam: {lr: 0.1}}, callbacks: [EarlyStopping: {monitor: val_accuracy}]}
+        """,
+    "chain of block uses": """
+        inputs: {x: {shape: [4]}}
+        blocks:
+          inner: {args: [n], apply: {Dense: $m}}
+          outer: {apply: {inner: 2, repeat: 3}}
+        outputs: {y: {from: x, apply: outer}}
+        """,
+    "long cycle": """
+        inputs: {x: {shape: [4]}}
+        layers:
+          a: {from: [x, c], apply: Add}
+          b: {compute: a * 2}
+          c: {from: x, apply: {Dense: "$b.shape[0]"}}
+        outputs: {y: {from: c}}
+        """,
+    "cyclic params": with_steps("{Dense: $a}", "params: {a: $b + 1, b: $a}"),
+    "arguments not indented": with_steps("\n      - Dense:\n        units: 3"),
+    "python call": with_steps("Dense(3)"),
+    "forgotten merge": "inputs: {a: {shape: [4]}}\noutputs: {y: {from: [a, a], apply: BatchNormalization}}",
+    "attention with one tensor": with_steps("{MultiHeadAttention: {num_heads: 1, key_dim: 2}}", shape="[3, 4]"),
+    "list with no step": "inputs: {a: {shape: [4]}}\noutputs: {y: {from: [a, a]}}",
+    "unknown call argument": with_steps("{Dropout: 0.5, call: {trainng: true}}"),
+    "uneven each": with_steps("{Dense: $a, each: {a: [1, 2], b: [1]}}"),
+    "late when": with_steps('{Dense: 1, when: "$x.shape[0] > 1"}'),
+    "block without one output": with_steps("two", "blocks: {two: {layers: {a: {from: x}, b: {from: x}}}}"),
+    "unknown function": "inputs: {a: {shape: [4]}}\noutputs: {y: {compute: sqaure(a)}}",
+    "code in an expression": with_steps("{Dense: \"$n + __import__('os').getpid()\"}", "params: {n: 1}"),
+    "class name": with_steps("{Dense: {units: 1, activation: {class_name: f, module: os}}}"),
+    "vocabulary file": with_steps("{StringLookup: {vocabulary: /etc/passwd}}"),
+    "callback path": GRAPH + "train: {callbacks: [TensorBoard: {log_dir: /tmp}, BackupAndRestore]}",
+    "name as a path": GRAPH + "name: ../../escape",
+    "missing include": GRAPH + "include: [nowhere.yaml]",
+    "no training rows": GRAPH + "data: {table: a.csv, validation: 0.5, test: 0.5}",
+    "misspelt search path": GRAPH + "params: {width: 2}\ntune: {space: {params.widht: [1, 2]}}",
+    "endless repeat": with_steps("{ReLU: null, repeat: 1000000000}"),
+    "endless block": with_steps("again", "blocks: {again: {apply: again}}"),
+    "endless power": with_steps("{Dense: $n ** $n ** $n}", "params: {n: 99}"),
+    "endless range": with_steps("{Dense: len(range($n ** 9))}", "params: {n: 99}"),
+    "endless work": with_steps("{Dense: 1, each: {n: range($k)}, when: len(range($k)) < 0}", "params: {k: 99999}"),
+    "endless nesting": "inputs: " + "[" * 100_000,
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_message(mistake, snapshot):
+    found = diagnostics(MISTAKES[mistake])
+    assert any(diagnostic.severity == "error" for diagnostic in found)
+    assert "\n\n".join(map(str, found)) == snapshot
+
+
+def test_an_override_of_a_misspelt_parameter_is_refused():
+    (found,) = diagnostics(with_steps("{Dense: $width}", "params: {width: 2}"), {"params.widht": 3})
+    assert (found.message, found.hint) == (
+        "cannot set `params.widht`: `params` has no `widht`",
+        "did you mean `width`?",
+    )
+
+
+def test_control_characters_do_not_reach_the_terminal():
+    (found,) = diagnostics(with_steps('"\\e[2JDense"'))
+    assert "[2JDense" in str(found)
+    assert "\x1b" not in str(found)
