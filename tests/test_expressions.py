@@ -53,7 +53,7 @@ def test_expressions_mean_what_python_means(text):
     try:
         expected = eval(text.replace("$", ""), dict(PARAMS))
     except ZeroDivisionError:
-        with pytest.raises(SpecError, match="by zero|modulo"):
+        with pytest.raises(SpecError, match=r"by zero|modulo"):
             value_of(text)
     else:
         assert value_of(text) == expected

@@ -21,7 +21,8 @@ from graphdsl_cli.console import Outcome, data_option, reports, set_option
 @reports
 def command(specs: tuple[str, ...], with_data: bool, data: Path | None, overrides: dict[str, Any]) -> Outcome:
     """Find every mistake in a spec, before anything runs."""
-    lines, diagnostics, counts = [], [], {}
+    diagnostics: list[Diagnostic] = []
+    lines, counts = [], {}
     for spec in specs:
         parameters = None
         try:

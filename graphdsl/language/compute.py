@@ -152,6 +152,6 @@ def _bound(
     if rest:
         raise ExpressionError(f"`{function}` is given too many arguments", f"it takes {listing(parameters)}")
     if _has_tensor(bound.get("axis")):
-        hint = {"min": "for the smaller of two, use `minimum`", "max": "for the larger of two, use `maximum`"}
-        raise ExpressionError(f"the `axis` of `{function}` cannot be a tensor", hint.get(function, "put them in `[]`"))
+        hints = {"min": "for the smaller of two, use `minimum`", "max": "for the larger of two, use `maximum`"}
+        raise ExpressionError(f"the `axis` of `{function}` cannot be a tensor", hints.get(function, "put them in `[]`"))
     return bound

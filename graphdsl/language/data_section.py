@@ -28,11 +28,11 @@ def read_data(section: Placed, folder: Path, names: Names, diagnostics: list[Dia
         source=_source(section, diagnostics),
         downloads=tuple(_download(item, diagnostics) for item in section.each("download") if not item.is_faulty()),
         derive={name: formula for name, formula in derive.items() if formula},
-        where=where and _formula(where, names, diagnostics),
+        where=_formula(where, names, diagnostics) if where else None,
         group=group,
         time=time,
         time_format=split.setting("format"),
-        **shares,  # type: ignore[arg-type]
+        **shares,
     )
     fractions = [share for share in (config.validation, config.test) if isinstance(share, float)]
     if sum(fractions) >= 1:
@@ -51,7 +51,9 @@ def _source(section: Placed, diagnostics: list[Diagnostic]) -> Source | None:
     given = section.value[kinds[0]]
     if kinds[0] == "table":
         return _table(given, diagnostics)
-    return {"arrays": Arrays, "files": Files, "dataset": LibraryDataset}[kinds[0]](given.plain(), given.span)
+    if kinds[0] == "arrays":
+        return Arrays(given.plain(), given.span)
+    return Files(given.value, given.span) if kinds[0] == "files" else LibraryDataset(given.value, given.span)
 
 
 def _table(given: Placed, diagnostics: list[Diagnostic]) -> Table:
@@ -85,7 +87,7 @@ def _download(given: Placed, diagnostics: list[Diagnostic]) -> Download:
         diagnostics.append(error("bad-value", "a download's address starts with https:// or http://", url.span))
     if digest and not re.fullmatch(r"[0-9a-fA-F]{64}", digest.text()):
         diagnostics.append(error("bad-value", "`sha256` is 64 hexadecimal digits", digest.span))
-    return Download(url.value, url.span, digest and digest.text())
+    return Download(url.value, url.span, digest.text() if digest else None)
 
 
 def _formula(given: Placed, names: Names, diagnostics: list[Diagnostic]) -> Formula | None:

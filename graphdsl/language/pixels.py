@@ -87,7 +87,7 @@ def _with_value_range(value: Value, pixels: tuple[float, float]) -> Value:
 
 
 def _rebuilt(graph: Graph, layers: Mapping[Layer, Layer], applications: list[Call]) -> tuple[Call, ...]:
-    next_id = max((item.id for item in (*graph.inputs, *graph.calls)), default=0) + 1
+    next_id = max([node.id for node in graph.inputs] + [call.id for call in graph.calls]) + 1
     preprocessed = {call: identity for identity, call in enumerate(applications, next_id)}
     calls = []
     for call in graph.calls:

@@ -63,7 +63,7 @@ class _Reader:
         self.anchors: dict[str, tuple[Placed, int, int]] = {}  # with how many values each holds, and how deep
         self.values = 0  # as if every alias were written out
         self.deepest = 0
-        self.closed_at = None  # where the latest collection ended
+        self.closed_at: Any = None  # where the latest collection ended
 
     def span(self, start: Any, end: Any = None) -> Span:
         line = min(start.line, len(self.lines) - 1)
@@ -92,7 +92,7 @@ class _Reader:
     def value(self, event: Any, depth: int, in_flow: bool) -> Placed:
         span = self.span(event.start_mark, event.end_mark)
         if isinstance(event, yaml.AliasEvent):
-            return self.alias(event.anchor, span, depth)
+            return self.alias(str(event.anchor), span, depth)
         values_before, deepest_before, self.deepest = self.values, self.deepest, 0
         self.count(1, depth, span)
         if isinstance(event, yaml.ScalarEvent):

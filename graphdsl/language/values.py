@@ -165,7 +165,9 @@ class ValueDialect(Dialect):
     def name(self, name: str) -> Any:
         names, bare = self.names, name.removeprefix("$")
         if bare == name:
-            hint = f"write `${name}`" if names.binding(name) else f"text in an expression needs quotes: '{name}'"
+            hint: str | None = (
+                f"write `${name}`" if names.binding(name) else f"text in an expression needs quotes: '{name}'"
+            )
             raise ExpressionError(f"`{name}` means nothing here", hint, "unknown-name")
         if names.tensor and bare in SHAPE_OF.findall(self.text):
             return _Shaped(names.tensor(bare, self.origin))
