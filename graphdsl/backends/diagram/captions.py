@@ -82,7 +82,14 @@ def block_caption(arguments: Mapping[str, Value]) -> str:
 
 def input_caption(node: Input) -> str:
     names = {kind: name for name, kind in features.FEATURES.items()}
-    return _listed(dict.fromkeys(names[type(feature)] for feature in node.read))
+    caption = _listed(dict.fromkeys(names[type(feature)] for feature in node.read))
+    return "" if caption == node.name else caption
+
+
+def input_columns(node: Input) -> tuple[str, ...]:
+    """The columns of a table that an input reads, on one line."""
+    columns = [column for feature in node.read for column in getattr(feature, "columns", ())]
+    return (_listed(columns, most=40),) if columns else ()
 
 
 def output_caption(output: Output) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from graphdsl.graph import Unknown
@@ -9,12 +10,12 @@ from graphdsl.graph import Unknown
 
 @dataclass(eq=False)
 class Box:
-    """A layer, a closed block, an input or an output. With no title it is a dot where an inset begins or ends."""
+    """A layer, a closed block, an input or an output. With no title it is a dot where a block begins or ends."""
 
     title: str = ""
     kind: str = "plain"  # in the palette
     caption: str = ""
-    contents: tuple[str, ...] = ()  # a closed block's steps, where they are a short chain
+    contents: tuple[str, ...] = ()  # an input's columns, or a closed block's steps where they are a short chain
     closed: bool = False
     times: int = 1
     parameters: int | Unknown = 0  # of all the repeats; shared weights count where they are first drawn
@@ -37,7 +38,8 @@ class Arrow:
     source: Box
     target: Box
     shape: str
-    names: list[str] = field(default_factory=list)  # the node that it comes from, or the parameters that it fills
+    node: str = ""  # where it comes from, if no frame says so
+    fills: list[str] = field(default_factory=list)  # the target's parameters, if it has several for tensors
 
 
 @dataclass
@@ -61,3 +63,15 @@ class Figure:
         """What laying it out costs. Graphviz gives an arrow a point of its own in every row that it passes."""
         ranks = self.ranks()
         return sum(max(1, ranks[arrow.target] - ranks[arrow.source]) for arrow in self.arrows)
+
+    def tautness(self) -> dict[Arrow, int]:
+        """How hard each arrow pulls its boxes into line: a chain most, the longest way less, a skip least."""
+        ranks = self.ranks()
+        leaving, entering = Counter(a.source for a in self.arrows), Counter(a.target for a in self.arrows)
+
+        def pull(arrow: Arrow) -> int:
+            if leaving[arrow.source] == entering[arrow.target] == 1:
+                return 40
+            return 8 if ranks[arrow.target] - ranks[arrow.source] == 1 else 1
+
+        return {arrow: pull(arrow) for arrow in self.arrows}

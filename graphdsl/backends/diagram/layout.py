@@ -1,52 +1,41 @@
-"""DOT to a picture, by the Graphviz inside pygraphviz, so that none has to be installed."""
+"""DOT to a picture, with no system Graphviz.
+
+Graphviz runs in a process of its own. There it can be interrupted, a crash in its C code cannot take a notebook or a
+finished training with it, and the warnings that its Fontconfig prints reach nobody.
+"""
 
 from __future__ import annotations
 
-import functools
-import math
 import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
-import pygraphviz
+from graphdsl.diagnostics import SpecError, error
 
-_DPI = 192
-_MOST_PIXELS, _LONGEST_SIDE = 50e6, 30_000
+SMALLER_HINT = "use a lower --depth, gather layers into blocks, or write a .dot file, which needs no layout"
+
+_PROGRAM = Path(__file__).with_name("graphviz_program.py")
 # The prologue, and the comments and tooltips that give Graphviz's own ids.
-_SVG_EXTRAS = re.compile(r"<\?xml.*?>\n|<!DOCTYPE.*?>\n|<!--.*?-->\n|<title>.*?</title>\n", re.DOTALL)
+_SVG_EXTRAS = re.compile(rb"<\?xml.*?>\s|<!DOCTYPE.*?>\s|<!--.*?-->\s|<title>.*?</title>\s", re.DOTALL)
 
 
-def svg(source: str) -> str:
-    """One `<svg>` element, which serves as a file and inside a page alike."""
-    return _SVG_EXTRAS.sub("", _graph(source).draw(format="svg", prog="dot").decode())
-
-
-def pdf(source: str) -> bytes:
-    return _graph(source).draw(format="pdf", prog="dot")
-
-
-def png(source: str) -> bytes:
-    """Sharp on a dense screen, or as sharp as a bitmap of sensible size allows."""
-    measured = _graph(source)
-    measured.layout("dot")
-    width, height = (float(points) / 72 + 1 for points in measured.graph_attr["bb"].split(",")[2:])
-    graph = _graph(source)
-    graph.graph_attr["dpi"] = min(_DPI, math.sqrt(_MOST_PIXELS / (width * height)), _LONGEST_SIDE / max(width, height))
-    return graph.draw(format="png", prog="dot")
-
-
-def _graph(source: str) -> pygraphviz.AGraph:
-    _load_fonts()
-    return pygraphviz.AGraph(string=source)
-
-
-@functools.cache
-def _load_fonts() -> None:
-    """The bundled Fontconfig is older than most systems' font settings, and grumbles from C when it first reads them."""
-    stderr = os.dup(2)
+def lay_out(source: str, form: str, seconds: float) -> bytes:
+    """An SVG comes as one bare element, which serves as a file and inside a page alike."""
     try:
-        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-            os.dup2(nowhere.fileno(), 2)
-        pygraphviz.AGraph(string="digraph { text }").layout("dot")
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
+        finished = subprocess.run(
+            [sys.executable, "-P", _PROGRAM, form],
+            input=source.encode(),
+            capture_output=True,
+            timeout=seconds,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        )
+    except subprocess.TimeoutExpired:
+        message = f"the diagram is so tangled that Graphviz did not lay it out in {seconds:g} seconds"
+        raise SpecError(error("diagram-too-large", message, hint=SMALLER_HINT)) from None
+    if finished.returncode:
+        said = [line for line in finished.stderr.decode(errors="replace").splitlines() if "Fontconfig" not in line]
+        message = f"Graphviz could not lay the diagram out: {said[-1] if said else f'status {finished.returncode}'}"
+        raise SpecError(error("diagram-failed", message, hint="another --depth or --direction may work"))
+    return _SVG_EXTRAS.sub(b"", finished.stdout) if form == "svg" else finished.stdout

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from graphdsl.analysis import Analysis
-from graphdsl.graph import Call, Graph, Ref, Scope, substitute
+from graphdsl.graph import Call, Graph, Layer, Obj, Ref, Scope, Unknown, substitute
 
 _OUTPUT = -1  # stands among a tensor's readers for an output of the model
 
@@ -32,6 +32,7 @@ class Outline:
     def __init__(self, graph: Graph, analysis: Analysis) -> None:
         self.graph, self.analysis = graph, analysis
         self.nodes: list[Part] = []
+        self.output_names = {output.name for output in graph.outputs}
         self.uses = Counter(call.layer for call in graph.calls)
         self.refs = {call.id: call.refs for call in graph.calls}
         self._readers: dict[Ref, set[int]] = defaultdict(set)
@@ -56,6 +57,12 @@ class Outline:
             (self._group(scope.parent).parts if scope.parent else self.nodes).append(self._groups[scope])
         return self._groups[scope]
 
+    def op(self, call: Call) -> Obj:
+        return self.analysis.ops.get(call.id, call.layer.op)
+
+    def count(self, layer: Layer) -> int | Unknown:
+        return self.analysis.parameters.get(layer, 0)
+
     def taken(self, part: Part) -> list[Ref]:
         """The tensors that a part reads from outside itself."""
         inside = dict.fromkeys(call.id for call in calls_of(part))
@@ -66,14 +73,14 @@ class Outline:
         inside = dict.fromkeys(call.id for call in calls_of(part))
         return [ref for at in inside for ref in self._results[at] if not self._readers[ref] <= inside.keys()]
 
-    def repeats(self, parts: Sequence[Part], opened: bool) -> Iterator[list[Part]]:
+    def repeats(self, parts: Sequence[Part], opens: Callable[[Part], bool]) -> Iterator[list[Part]]:
         """The parts in runs of one step done again and again.
 
         An opened block shows the shapes and counts of its first use, so there these must be the same in every use.
         """
         run: list[Part] = []
         for part in parts:
-            if run and not (self._alike(run[-1], part, opened) and self._feeds_only(run[-1], part)):
+            if run and not (self._alike(run[-1], part, opens(part)) and self._feeds_only(run[-1], part)):
                 yield run
                 run = []
             run.append(part)
@@ -96,10 +103,10 @@ class Outline:
 
     def _step(self, call: Call) -> object:
         constants = substitute(call.arguments, lambda value: Ref if isinstance(value, Ref) else value)
-        return self.analysis.ops.get(call.id, call.layer.op), constants
+        return self.op(call), constants
 
     def _sizes(self, call: Call) -> object:
-        return self.analysis.parameters.get(call.layer), [self.analysis.shape(ref) for ref in self.refs[call.id]]
+        return self.count(call.layer), [self.analysis.shape(ref) for ref in self.refs[call.id]]
 
 
 def _heading(group: Group) -> object:

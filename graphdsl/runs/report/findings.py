@@ -71,9 +71,11 @@ def confusion(answers: Classes) -> Confusion:
 
 
 def _commonest(truth: np.ndarray, chosen: np.ndarray) -> list[tuple[int, int, int]]:
-    base = chosen.max(initial=0) + 1
+    base = int(chosen.max(initial=0)) + 1
     pairs, counts = np.unique(truth * base + chosen, return_counts=True)
-    return [(*divmod(pairs[at], base), int(counts[at])) for at in np.argsort(-counts, kind="stable")[:_MOST_MIX_UPS]]
+    return [
+        (*divmod(int(pairs[at]), base), int(counts[at])) for at in np.argsort(-counts, kind="stable")[:_MOST_MIX_UPS]
+    ]
 
 
 def tag_results(answers: Tags) -> list[TagResult]:

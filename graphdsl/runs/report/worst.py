@@ -48,7 +48,9 @@ def _verdict(answers: Answers, at: int, error: float) -> dict[str, str]:
             true = UNSEEN if truth < 0 else f"{labels[truth]} ({percent(predicted[truth])})"
             return {"true": true, "predicted": f"{labels[chosen]} ({percent(predicted[chosen])})"}
         case Tags(labels):
-            true, chosen = (_listed(labels[at] for at in np.flatnonzero(row > 0.5)) for row in (truth, predicted))
+            true, chosen = (
+                _listed(labels[at] for at in np.flatnonzero(row > 0.5).tolist()) for row in (truth, predicted)
+            )
             return {"true": true, "predicted": chosen}
         case Numbers():
             true, chosen = (_listed(number(value) for value in row.flat) for row in (truth, predicted))
