@@ -24,6 +24,7 @@ _BARE = {
     "cell",
     "equation",
     "interpolation",
+    "mode",
     "key",
     "weights",
 }

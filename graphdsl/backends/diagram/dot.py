@@ -93,12 +93,13 @@ def _box(box: Box, down: bool) -> dict[str, str]:
     colours = PALETTE[box.kind]
     title = _words(box.title, 11, colours.text, bold=True)
     caption = _words(box.caption, 10, colours.text if box.kind not in ("input", "output") else colours.soft_text)
-    count = _words(f"{count_caption(box.parameters)} params" if box.parameters else "", 8.5, colours.soft_text)
+    unit = "params in all" if box.times > 1 else "params"
+    count = _words(f"{count_caption(box.parameters)} {unit}" if box.parameters else "", 8.5, colours.soft_text)
     shared = _words("shared" if box.shared else "", 8.5, _SHARED, bold=True)
     contents = [" \N{RIGHTWARDS ARROW} ".join(box.contents)] if down else box.contents
     listed = [[_words(line, 8.5, colours.soft_text)] for line in contents]
     if down:
-        label = _label([title, caption, count, shared, _times(box.times)], *listed)
+        label = _label([title, caption, _times(box.times), count, shared], *listed)
     else:
         label = _label([title, _times(box.times)], [caption], *listed, [count, shared])
     return {

@@ -79,7 +79,7 @@ def test_the_suffix_chooses_the_format_and_direction_the_shape(tmp_path):
 
 def test_set_and_depth_reach_the_picture(tmp_path):
     render("transformer", "-o", tmp_path / "a.svg", "--set", "params.depth=5", "--depth", "0")
-    assert "encoder 63,520 params \N{MULTIPLICATION SIGN} 5" in words((tmp_path / "a.svg").read_bytes(), "node")
+    assert "encoder \N{MULTIPLICATION SIGN} 5 63,520 params in all" in words((tmp_path / "a.svg").read_bytes(), "node")
 
 
 @pytest.mark.parametrize("text", ['</td><img src="x"/>', "a &amp; b &lt;", r"\N \G \n end\\", '"]; x [', "année 名前"])
