@@ -21,22 +21,23 @@ _NUMERIC_DAYS = [
     for separator in "/.- "
     for year in ("%Y", "%y")
     for order in (("%d", "%m", year), ("%m", "%d", year), (year, "%m", "%d"))
-    # Nobody puts the month first between dots, or starts with a short year other than between dashes.
-    if not (separator == "." and order[0] == "%m") and not (order[0] == "%y" and separator != "-")
+    if order[0] != "%y" or separator == "-"
 ]
 _NAMED_DAYS = [
     spelling.replace("%b", month)
     for spelling in ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y", "%d/%b/%Y", "%d%b%Y", "%b %d %Y", "%b %Y", "%Y-%b")
     for month in ("%b", "%B")
 ]
-_DAYS = [*_NUMERIC_DAYS, *_NAMED_DAYS, "%m/%Y"]
+_DAYS = [*_NUMERIC_DAYS, *_NAMED_DAYS, "%m/%Y", "%Y%m%d"]
 _TIMES = [
     "",
     *(f" {clock}{zone}" for clock in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f") for zone in ("", "%z", " %z")),
     *(f" %I:%M{seconds}{gap}%p" for seconds in ("", ":%S") for gap in (" ", "")),
 ]
-_LOOKS_ISO = re.compile(r"\d{4}([-/.]\d\d?([-/.]\d\d?)?|\d{4})?([T ]\d.*)?")
-_DECORATION = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\b|(?<=\d)(st|nd|rd|th)\b|(?<=[a-z])\.|,", re.IGNORECASE)
+_LOOKS_ISO = re.compile(r"\d{4}([-/.]\d\d?([-/.]\d\d?)?|\d{4})?([T ]\d[-+\d:. Z]*)?")
+_DECORATION = re.compile(
+    r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\b|(?<=\d)(st|nd|rd|th)\b|(?<=[a-z])\.|,|\b(utc|gmt)$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def dates(rows: Rows, column: str, format: str | None = None, usual: str | None 
     for spelling, moments in complete.items():
         if chosen != usual and (differs := moments != complete[chosen]).any():
             hint = f'say which, with `format: "{chosen}"` or `format: "{spelling}"`'
-            raise fail(differs, "ambiguous-date", "could have its day or its month first", hint)
+            raise fail(differs, "ambiguous-date", "can be read as more than one date", hint)
     values[present] = complete[chosen]
     return Dates(values[indices], chosen)
 

@@ -148,7 +148,8 @@ def _joined(name: str, parts: Sequence[Rows]) -> Column:
             columns = [column.cast(pa.string()) for column in columns]
         return pa.chunked_array([chunk for column in columns for chunk in column.chunks], columns[0].type)
     arrays = [np.asarray(column) for column in columns]
-    if any(array.dtype == object for array in arrays):
+    lists = all(array.ndim == 2 for array in arrays) and len({array.shape[1] for array in arrays}) > 1
+    if lists or any(array.dtype == object for array in arrays):
         return np.fromiter((cell for array in arrays for cell in array), object)
     for part, array in zip(parts, arrays, strict=True):
         if array.shape[1:] != arrays[0].shape[1:]:

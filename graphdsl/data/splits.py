@@ -113,18 +113,19 @@ def _groups(column: str, rows: Rows) -> np.ndarray:
 def _times(config: DataConfig, rows: Rows, date_format: str | None) -> np.ndarray:
     assert config.time is not None
     date_format = config.time_format or date_format
-    try:
-        times = dates(rows, config.time, date_format).values if date_format else numbers(rows, config.time)
-    except DataError as not_numbers:
-        try:
-            times = dates(rows, config.time, date_format).values
-        except DataError as not_dates:
-            # The reading that got further is the one that was meant.
-            raise max(not_dates, not_numbers, key=lambda fault: fault.diagnostics[0].span.line or 0) from None  # type: ignore[union-attr]
+    counted = date_format is None and _starts_with_number(rows, config.time)
+    times = numbers(rows, config.time) if counted else dates(rows, config.time, date_format).values
     if (missing := np.isnan(times)).any():
         hint = f"fill it in, or leave such rows out with `where: {config.time} != None`"
         raise DataError(rows.fault("missing-value", "this row has no time", int(np.argmax(missing)), config.time, hint))
     return times
+
+
+def _starts_with_number(rows: Rows, column: str) -> bool:
+    try:
+        return not np.isnan(numbers(rows.take(slice(1)), column)[0])
+    except DataError:
+        return False
 
 
 class _Cutter:

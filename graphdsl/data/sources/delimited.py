@@ -148,7 +148,7 @@ class _Parser:
                 return cells[:-1]
             if len(cells) == self.named and cells[-1].strip():
                 return cells
-        message = f"this row has {len(cells)} fields, but the table has {self.named} columns"
+        message = f"this row has {len(cells)} field{'s' * (len(cells) > 1)}, but the table has {self.named} columns"
         hint = "put quotes around a cell that holds the separator"
         if len(cells) < self.named:
             hint = "give every column a field, even if it is empty, and remove any note below the table"

@@ -1,0 +1,43 @@
+"""`init`: a look at a table or a folder of classes, and a short spec that trains on it as it is."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphdsl.data.sources.request import missing_file
+from graphdsl.diagnostics import Diagnostic, Span, SpecError, error
+from graphdsl.starter.folders import plan_folder
+from graphdsl.starter.plan import Plan, Task
+from graphdsl.starter.tables import plan_table
+from graphdsl.starter.writing import spec_text
+
+
+@dataclass(frozen=True)
+class Starter:
+    path: Path
+    summary: str
+    diagnostics: tuple[Diagnostic, ...]
+
+
+def write_starter(data: Path, target: str | None, output: Path | None = None, task: Task | None = None) -> Starter:
+    """Writes the spec to `output`, by default named after the data, and never over a file that is there."""
+    if not data.exists():
+        raise missing_file(data, None)
+    name = Path(os.path.abspath(data)).name.lstrip(".").split(".")[0] or "model"  # noqa: PTH100
+    output = output or Path(f"{name}.yaml")
+    if output.exists():
+        raise SpecError(error("file-exists", f"{output} is already there", Span(str(output)), "name another with -o"))
+    location = _as_seen_from(output.parent, data)
+    plan: Plan = plan_folder(data, location, target) if data.is_dir() else plan_table(data, location, target, task)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_text(spec_text(plan), "utf-8")
+    return Starter(output, plan.summary, tuple(plan.warnings))
+
+
+def _as_seen_from(folder: Path, data: Path) -> str:
+    """A relative path, so that the two can be moved together, unless all that they share is the root."""
+    folder, data = folder.resolve(), data.parent.resolve() / data.name
+    shared = [parent for parent in (folder, *folder.parents) if data.is_relative_to(parent)]
+    return Path(os.path.relpath(data, folder) if len(shared) > 1 else data).as_posix()

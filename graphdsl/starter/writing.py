@@ -1,0 +1,130 @@
+"""A plan as the text of a spec. Whatever came from the data is quoted, so that it can only ever be text."""
+
+from __future__ import annotations
+
+import json
+import keyword
+import re
+import textwrap
+import unicodedata
+from typing import Any
+
+from graphdsl.diagnostics import printable
+from graphdsl.language.scalars import read_scalar
+from graphdsl.starter import recipe
+from graphdsl.starter.plan import Plan
+
+_WIDTH = 118
+_PLAIN = re.compile(r"[A-Za-z_./][\w./-]*( [\w./-]+)*|\$target|\$vocabulary", re.ASCII)
+_OLD_BOOLEANS = {"y", "n", "yes", "no", "on", "off"}  # editors that follow YAML 1.1 misread these
+_BRANCH_REMARKS = {
+    "codes": "too many labels for one-hot, so each learns a vector",
+    "text": "the mean of a learned vector for each word",
+    "image": "a small convolutional network",
+}
+
+
+def spec_text(plan: Plan) -> str:
+    taken = {"features"}
+    output = _node_name(plan.target, taken)
+    inputs, layers, joined = [], [], []
+    if plan.features:
+        inputs += ["  features:", *_listed("read", _literal(plan.features), 4)]
+        joined.append("features")
+    for branch in plan.branches:
+        name = _node_name(branch.name, taken)
+        joined.append(_node_name(f"{name}_vector", taken))
+        inputs += [f"  {name}:", *_entries({"shape": branch.shape, "read": _literal(branch.read)}, 4)]
+        layers += [f"  {joined[-1]}:  # {_BRANCH_REMARKS[branch.kind]}", f"    from: {name}"]
+        layers += _listed("apply", recipe.branch_steps(branch), 4)
+    target = (
+        {"number": {"columns": plan.target, "scale": "standard"}}
+        if plan.task == "number"
+        else {"category": plan.target}
+    )
+    outputs = [
+        f"  {output}:",
+        *_entries({"from": joined if len(joined) > 1 else joined[0]}, 4),
+        *_listed("apply", ["Concatenate"] * (len(joined) > 1) + recipe.head_steps(plan), 4),
+        *_entries({"target": _literal(target), **recipe.objective(plan)}, 4),
+    ]
+    training = recipe.training(plan)
+    callbacks = training.pop("callbacks")
+    sections = [
+        [f"# {line}" for text in plan.summary.split("\n") for line in textwrap.wrap(printable(text), _WIDTH)],
+        ["data:", *_data(plan)],
+        ["inputs:", *inputs],
+        ["layers:", *layers] if layers else [],
+        ["outputs:", *outputs],
+        [
+            "train:",
+            *_entries(training, 2),
+            *_listed("callbacks", callbacks, 2, "these end training well before `epochs`"),
+        ],
+    ]
+    return "\n".join("".join(f"{line}\n" for line in section) for section in sections if section)
+
+
+def _data(plan: Plan) -> list[str]:
+    shares = {"validation": 0.1, "test": 0.2}
+    remarks = {"validation": "to decide when to stop", "test": "scored once, at the end", **plan.remarks}
+    lines = []
+    for key, value in (plan.data | {key: plan.data.get(key, share) for key, share in shares.items()}).items():
+        remark = f"  # {remarks[key]}" if key in remarks else ""
+        if key == "derive":
+            lines += [f"  derive:{remark}", *_entries(value, 4)]
+        else:
+            lines.append(f"  {key}: {_flow(_literal(value))}{remark}")
+    return lines
+
+
+def _node_name(column: str, taken: set[str]) -> str:
+    """The column's own name where that can be a node's, so that predictions come back under it."""
+    plain = unicodedata.normalize("NFKD", column).encode("ascii", "ignore").decode()
+    name = re.sub(r"\W+", "_", plain).strip("_") or "target"
+    name = f"column_{name}" if name[0].isdigit() else name
+    while name in taken or keyword.iskeyword(name) or read_scalar(name) != name:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def _literal(value: Any) -> Any:
+    """With each `$name` escaped, which would otherwise be an expression."""
+    if isinstance(value, dict):
+        return {key: _literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_literal(item) for item in value]
+    return re.sub(r"(?<![\w$])\$(?=[A-Za-z_])", "$$", value) if isinstance(value, str) else value
+
+
+def _entries(entries: dict[str, Any], indent: int) -> list[str]:
+    return [f"{' ' * indent}{_flow(key)}: {_flow(value)}" for key, value in entries.items() if value is not None]
+
+
+def _listed(key: str, items: list[Any], indent: int, remark: str | None = None) -> list[str]:
+    """A list with an item on each line, as `- Dense: {units: 8}`."""
+    lines = [f"{' ' * indent}{key}:" + (f"  # {remark}" if remark else "")]
+    for item in items:
+        text = f"{' ' * indent}  - {_flow(item)[1:-1] if isinstance(item, dict) else _flow(item)}"
+        pieces = re.findall(r'(?:"(?:[^"\\]|\\.)*"|[^",])+,?', text)  # a long line breaks after a comma between values
+        lines.append(pieces[0])
+        for piece in pieces[1:]:
+            if len(lines[-1]) + len(piece) > _WIDTH:
+                lines.append(" " * (indent + 5))
+            lines[-1] += piece
+    return lines
+
+
+def _flow(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if _PLAIN.fullmatch(value) and read_scalar(value) == value and value.lower() not in _OLD_BOOLEANS:
+        return value
+    return "".join(
+        char if char.isprintable() else f"\\U{ord(char):08x}" for char in json.dumps(value, ensure_ascii=False)
+    )

@@ -1,0 +1,186 @@
+"""Parquet, Excel, JSON Lines, arrays, data in memory and the libraries' data sets."""
+
+import gzip
+import json
+import subprocess
+import sys
+import types
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from sklearn import datasets
+
+from graphdsl.data.cells import arrays, numbers, texts
+from graphdsl.data.dates import dates
+from graphdsl.data.reading import for_predicting, read_rows
+from graphdsl.data.sources import parquet
+from tests.data.asking import config_of, fault_of, needs, words
+
+FRAME = pd.DataFrame(
+    {
+        "grade": [1, None, 10],
+        "kind": pd.Categorical(["a", "NA", None]),
+        "size": [0.5, 1.234, None],
+        "sold": [True, False, True],
+        "day": pd.to_datetime(["2024-01-02", None, "2024-03-04"]),
+    }
+)
+SAVED = {
+    "t.csv": lambda path: FRAME.to_csv(path),
+    "t.parquet": lambda path: FRAME.to_parquet(path),
+    "t.xlsx": lambda path: FRAME.to_excel(path, startrow=2, startcol=1, index=False),
+    "t.jsonl": lambda path: FRAME.to_json(path, orient="records", lines=True, date_format="iso"),
+    "t.json": lambda path: FRAME.to_json(path, orient="records", indent=1, date_format="iso"),
+}
+IN_MEMORY = {
+    "frame": FRAME,
+    "indexed frame": FRAME.set_index("day"),
+    "nullable types": FRAME.convert_dtypes(),
+    "objects": FRAME.astype(object).assign(grade=["1", None, 10.0]),
+    "dict of lists": FRAME.to_dict("list"),
+    "dict of arrays": {name: column.to_numpy() for name, column in FRAME.items()},
+    "list of rows": FRAME.to_dict("records"),
+    "arrow": pa.table(FRAME),
+}
+
+
+@pytest.mark.parametrize("form", [*SAVED, *IN_MEMORY])
+def test_every_form_of_one_table_gives_the_same_cells(tmp_path, form):
+    if form in SAVED:
+        SAVED[form](tmp_path / form)
+    rows = read_rows(config_of(tmp_path), needs(*FRAME), IN_MEMORY.get(form, tmp_path / form))
+    assert words(rows, "grade") == ["1", None, "10"]
+    assert words(rows, "kind") == ["a", "NA", None]
+    assert words(rows, "sold") == ["true", "false", "true"]
+    assert numbers(rows, "sold").tolist() == [1, 0, 1]
+    np.testing.assert_array_equal(numbers(rows, "size"), FRAME["size"])
+    np.testing.assert_array_equal(dates(rows, "day").values, FRAME["day"])
+
+
+def test_one_row_may_be_a_dict_or_a_series_and_one_column_a_bare_array(tmp_path):
+    for row in ({"a": 1, "b": "x"}, pd.Series({"a": 1, "b": "x"})):
+        assert words(read_rows(config_of(tmp_path), needs("a", "b"), row), "b") == ["x"]
+    assert arrays(read_rows(config_of(tmp_path), needs("x", optional=["y"]), np.ones((4, 2))), "x").shape == (4, 2)
+    assert fault_of(read_rows, config_of(tmp_path), needs("a", "b"), np.ones((4, 2))).code == "unnamed-array"
+    uneven = fault_of(read_rows, config_of(tmp_path), needs("a", "b"), {"a": [1, 2], "b": [1]})
+    assert "`a` has 2 rows, `b` has 1" in uneven.message
+
+
+def test_a_frame_read_without_a_header_takes_the_names_in_the_spec(tmp_path):
+    config = for_predicting(config_of(tmp_path, table={"path": "t.csv", "columns": ["y", "a"]}))
+    for frame in (pd.DataFrame([[9, 1]]), pd.DataFrame([[1]])):
+        assert words(read_rows(config, needs("a", optional=["y"]), frame), "a") == ["1"]
+
+
+def test_lists_in_cells_are_arrays_or_tags(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "CHUNK_BYTES", 1)
+    columns = {"even": [[[1, 2]], [[3, 4]]], "ragged": [[1], [2, 3]], "tags": [["a", "b"], ["c"]]}
+    pyarrow.parquet.write_table(pa.table(columns), tmp_path / "t.parquet")
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, pa.table(columns).to_pylist())))
+    for data in (tmp_path / "t.parquet", tmp_path / "t.jsonl", pd.DataFrame(columns)):
+        rows = read_rows(config_of(tmp_path), needs(*columns), data)
+        assert arrays(rows, "even").tolist() == columns["even"]
+        assert [cell.tolist() for cell in arrays(rows, "ragged")] == columns["ragged"]
+        assert texts(rows, "tags", "|") == ["a|b", "c"]
+        assert fault_of(numbers, rows, "even").code == "not-one-value"
+
+
+def test_a_workbook_gives_the_sheet_that_has_the_columns_and_keeps_padded_codes(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    sheet = book.create_sheet("Sales")
+    for row in (["zip", "price"], [1234, 5], [], [99999, "#DIV/0!"]):
+        sheet.append(row)
+    sheet["A2"].number_format = "00000"
+    book.save(tmp_path / "t.xlsx")
+    rows = read_rows(config_of(tmp_path, table="t.xlsx"), needs("zip", "price"))
+    assert words(rows, "zip") == ["01234", "99999"]
+    assert str(fault_of(numbers, rows, "price").span).endswith("t.xlsx:4:2")
+    fault = fault_of(read_rows, config_of(tmp_path, table={"path": "t.xlsx", "sheet": "Sale"}), needs("zip"))
+    assert (fault.code, fault.hint) == ("missing-sheet", "did you mean `Sales`?")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "told"),
+    [
+        ("t.parquet", b"PAR1 cut short", "cannot read t.parquet"),
+        ("t.xlsx", b"PK\x03\x04 cut short", "not a sound Excel workbook"),
+        ("t.xls", b"\xd0\xcf\x11\xe0", "old format"),
+        ("t.csv.gz", gzip.compress(b"a\n1\n" * 99)[:-9], "cannot read t.csv.gz"),
+        ("t.jsonl", b'{"a": 1}\n{"a": }\n', "this is not JSON"),
+        ("t.jsonl", b'{"a": 1}\n[1]\n', "not a JSON object"),
+        ("t.pkl", b"\x80\x04.", "it is a pickle"),
+        ("t.npy", b"\x80\x04.", "neither a .npy nor an IDX"),
+        ("t.npz", b"PK\x03\x04", "neither a .npy nor an IDX"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_named(tmp_path, name, content, told):
+    (tmp_path / name).write_bytes(content)
+    fault = fault_of(read_rows, config_of(tmp_path), needs("a"), tmp_path / name)
+    assert (fault.code, fault.span.file) == ("unreadable-file", str(tmp_path / name))
+    assert told in fault.message
+
+
+def test_arrays_from_npy_npz_and_idx_with_a_test_source(tmp_path):
+    x, y = np.arange(12, dtype=np.int16).reshape(3, 2, 2), np.array([2, 0, 1])
+    np.save(tmp_path / "y.npy", y)
+    np.savez(tmp_path / "test.npz", x=x[:1], y=y[:1])
+    (tmp_path / "x-idx").write_bytes(b"\0\0\x0b\x03" + np.array(x.shape, ">u4").tobytes() + x.astype(">i2").tobytes())
+    config = config_of(tmp_path, arrays={"x": "x-idx.gz", "y": "y.npy"}, test={"arrays": "test.npz"})
+    rows = read_rows(config, needs("x", "y"))
+    np.testing.assert_array_equal(arrays(rows, "x"), [*x, x[0]])
+    assert (words(rows, "y"), rows.with_role("test").tolist()) == (["2", "0", "1", "2"], [3])
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+@pytest.mark.parametrize(("name", "save"), [("x.npy", np.save), ("x.npz", lambda path, x: np.savez(path, x=x))])
+def test_nothing_is_unpickled(tmp_path, name, save):
+    save(tmp_path / name, np.array([Trap(tmp_path / "sprung")]))
+    assert "pickled Python objects" in fault_of(read_rows, config_of(tmp_path), needs("x"), tmp_path / name).message
+    assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize("name", ["iris", "wine", "diabetes"])
+def test_data_sets_are_those_of_scikit_learn_with_classes_by_name(tmp_path, name):
+    bunch = getattr(datasets, f"load_{name}")()
+    rows = read_rows(config_of(tmp_path, dataset=f"sklearn/{name}"), needs(*bunch.feature_names, "target"))
+    np.testing.assert_array_equal(
+        np.column_stack([numbers(rows, column) for column in bunch.feature_names]), bunch.data
+    )
+    if "target_names" in bunch:
+        assert words(rows, "target") == bunch.target_names[bunch.target].tolist()
+
+
+def test_iris_is_read_without_importing_scikit_learn():
+    script = (
+        "import sys, graphdsl; from graphdsl.data.reading import read_rows; from graphdsl.data.needs import Need;"
+        "print(len(read_rows(graphdsl.load('iris').definition.data, [Need('target')])), 'sklearn' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "150 False\n"
+
+
+def test_a_keras_data_set_is_read_whole_or_by_its_own_parts(tmp_path, monkeypatch):
+    parts = (np.zeros((3, 2, 2)), np.array([[1], [2], [3]])), (np.ones((1, 2, 2)), np.array([[4]]))
+    library = types.SimpleNamespace(
+        datasets=types.SimpleNamespace(cifar10=types.SimpleNamespace(load_data=lambda: parts))
+    )
+    monkeypatch.setattr("graphdsl.engine.startup.load_keras", lambda: library)
+    assert words(read_rows(config_of(tmp_path, dataset="keras/cifar10"), needs("x", "y")), "y") == list("1234")
+    config = config_of(tmp_path, dataset="keras/cifar10/train", test={"dataset": "keras/cifar10/test"})
+    assert read_rows(config, needs("x", "y")).with_role("test").tolist() == [3]
+
+
+def test_a_file_replaces_a_data_set(shared):
+    config = config_of(shared, dataset="sklearn/california_housing")
+    assert len(read_rows(config, needs("MedInc..Longitude"), shared / "data/california.csv").columns) == 8
