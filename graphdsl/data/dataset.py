@@ -25,7 +25,7 @@ from graphdsl.data.parts import Part
 from graphdsl.data.reading import read_chunks
 from graphdsl.data.rows import Rows, concatenate
 from graphdsl.data.splits import Split
-from graphdsl.data.survey import survey, wide_one_hots
+from graphdsl.data.survey import of_known_classes, survey, wide_one_hots
 from graphdsl.data.windows import time_format_of
 from graphdsl.diagnostics import DataError, Diagnostic, Span, error
 from graphdsl.features import Date, Feature, Text
@@ -147,12 +147,16 @@ class Dataset:
         fitted = fit_encoders(
             self.slots, holdings.encoders, lambda key: holdings.training_cells(key, usable["training"])
         )
-        features = Features(*bind(self.slots, fitted), layout)
         origins = {key: feature.origin for key, (_, feature) in keyed_features(self.slots).items()}
         warnings = [*self.rows.warnings, *wide_one_hots(fitted, origins)]
         for name, indices in usable.items():
-            usable[name], found = survey(features, holdings, name, indices, tally)
+            usable[name], found = of_known_classes(fitted, holdings, name, indices, tally)
             warnings += found
+        try:
+            features = Features(*bind(self.slots, fitted), layout)
+        except DataError as fault:  # a warning may be its cause, such as a class that training lacks
+            raise DataError(*fault.diagnostics, *warnings) from None
+        survey(features, holdings, np.sort(np.concatenate(list(usable.values()))), tally)
         if not holdings.windows and (identical := identical_rows(holdings.hashes, self.rows, Split(*usable.values()))):
             warnings.append(identical)
         train, validation, test = (Part(features, holdings, indices) for indices in usable.values())

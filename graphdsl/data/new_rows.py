@@ -25,7 +25,7 @@ from graphdsl.data.parts import Part
 from graphdsl.data.reading import for_evaluating, for_predicting, read_chunks
 from graphdsl.data.rows import Rows, concatenate
 from graphdsl.data.store import Cells
-from graphdsl.data.survey import bounds_of, survey
+from graphdsl.data.survey import bounds_of, of_known_classes, survey
 from graphdsl.data.windows import Windows, has_windows
 from graphdsl.diagnostics import DataError, Diagnostic, error
 
@@ -54,9 +54,9 @@ def read_for_scoring(features: Features, config: DataConfig, data: Any = None) -
         holdings.add(rows, keep_columns=False)
     holdings.finish()
     tally = Tally()
-    indices, warnings = survey(
-        features, holdings, "given", holdings.usable(np.arange(len(holdings.rows)), tally), tally
-    )
+    usable = holdings.usable(np.arange(len(holdings.rows)), tally)
+    indices, warnings = of_known_classes(features.encoders, holdings, "given", usable, tally)
+    survey(features, holdings, indices, tally)
     if not len(indices):
         message = f"none of the {len(holdings.rows):,} rows has a whole window and a target"
         raise DataError(error("too-few-rows", message, holdings.rows.span(0), "give more rows of each series"))

@@ -41,6 +41,12 @@ class Part:
         """The rows in order, in bounded pieces."""
         return (self._parsed(rows) for rows in self._pieces())
 
+    def batches(self) -> Iterator[Parsed]:
+        """The rows in order, in pieces that stay bounded when they are encoded."""
+        size = self.features.rows_per_batch
+        for start in range(0, len(self), size):
+            yield from self.take(slice(start, start + size)).chunks()
+
     def arrays(self) -> Parsed:
         """All the rows at once. Ask `streams` first."""
         arrays = {

@@ -66,25 +66,33 @@ def bounds_of(features: Features) -> dict[str, Bounds]:
             limit = Bounds(1, False, f"the loss of `{node}` takes targets from", "read labels as `category`")
             bounds.update(dict.fromkeys(target.by_key, limit))
     encoders = features.encoders
-    return {key: limit for key, limit in bounds.items() if encoders[key].passes_values}
+    return {
+        key: limit for key, limit in bounds.items() if encoders[key].passes_values and encoders[key].kind != "window"
+    }
 
 
-def survey(
-    features: Features, holdings: Holdings, name: str, indices: np.ndarray, tally: Tally
-) -> tuple[np.ndarray, list[Diagnostic]]:
-    """The rows of one part that can be scored, and warnings about those that cannot."""
-    bounds, warnings = bounds_of(features), []
+def survey(features: Features, holdings: Holdings, indices: np.ndarray, tally: Tally) -> None:
+    """Count the inputs' unseen labels in these rows, and raise for a value out of range."""
+    bounds = bounds_of(features)
     for key, encoder in features.encoders.items():
-        if isinstance(encoder, ClassEncoder):
-            indices, found = _of_known_classes(encoder, holdings, key, name, indices, tally)
-            warnings += found
-        elif (encoder.has_vocabulary or key in bounds) and encoder.kind != "window":
+        if (encoder.has_vocabulary and not isinstance(encoder, ClassEncoder)) or key in bounds:
             start = 0
             for cells in holdings.pieces(key, indices):
                 tally.add("unseen", key, encoder.unseen(cells))
                 if key in bounds:
                     bounds[key].check(encoder, cells, holdings.rows, indices[start:])
                 start += len(cells)
+
+
+def of_known_classes(
+    encoders: Mapping[str, Encoder], holdings: Holdings, part: str, indices: np.ndarray, tally: Tally
+) -> tuple[np.ndarray, list[Diagnostic]]:
+    """The rows of one part that can be scored, and warnings about those that cannot."""
+    warnings = []
+    for key, encoder in encoders.items():
+        if isinstance(encoder, ClassEncoder):
+            indices, found = _of_known_classes(encoder, holdings, key, part, indices, tally)
+            warnings += found
     return indices, warnings
 
 

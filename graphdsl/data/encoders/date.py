@@ -19,7 +19,7 @@ from graphdsl.features import LINEAR_DATE_PARTS, DatePart
 from graphdsl.slots import Slot
 
 # Each part counts its first unit within its second. numpy's weeks start on a Thursday, so `weekday` is apart.
-_CYCLES = {"month": "MY", "day": "DM", "yearday": "DY", "hour": "hD", "minute": "mh"}
+_CYCLES = {"month": ("M", "Y"), "day": ("D", "M"), "yearday": ("D", "Y"), "hour": ("h", "D"), "minute": ("m", "h")}
 _MONDAY = np.datetime64("1970-01-05")
 
 

@@ -95,7 +95,7 @@ def _category(feature: features.Category, slot: Slot, rows: Rows) -> Encoder:
     columns = rows.expand(feature.columns, feature.origin)
     if slot.role == "input":
         form = "flag" if feature.positive is not None else feature.as_
-        return CategoryEncoder(columns=columns, form=form, positive=feature.positive, min_count=feature.min_count)  # type: ignore[arg-type]
+        return CategoryEncoder(columns=columns, form=form, positive=feature.positive, min_count=feature.min_count)
     if len(columns) > 1:
         message = f"a category target is one column, and this names {len(columns)}"
         hint = "give each its own output; columns of 0 and 1 can be one `number` target under binary_crossentropy"
