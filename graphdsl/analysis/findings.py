@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from graphdsl.analysis.late import LateValues
 from graphdsl.analysis.rules.step import Step
@@ -20,9 +21,12 @@ class Findings:
     tensors: dict[Ref, TensorType] = field(default_factory=dict)
     ops: dict[int, Obj] = field(default_factory=dict)
     first_uses: dict[Layer, tuple[Shape, Step]] = field(default_factory=dict)  # with the sizes that fixed the weights
-    late: LateValues = field(default_factory=LateValues)
     diagnostics: list[Diagnostic] = field(default_factory=list)
     needs_keras: bool = False
+
+    @cached_property
+    def late(self) -> LateValues:
+        return LateValues(self.tensors)
 
     def count(self, layer: Layer, parameters: Dim) -> None:
         if self.parameters.get(layer, UNKNOWN) is UNKNOWN:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,9 +13,10 @@ from graphdsl.analysis.rules.arguments import argument_faults
 from graphdsl.analysis.rules.step import Operand, Result, Step, Undecided
 from graphdsl.analysis.tensors import TensorType, shape_text, shapes_differ, total
 from graphdsl.analysis.wiring import Wiring
-from graphdsl.diagnostics import Origin, SpecError, error
+from graphdsl.diagnostics import Diagnostic, Origin, SpecError, error
 from graphdsl.graph import (
     BROKEN,
+    MINIMIZE,
     UNKNOWN,
     Call,
     Graph,
@@ -30,7 +31,7 @@ from graphdsl.graph import (
     walk,
 )
 
-# These may take rows apart and put them together again, so one that has another after it is left to Keras.
+# These may take rows apart and put them together again, so a pair of them is left to Keras.
 _REARRANGING = ("ops.reshape", "ops.transpose", "ops.swapaxes")
 
 
@@ -49,7 +50,17 @@ class Inference:
         graph = self.wiring.graph
         results = walk(self.findings.late.guarded(graph), self, self.findings.sizes)
         outputs = [self.pick(results[output.ref.call], output.ref, output.origin) for output in graph.outputs]
+        if not self.findings.diagnostics:
+            self.findings.diagnostics += self._outputs_without_rows()
         return [TensorType(operand.shape, operand.dtype) for operand in outputs]
+
+    def _outputs_without_rows(self) -> Iterator[Diagnostic]:
+        """Where Keras was asked, and a step with no rule turns out to have lost the batch axis."""
+        for output in self.wiring.graph.outputs:
+            built = self.findings.built.get(output.ref)
+            if built and built.shape is UNKNOWN and output.loss != MINIMIZE:
+                message = f"`{output.name}` does not give one row for each row of its inputs"
+                yield error("batch-axis", message, output.origin, "every op must leave axis 0, the batch, as it is")
 
     def start(self, node: Input) -> Operand:
         return self._recorded(node.id, [self.starts[node.name]])[0]
@@ -105,13 +116,16 @@ class Inference:
         return None
 
     def _may_mix_rows(self, call: Call) -> bool:
-        if call.id not in self.wiring.answering:
-            return True
-        return call.layer.op.name in _REARRANGING and call.id in self._rearranged_again
+        return call.id not in self.wiring.answering or call.id in self._paired
 
     @cached_property
-    def _rearranged_again(self) -> set[int]:
-        return self.wiring.before(call for call in self.wiring.graph.calls if call.layer.op.name in _REARRANGING)
+    def _paired(self) -> set[int]:
+        """The rearranging calls that have another of their kind before or after them."""
+        paired: set[int] = set()
+        for name in _REARRANGING:
+            alike = [call for call in self.wiring.graph.calls if call.layer.op.name == name]
+            paired |= {call.id for call in alike} & (self.wiring.before(alike) | self.wiring.after(alike))
+        return paired
 
     def _with_keras(self, call: Call, result: Result | None) -> Result | None:
         if result and all(tensor.known for tensor in result.tensors) and result.parameters is not UNKNOWN:
@@ -160,5 +174,7 @@ class _Surroundings:
         if len(layer.inputs) != 1:
             raise Undecided
         start = {layer.inputs[0].name: TensorType(operand.shape, operand.dtype)}
-        tensors = Inference(layer, findings, start).run()
+        inner = Inference(layer, findings, start)
+        inner.wiring.names[layer.inputs[0].id] = f"each step of {self.source(operand)}"
+        tensors = inner.run()
         return Result(tuple(tensors), total(findings.parameters[each] for each in layers_of(layer)))

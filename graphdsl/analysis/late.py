@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from graphdsl.analysis.tensors import TensorType
 from graphdsl.diagnostics import Diagnostic, SpecError, error
 from graphdsl.graph import UNKNOWN, Call, Graph, Late, Ref, Shape, SizeLookup, Unknown, Value, find, substitute
 
@@ -16,6 +17,7 @@ _DECIDED_BY = {
 
 @dataclass
 class LateValues:
+    tensors: Mapping[Ref, TensorType]  # all that are known so far, so that a wrapped block sees the nodes around it
     diagnostics: list[Diagnostic] = field(default_factory=list)
     awaiting_data: list[tuple[Call, str]] = field(default_factory=list)  # each with the size that it waits for
 
@@ -41,7 +43,7 @@ class LateValues:
         return replace(call, layer=layer, arguments=substitute(call.arguments, guard))
 
     def _resolved(self, late: Late, call: Call, sizes: SizeLookup) -> Value:
-        watched = _Watched(sizes)
+        watched = _Watched(sizes, self.tensors)
         try:
             value = late.resolve(watched)
         except SpecError as fault:
@@ -54,10 +56,11 @@ class LateValues:
 @dataclass
 class _Watched:
     sizes: SizeLookup
+    tensors: Mapping[Ref, TensorType]
     missing: set[str] = field(default_factory=set)
 
     def shape(self, ref: Ref) -> Shape | Unknown:
-        return self.sizes.shape(ref)
+        return self.tensors[ref].shape if ref in self.tensors else self.sizes.shape(ref)
 
     def target(self, output: str) -> int | Unknown:
         return self._noted("$target", self.sizes.target(output))

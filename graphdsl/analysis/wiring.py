@@ -18,7 +18,7 @@ REARRANGEMENTS = (
 class Wiring:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.inputs = {node.id: node for node in graph.inputs}
+        self.names = {node.id: f"`{node.name}`" for node in graph.inputs}
         self.calls = {call.id: call for call in graph.calls}
         self.reads = {call.id: call.refs for call in graph.calls}
         self.readers: dict[int, list[Call]] = defaultdict(list)
@@ -35,12 +35,20 @@ class Wiring:
         """The ids that these calls read, however indirectly."""
         return upstream(self.graph, [ref for call in calls for ref in self.reads[call.id]])
 
+    def after(self, calls: Iterable[Call]) -> set[int]:
+        """The ids of the calls that read these, however indirectly."""
+        given, reached = {call.id for call in calls}, set[int]()
+        for identity, refs in self.reads.items():
+            if any(ref.call in given or ref.call in reached for ref in refs):
+                reached.add(identity)
+        return reached
+
     def source(self, ref: Ref, reader: Call) -> str:
         """Where `reader` has a tensor from: a node as the spec names it, or else the step that made it."""
         if ref in reader.sources:
             return f"`{reader.sources[ref]}`"
-        if ref.call in self.inputs:
-            return f"`{self.inputs[ref.call].name}`"
+        if ref.call in self.names:
+            return self.names[ref.call]
         maker = self.calls[ref.call]
         shared = set(reader.scope.path())
         nodes = [scope.name for scope in maker.scope.path() if scope.kind == "node" and scope not in shared]

@@ -21,7 +21,7 @@ from graphdsl.slots import has_target
 def lint(definition: Definition, analysis: Analysis, wiring: Wiring) -> Iterator[Diagnostic]:
     layers = list(layer_faults(wiring, analysis))
     yield from layers
-    yield from unread_nodes(wiring)
+    yield from unread_nodes(wiring, definition.diagnostics)
     yield from content_faults(wiring, analysis)
     yield from window_faults(definition)
     yield from training_faults(definition)

@@ -13,7 +13,7 @@ from graphdsl.analysis.tensors import is_number
 from graphdsl.analysis.wiring import REARRANGEMENTS, Wiring
 from graphdsl.diagnostics import Diagnostic, error, warning
 from graphdsl.features import Category, Date, Feature, Image, Number, Tags, Text, Window
-from graphdsl.graph import Call, Input, Obj, Value
+from graphdsl.graph import Call, Input, Late, Obj, Value, find
 
 _WEIGHTED_SUMS = ("Dense", "Conv", "SeparableConv", "DepthwiseConv", "LSTM", "GRU", "SimpleRNN", "Bidirectional")
 _GIVE_FRACTIONS = (*_WEIGHTED_SUMS, "Embedding", "BatchNormalization", "LayerNormalization", "Normalization")
@@ -41,6 +41,7 @@ class NotIds:
 @dataclass(frozen=True)
 class Tokens:
     source: str
+    most: int  # `max_tokens` where the spec gives it, and else 0
 
 
 Content = Pixels | NotIds | Tokens
@@ -58,7 +59,7 @@ def content_faults(wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
         fault = content and _misuse(content, op, call)
         if fault:
             yield fault
-        else:
+        if not fault or fault.severity == "warning":
             contents[call.id] = _after(content, op)
             mixed.update(call.id for ref in refs if ref.call in mixed)
 
@@ -67,8 +68,8 @@ def _read(node: Input) -> Content | None:
     match node.read:
         case [Image(range=(low, high))]:
             return Pixels(node.name, low, high)
-        case [Text()]:
-            return Tokens(node.name)
+        case [Text() as text]:
+            return Tokens(node.name, text.max_tokens if "max_tokens" in text.origin.arg_spans else 0)
     return next(_not_ids(node.name, node.read), None)
 
 
@@ -118,12 +119,22 @@ def _misuse(content: Content, op: Obj, call: Call) -> Diagnostic | None:
         content = NotIds(f"`{content.source}` holds pixels from {content}", "give the image `range: [0, 255]`")
     if op.name in ID_LIMITS and isinstance(content, NotIds):
         return error("not-ids", f"{op.name} looks up whole-number ids, but {content.what}", call.origin, content.hint)
-    if isinstance(content, Tokens) and op.name.startswith(_WEIGHTED_SUMS):
-        message = f"{op.name} takes the token ids of `{content.source}` for amounts"
+    if isinstance(content, Tokens):
+        return _misread_tokens(content, op, call)
+    return _misread_pixels(content, op, call) if isinstance(content, Pixels) else None
+
+
+def _misread_tokens(tokens: Tokens, op: Obj, call: Call) -> Diagnostic | None:
+    limit = op.args.get(ID_LIMITS.get(op.name, ""))
+    if is_number(limit) and limit < tokens.most and not any(find(call.layer.op, Late)):
+        message = f"{op.name} has room for {limit} ids, but `{tokens.source}` can give {tokens.most}"
+        return warning("too-many-ids", message, call.origin, f"write `{ID_LIMITS[op.name]}: $vocabulary`")
+    if op.name.startswith(_WEIGHTED_SUMS):
+        message = f"{op.name} takes the token ids of `{tokens.source}` for amounts"
         return warning(
             "ids-as-numbers", message, call.origin, "put `Embedding: {input_dim: $vocabulary, ...}` before it"
         )
-    return _misread_pixels(content, op, call) if isinstance(content, Pixels) else None
+    return None
 
 
 def _misread_pixels(pixels: Pixels, op: Obj, call: Call) -> Diagnostic | None:
@@ -138,6 +149,9 @@ def _misread_pixels(pixels: Pixels, op: Obj, call: Call) -> Diagnostic | None:
         if abs(taken.low - pixels.low) + abs(taken.high - pixels.high) > (pixels.high - pixels.low) / 20:
             message = f"{op.name} has a `value_range` of {taken}, but {holds}"
             hint = f"write `value_range: [{pixels.low:.3g}, {pixels.high:.3g}]`"
+            # RandomContrast only clips to its range, so too wide a one does little harm.
+            if op.name == "RandomContrast" and "value_range" not in op.args and pixels.low >= 0:
+                return warning("pixel-range", message, call.origin, hint)
             return error("pixel-range", message, call.origin.at("value_range"), hint)
     if op.name.startswith(_WEIGHTED_SUMS) and pixels.high - pixels.low > 100:
         message = f"{holds}, which is too wide for {op.name} to train well"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from graphdsl import catalog
 from graphdsl.analysis.lints.heads import activation_of, unwrapped
@@ -14,28 +14,36 @@ from graphdsl.graph import BROKEN, MINIMIZE, UNKNOWN, Obj, Output, Ref, Shape, U
 from graphdsl.slots import has_target
 
 
-def unread_nodes(wiring: Wiring) -> Iterator[Diagnostic]:
+def unread_nodes(wiring: Wiring, reported: Iterable[Diagnostic]) -> Iterator[Diagnostic]:
     """The last node of each dead end; what only it reads is not told again."""
     graph = wiring.graph
-    if not graph.outputs or any(call.layer.op.name == BROKEN for call in graph.calls):
+    broken = [call for call in graph.calls if call.layer.op.name == BROKEN]
+    # A node whose `from` could not be read, or that was dropped for its name, may have been the reader.
+    wiring_is_lost = any(not call.refs for call in broken) or any(
+        fault.code.startswith("repeated") for fault in reported
+    )
+    if wiring_is_lost or not graph.outputs:
         return
-    read = {output.ref.call for output in graph.outputs} | {made for made, readers in wiring.readers.items() if readers}
+    read = {output.ref.call for output in graph.outputs} | wiring.readers.keys()
     hint = "name it in a `from`, or remove it"
     for node in graph.inputs:
         if node.id not in read:
             yield warning("unread-node", f"nothing reads the input `{node.name}`", node.origin, hint)
-    for call in graph.calls:
-        if call.id not in read:
-            scope = [scope for scope in call.scope.path() if scope.kind == "node"][-1]
-            top = graph.nodes.get(call.scope.path()[0].name)
-            name, place = (top.name, top.origin) if top and top.ref.call == call.id else (scope.name, call.origin)
-            yield warning("unread-node", f"nothing reads `{name}`, so it is no part of the model", place, hint)
+    for call in (call for call in graph.calls if call.id not in read):
+        names = [scope.name for scope in call.scope.path() if scope.kind == "node"]
+        top = graph.nodes[names[0]]
+        if top.ref.call == call.id:
+            yield warning("unread-node", f"nothing reads `{top.name}`, so it is no part of the model", top.origin, hint)
+        elif len(names) > 1 and not broken:
+            yield warning(
+                "unread-node", f"nothing reads `{names[-1]}`, so it is no part of its block", call.origin, hint
+            )
 
 
 def idle_settings(output: Output) -> Iterator[Diagnostic]:
     if has_target(output):
         return
-    given = {"target": output.target, "metrics": output.metrics, "class_weight": output.class_weight}
+    given: dict[str, object] = {"target": output.target, "metrics": output.metrics, "class_weight": output.class_weight}
     if output.loss is None:
         given["loss_weight"] = output.loss_weight != 1
     reason = "`loss: minimize` has no target" if output.loss == MINIMIZE else "it has no `loss`, so it is only computed"

@@ -9,8 +9,8 @@ from graphdsl import catalog
 from graphdsl.analysis.lints.heads import BOUNDS, Head
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.sizes import holds_ids, target_shape
-from graphdsl.analysis.tensors import differ, is_integer, shape_text
-from graphdsl.analysis.widths import fits
+from graphdsl.analysis.tensors import differ, shape_text
+from graphdsl.analysis.widths import column_count, fits
 from graphdsl.analysis.wiring import Wiring
 from graphdsl.config import Definition
 from graphdsl.diagnostics import Diagnostic, error, warning
@@ -64,7 +64,7 @@ def _shape(head: Head, analysis: Analysis) -> Diagnostic | None:
     if wanted is UNKNOWN or _is_plugin(head):
         return None
     if isinstance(target, Category | Tags) or (isinstance(target, Number) and holds_ids(head.output)):
-        return _classes(head, analysis.sizes.targets.get(head.output.name))
+        return _one_label(head)
     if head.shape is UNKNOWN:
         return None
     given = head.shape[:-1] if head.labels == "index" else head.shape
@@ -84,20 +84,14 @@ def _shape(head: Head, analysis: Analysis) -> Diagnostic | None:
     )
 
 
-def _classes(head: Head, width: int | None) -> Diagnostic | None:
-    """A row of a table has one label, or one set of tags."""
-    columns = getattr(head.output.target, "columns", ("",))
-    if len(columns) > 1 or ".." in columns[0]:
+def _one_label(head: Head) -> Diagnostic | None:
+    """A row of a table has one label, or one set of tags. How many there are to choose from, the data checks."""
+    if column_count(getattr(head.output.target, "columns", ("",))) != 1:
         return None
     if head.shape is not UNKNOWN and any(differ(size, 1) or size is None for size in head.shape[:-1]):
         message = f"{head.name} gives {shape_text(head.shape)}, but its target is one label for each row"
         hint = "Flatten, pool, or leave out `return_sequences` before the last layer"
         return error("target-shape", message, head.at("target"), hint)
-    # Under a binary loss, an output as wide as the classes takes them one-hot, and only the data can count those.
-    undecided = width == 1 and head.labels in ("binary", "sign")
-    if is_integer(width) and differ(head.width, width) and not undecided:
-        message = f"{head.name} has {head.width} units, but its target has {width} classes"
-        return error("target-shape", message, head.at("target"), "`Dense: {units: $target}` follows the data")
     return None
 
 

@@ -8,7 +8,7 @@ from graphdsl import catalog
 from graphdsl.analysis.freezing import Trail, globs_of, matches, matches_nothing, scope_trails
 from graphdsl.analysis.logs import log_names
 from graphdsl.config import Definition, Stage
-from graphdsl.diagnostics import Diagnostic, Origin, choices_hint, error, has_errors
+from graphdsl.diagnostics import Diagnostic, Origin, error, has_errors, listing
 from graphdsl.graph import BROKEN, Call, Graph, Obj, find
 
 _SETS_LEARNING_RATE = ("ReduceLROnPlateau", "LearningRateScheduler")
@@ -56,12 +56,8 @@ def _unknown_log(name: str, watcher: str, place: Origin, definition: Definition,
         return
     # `val_accuracy` is nearer in meaning to `val_label_accuracy` than to anything that is nearer in spelling.
     stem, validating = name.removeprefix("val_"), name.startswith("val_")
-    akin = [each for each in logged if stem in each and each.startswith("val_") == validating]
-    hint = (
-        f"did you mean `{akin[0]}`?"
-        if akin
-        else f"{choices_hint(name, logged)} A metric is logged once an output lists it"
-    )
+    akin = [each for each in logged if stem.lower() in each.lower() and each.startswith("val_") == validating]
+    hint = f"did you mean `{akin[0]}`?" if akin else f"list it under an output's `metrics`, or watch {listing(logged)}"
     yield error("unknown-monitor", f"{watcher} watches `{name}`, which will never be logged", place, hint)
 
 

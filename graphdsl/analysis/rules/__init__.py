@@ -21,6 +21,8 @@ RULES: dict[str, Rule] = {
 
 # Arguments that change a layer's weights or its call in ways that no rule follows.
 _BEYOND_RULES = ("lora_rank", "quantization_config", "rms_scaling", "sliding_window", "count_weights")
+_POLICIES = (None, "float16", "float32", "float64", "bfloat16", "mixed_float16", "mixed_bfloat16")
+_WEIGHTLESS_ACTIVATIONS = ("ReLU", "LeakyReLU", "ELU")
 _LARGEST_SIZE, _MOST_AXES = 2**62, 250
 
 
@@ -30,11 +32,21 @@ def rule_for(name: str) -> Rule | None:
     return core.unchanged if name.startswith(PREPROCESS) else RULES.get(name)
 
 
+def _beyond_rules(step: Step) -> bool:
+    activation = step.written.get("activation")
+    return (
+        any(step.args.get(name) for name in _BEYOND_RULES)
+        or step.written.get("dtype") not in _POLICIES
+        or not (isinstance(activation, str | None) or getattr(activation, "name", None) in _WEIGHTLESS_ACTIVATIONS)
+        or any(operand.dtype == "string" for operand in find(step.inputs, Operand))
+    )
+
+
 def apply_rule(step: Step) -> Result:
     rule = rule_for(step.name)
-    if rule is None or any(step.args.get(name) for name in _BEYOND_RULES):
-        raise Undecided
-    if any(operand.dtype == "string" for operand in find(step.inputs, Operand)):
+    if rule is None and step.name.startswith("ops."):
+        arithmetic.keep_off_batch(step)
+    if rule is None or _beyond_rules(step):
         raise Undecided
     result = rule(step)
     for tensor in result.tensors:

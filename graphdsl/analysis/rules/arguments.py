@@ -140,7 +140,7 @@ def _hint(expected: Expected, value: Value) -> str | None:
         return near_match(value, expected.choices)
     if isinstance(value, float) and expected.allows(1) and not expected.allows(0.5):
         return "`/` gives a fraction; `//` and `round` give whole numbers"
-    if expected is _FRACTION and is_number(value) and 1 < value <= 100:
+    if expected is _FRACTION and is_number(value) and 5 <= value <= 100:
         return f"for {value:g}%, write {value / 100:g}"
     return None
 

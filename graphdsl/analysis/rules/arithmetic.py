@@ -5,7 +5,7 @@ from __future__ import annotations
 from graphdsl.analysis.rules.merging import broadcast, common_dtype
 from graphdsl.analysis.rules.step import FLOAT, Operand, Result, Rule, Step, Undecided, gives
 from graphdsl.analysis.tensors import is_integer, is_number
-from graphdsl.graph import UNKNOWN
+from graphdsl.graph import UNKNOWN, find
 
 _TESTS = (
     *("equal", "not_equal", "greater", "greater_equal", "less", "less_equal", "isnan", "isinf", "isfinite"),
@@ -26,8 +26,10 @@ _BROADCASTING = (
 )
 _REDUCTIONS = (
     *("sum", "mean", "max", "min", "amax", "amin", "prod", "std", "var", "logsumexp", "all", "any"),
-    *("argmax", "argmin"),
+    *("median", "argmax", "argmin"),
 )
+_ALWAYS_ACROSS_ROWS = ("ravel", "vstack", "vsplit", "flipud", "vdot", "outer", "corrcoef", "cov")
+_PAIRWISE_PRODUCTS = ("dot", "inner", "kron")
 _PLAIN_DTYPES = ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
 
 
@@ -108,6 +110,25 @@ def one_hot(step: Step) -> Result:
     return gives((*step.shape(), classes), dtype=_dtype(step, FLOAT))
 
 
+def norm(step: Step) -> Result:
+    _axes(step)
+    if step.args["ord"] not in (None, 1, 2) or not is_integer(step.args["axis"]):
+        raise Undecided
+    return reduction(step)
+
+
+def keep_off_batch(step: Step) -> None:
+    """For an op that has no rule, and of which Keras would say nothing: its arguments may still name the batch."""
+    operands = list(find(step.args, Operand))
+    if not any(find(step.inputs, Operand)) or any(operand.shape is UNKNOWN for operand in operands):
+        return
+    function, axis = step.name.rpartition(".")[2], step.args.get("axis", 1)
+    if function in _ALWAYS_ACROSS_ROWS or (function in _PAIRWISE_PRODUCTS and len(operands) == 2):
+        step.on_batch_axis("it treats the batch as one more axis of data", "use an op that takes an `axis`, or a layer")
+    if (axis is None and function != "cross") or 0 in (axis if isinstance(axis, tuple) else (axis,)):
+        _axes(step)
+
+
 def _ops(names: tuple[str, ...], rule: Rule) -> dict[str, Rule]:
     return {f"ops.{name}": rule for name in names}
 
@@ -117,5 +138,6 @@ RULES: dict[str, Rule] = {
     **_ops(_BROADCASTING, broadcasting),
     **_ops(_REDUCTIONS, reduction),
     **_ops(("softmax", "log_softmax", "normalize", "cumsum", "cumprod", "flip", "sort", "roll"), along_axis),
+    **_ops(("norm", "linalg.norm"), norm),
     "ops.one_hot": one_hot,
 }

@@ -34,6 +34,8 @@ def dense(step: Step) -> Result:
 
 
 def embedding(step: Step) -> Result:
+    if step.args["weights"] is not None:
+        raise Undecided
     shape, width = step.input.shape, step.args["output_dim"]
     return gives(shape if shape is UNKNOWN else (*shape, width), product((step.args["input_dim"], width)))
 
@@ -64,6 +66,8 @@ def _per_channel(step: Step, values: Value, channels: Shape) -> None:
     if not (isinstance(values, tuple) and all(map(is_number, values)) and len(channels) == 1):
         raise Undecided
     if len(values) != 1 and differ(len(values), channels[0]):
+        if channels == (1,):  # Keras would broadcast the input to the values
+            raise Undecided
         step.mismatch(f"{step.name} has {len(values)} values for the {channels[0]} of {step.describe(step.input)}")
 
 

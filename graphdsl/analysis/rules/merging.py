@@ -105,6 +105,8 @@ def dot(step: Step) -> Result:
     if len(pair) != 2:
         step.invalid("axes", "`axes` of Dot must be one axis, or one for each of the two tensors")
     a, b = map(step.shape, operands)
+    if is_integer(axes) and axes < -1 - min(len(a), len(b)):  # Keras wraps such an axis round
+        raise Undecided
     i, j = step.axis(pair[0], len(a), "axes"), step.axis(pair[1], len(b), "axes")
     if a[i] != b[j] and UNKNOWN not in (a[i], b[j]):
         cannot_combine(step, *operands)

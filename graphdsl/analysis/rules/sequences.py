@@ -143,7 +143,7 @@ def attention(step: Step) -> Result:
         cannot_combine(step, operands[0], operands[-1], free_axis=0)
     scale = 0 if not step.args["use_scale"] else step.weighted(q[-1], operands[0]) if step.name != "Attention" else 1
     tensors = (TensorType((q[0], v[-1]), FLOAT), TensorType((q[0], k[0]), FLOAT))
-    parameters = total((scale, int(step.args.get("score_mode") == "concat")))
+    parameters = total((scale, int(step.name == "Attention" and step.args["score_mode"] == "concat")))
     return Result(tensors if step.args.get("return_attention_scores") else tensors[:1], parameters, (scale,))
 
 

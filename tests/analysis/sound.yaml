@@ -1,0 +1,86 @@
+# sequence to sequence
+inputs: {source: {shape: [null], dtype: int32}, before: {shape: [null], dtype: int32}}
+shared: {words: {Embedding: {input_dim: 50, output_dim: 8, mask_zero: true}}}
+layers:
+  encoder: {from: source, apply: [words, Bidirectional: {LSTM: {units: 4, return_state: true, return_sequences: true}}]}
+  h: {from: [encoder.1, encoder.3], apply: Concatenate}
+  c: {from: [encoder.2, encoder.4], apply: Concatenate}
+  embedded: {from: before, apply: words}
+  decoder: {from: {sequences: embedded, initial_state: [h, c]}, apply: {LSTM: {units: 8, return_sequences: true}}}
+outputs:
+  next:
+    from: [decoder, encoder]
+    apply: [AdditiveAttention, TimeDistributed: {Dense: 50}]
+    loss: {SparseCategoricalCrossentropy: {from_logits: true}}
+    metrics: [accuracy, sparse_categorical_accuracy]
+---
+# a shared step inside and outside a wrapper
+inputs: {clips: {shape: [5, 8, 8, 3]}, still: {shape: [8, 8, 3]}}
+shared: {frame: [Conv2D: {filters: 4, kernel_size: 3}, BatchNormalization, GlobalAveragePooling2D]}
+layers:
+  a: {from: clips, apply: [TimeDistributed: {layer: frame}, GRU: 4]}
+  b: {from: still, apply: frame}
+outputs:
+  same: {from: [a, b], apply: [Dot: {axes: -1}, ops.sigmoid], loss: bce, metrics: [AUC, binary_accuracy]}
+train: {callbacks: [EarlyStopping: {monitor: val_AUC}], freeze: [frame, "!a.GRU"]}
+---
+# squeeze and excite
+inputs: {x: {shape: [8, 8, 6]}}
+layers:
+  gate: {from: x, apply: [GlobalAveragePooling2D, Dense: "$x.shape[-1]", Activation: sigmoid]}
+  gated: {from: [x, gate], apply: Multiply}
+  unit: {compute: "gated / sqrt(sum(square(gated), axis=-1, keepdims=True) + 1e-6)"}
+outputs:
+  mask: {from: unit, apply: [Conv2DTranspose: {filters: 1, kernel_size: 2, strides: 2, activation: sigmoid}], loss: dice}
+---
+# attention pooling
+inputs: {x: {shape: [7, 4]}}
+layers:
+  weights: {from: x, apply: [Dense: 1, Softmax: {axis: 1}]}
+  pooled: {compute: "sum(x * weights, axis=1)"}
+outputs:
+  y: {from: pooled, apply: [Dense: 3, ops.log_softmax], loss: {CategoricalCrossentropy: {from_logits: true}}}
+---
+# columns
+data: {table: t.csv, split: {time: day}}
+inputs:
+  row: {read: [number: [a, b], date: day, category: {columns: sex, positive: f}]}
+  user: {read: {number: {columns: user, scale: none}}}
+  past: {read: {window: {columns: [load, heat], length: 24}}}
+  pixels: {shape: [2, 2], read: {number: [p1, p2, p3, p4]}}
+layers:
+  who: {from: user, apply: [Embedding: {input_dim: 9, output_dim: 2}, Flatten]}
+  trend: {from: past, apply: {GRU: 3}}
+  flat: {from: pixels, apply: Flatten}
+  all: {from: [row, who, trend, flat], apply: Concatenate}
+outputs:
+  price: {from: all, apply: [Dense: $target, ReLU], target: {number: {columns: p, scale: max}}, loss: mape, metrics: [mae]}
+  ahead: {from: all, apply: {Dense: 3}, target: {window: {columns: load, length: 3}}, loss: huber}
+  sold:
+    from: all
+    apply: {Dense: {units: $target, activation: sigmoid}}
+    target: {category: sold}
+    loss: binary_crossentropy
+    class_weight: balanced
+  grade: {from: all, apply: [Dense: 5, Softmax], target: {number: grade}, loss: categorical_crossentropy}
+train: {callbacks: [EarlyStopping: {monitor: val_price_mae}, ReduceLROnPlateau: {monitor: sold_loss}]}
+---
+# pixels
+data: {files: "{label}/*.jpg"}
+inputs:
+  photo: {shape: [8, 8, 3], read: {image: path}}
+  bytes: {shape: [8, 8, 3], read: {image: {column: path, range: [0, 255]}}}
+layers:
+  a: {from: photo, apply: [RandomBrightness: 0.2, Rescaling: {scale: 2, offset: -1}]}
+  b: {from: bytes, apply: [RandomContrast: 0.2, Rescaling: 0.00392]}
+outputs:
+  copy: {from: [a, b], apply: [Add, Dense: {units: 3, activation: sigmoid}], target: {input: photo}, loss: bce}
+---
+# transfer learning
+data: {files: "{label}/*.jpg"}
+inputs: {photo: {shape: [96, 96, 3], read: {image: path}}}
+layers:
+  backbone: {from: photo, apply: [RandomFlip, applications.MobileNet: {include_top: false, pooling: avg}]}
+outputs:
+  label: {from: backbone, apply: [Dense: 2, Softmax], target: {category: label}, loss: categorical_crossentropy}
+train: {freeze: [backbone, "!backbone.conv_pw_13*"]}
