@@ -21,7 +21,6 @@ MISSING = ("", "?")
 
 _WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _LONGEST_SHOWN = 60
-_PROBED_CELLS = 1000
 
 
 def scalars(rows: Rows, column: str) -> pa.ChunkedArray:
@@ -104,13 +103,13 @@ def _numbers_by_file(rows: Rows, column: str) -> np.ndarray:
 
 def _parsed(rows: Rows, column: str, usual_mark: str | None) -> np.ndarray:
     cells = as_text(rows, column)
-    if usual_mark == "." and (plain := _plain_floats(cells)) is not None:
+    if usual_mark and (plain := notation.plain_floats(cells, usual_mark)) is not None:
         return plain
     cells = notation.tidied_numbers(cells)
-    if usual_mark == "." and (plain := _plain_floats(cells)) is not None:
+    if usual_mark and (plain := notation.plain_floats(cells, usual_mark)) is not None:
         return plain
     with suppress(pa.ArrowInvalid):
-        cells[:_PROBED_CELLS].cast(pa.bool_())
+        cells[: notation.PROBED_CELLS].cast(pa.bool_())
         return cells.cast(pa.bool_()).cast(pa.float64()).to_numpy()
     mark = _decimal_mark(rows, column, cells, usual_mark)
     wrong = pc.invert(notation.written_with(cells, mark)).fill_null(False).to_numpy()
@@ -128,16 +127,8 @@ def _number_hint(cell: pa.ChunkedArray, mark: str) -> str:
     return "a missing number is empty, `?`, `NA`, `N/A`, `NaN` or `null`; read a column of words as `category`"
 
 
-def _plain_floats(cells: pa.ChunkedArray) -> np.ndarray | None:
-    try:
-        cells[:_PROBED_CELLS].cast(pa.float64())  # Arrow is slow to fail, since it words an error for every bad cell
-        return cells.cast(pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        return None
-
-
 def _decimal_mark(rows: Rows, column: str, cells: pa.ChunkedArray, usual: str | None) -> str:
-    if evident := notation.evident_marks(cells[:_PROBED_CELLS]) or notation.evident_marks(cells):
+    if evident := notation.evident_marks(cells[: notation.PROBED_CELLS]) or notation.evident_marks(cells):
         return max(evident, key=evident.__getitem__)
     ambiguous = pc.match_substring_regex(cells, notation.AMBIGUOUS).fill_null(False).to_numpy()
     if not ambiguous.any():
@@ -172,7 +163,7 @@ def _tidied(text: str) -> str:
 
 def distinct(cells: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     """The different cells of a text column, with a null as the empty text, and which of them each row has."""
-    encoded = cells.fill_null("").dictionary_encode().combine_chunks()
+    encoded = (cells.fill_null("") if cells.null_count else cells).dictionary_encode().combine_chunks()
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
 

@@ -1,52 +1,16 @@
-"""Telling whether data is the same: a whole data set between runs, and single rows across a split."""
+"""Finding rows that are the same on both sides of a split."""
 
 from __future__ import annotations
 
-import hashlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from graphdsl.data.names import folded
-from graphdsl.data.rows import Column, Rows
+from graphdsl.data.rows import Rows
 from graphdsl.data.splits import Split
 from graphdsl.diagnostics import Diagnostic, warning
 
 _BLOCK_BYTES = 1 << 20
-
-
-def fingerprint(rows: Rows | Iterable[Rows]) -> str:
-    """A digest of the cells in order, whatever their file is called and however they are cut into chunks."""
-    digests: dict[tuple[str, str], Any] = defaultdict(hashlib.sha256)
-    for chunk in [rows] if isinstance(rows, Rows) else rows:
-        for name, column in chunk.columns.items():
-            for stream, content in _contents(column):
-                digests[folded(name), stream].update(content)
-    return hashlib.sha256(repr(sorted((key, digest.digest()) for key, digest in digests.items())).encode()).hexdigest()
-
-
-def _contents(column: Column) -> Iterator[tuple[str, Any]]:
-    if isinstance(column, np.ndarray):
-        for cells in column if column.dtype == object else _blocks(column):
-            yield "values", repr(cells.tolist()).encode() if getattr(cells, "dtype", None) == object else _bytes(cells)
-        return
-    for cells in filter(len, column.chunks):
-        yield "nulls", cells.is_null().to_numpy(zero_copy_only=False)
-        if pa.types.is_primitive(cells.type):
-            yield "values", _bytes(cells.drop_null().to_numpy(zero_copy_only=False))
-        else:
-            cells = cells if pa.types.is_binary(cells.type) else cells.cast(pa.string())
-            offsets = np.frombuffer(cells.buffers()[1], np.int32)[cells.offset :]
-            yield "lengths", pc.binary_length(cells).fill_null(0).to_numpy()
-            yield "values", memoryview(cells.buffers()[2] or b"")[offsets[0] : offsets[len(cells)]]
-
-
-def _bytes(array: np.ndarray | None) -> np.ndarray | bytes:
-    return b"\0" if array is None else np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def _blocks(array: np.ndarray) -> Iterator[np.ndarray]:
@@ -75,8 +39,10 @@ def identical_rows(hashes: np.ndarray, rows: Rows, split: Split) -> Diagnostic |
     known = np.sort(hashes[split.train])
     repeats = {}
     for part, indices in (("test", split.test), ("validation", split.validation)):
-        found = known[np.searchsorted(known, hashes[indices]).clip(max=len(known) - 1)] == hashes[indices]
-        if found.any():
+        scored = np.sort(hashes[indices])  # in order, the search stays in the processor's cache
+        shared = scored[known[np.searchsorted(known, scored).clip(max=len(known) - 1)] == scored]
+        if len(shared):
+            found = np.isin(hashes[indices], shared)
             repeats[f"{found.sum():,} of {len(indices):,} {part} rows"] = int(indices[np.argmax(found)])
     if not repeats:
         return None

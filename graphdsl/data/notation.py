@@ -2,14 +2,47 @@
 
 from __future__ import annotations
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+PROBED_CELLS = 1000  # Arrow is slow to fail, since it words an error for every bad cell, so a few are tried first
 MARKS = (".", ",")
 MISSING_NUMBERS = ("", "?", "na", "n/a", "nan", "null")
 
 # `1.234` and `1,234`: either mark could start a fraction or group the thousands.
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+
+_SWAPPED_MARKS = bytes.maketrans(b",.", b".,")
+
+
+def plain_floats(cells: pa.ChunkedArray, decimal: str) -> np.ndarray | None:
+    """The quick way, for a column of bare numbers and empty cells; None for any other."""
+    try:
+        _cast(cells[:PROBED_CELLS], decimal)
+        return _cast(cells, decimal).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+
+
+def _cast(cells: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
+    return pa.chunked_array([_for_arrow(chunk, decimal) for chunk in cells.chunks if len(chunk)], pa.string()).cast(
+        pa.float64()
+    )
+
+
+def _for_arrow(cells: pa.Array, decimal: str) -> pa.Array:
+    """With empty cells null and a point before each fraction, by changing only the buffers that need it."""
+    offsets = np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1, 4 * cells.offset)
+    text = cells.buffers()[2]
+    if decimal == ",":
+        text = pa.py_buffer(text[offsets[0] : offsets[-1]].to_pybytes().translate(_SWAPPED_MARKS))
+        offsets = offsets - offsets[0]
+    present = offsets[1:] > offsets[:-1]
+    if cells.null_count:
+        present &= cells.is_valid().to_numpy(zero_copy_only=False)
+    validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
+    return pa.Array.from_buffers(pa.string(), len(cells), [validity, pa.py_buffer(offsets), text])
 
 
 def tidied_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray:

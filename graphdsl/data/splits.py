@@ -135,7 +135,7 @@ class _Cutter:
         self, config: DataConfig, rows: Rows, seed: int, classes: np.ndarray | None, date_format: str | None
     ) -> None:
         self._random = np.random.default_rng(seed)
-        self._classes = np.zeros(len(rows), np.int8) if classes is None else classes
+        self._classes = np.zeros(len(rows), np.uint8) if classes is None else _from_zero(classes)
         self._times = _times(config, rows, date_format) if config.time else None
         self._groups = _groups(config.group, rows) if config.group and not config.time else None
 
@@ -168,16 +168,17 @@ class _Cutter:
 
     def _stratified(self, classes: np.ndarray, size: int) -> np.ndarray:
         """Each class gives its share, and keeps a row to learn from."""
-        counts = np.unique(classes, return_counts=True)[1]
+        counts = np.bincount(classes)
         due = counts * size / len(classes)
-        shares = np.minimum(due.astype(int), counts - 1)
+        shares = np.minimum(due.astype(int), np.maximum(counts - 1, 0))
         while (short := size - shares.sum()) and (
             able := self._random.permutation(np.flatnonzero(shares < counts - 1))
         ).size:
             shares[able[np.argsort((shares - due)[able], kind="stable")[:short]]] += 1
-        rank_in_class = np.arange(len(classes)) - np.repeat(np.cumsum(counts) - counts, counts)
+        shuffled = self._shuffled_by_class(classes)
         aside = np.zeros(len(classes), bool)
-        aside[self._shuffled_by_class(classes)] = rank_in_class < np.repeat(shares, counts)
+        for start, share in zip(np.cumsum(counts) - counts, shares, strict=True):
+            aside[shuffled[start : start + share]] = True
         return aside
 
     def _whole_groups(self, groups: np.ndarray, size: int, groups_to_keep: int) -> np.ndarray:
@@ -193,6 +194,12 @@ class _Cutter:
         if not taken and len(ids) > groups_to_keep:
             taken.append(int(np.argmin(counts)))
         return np.isin(groups, ids[taken])
+
+
+def _from_zero(classes: np.ndarray) -> np.ndarray:
+    """In the narrowest type, which numpy sorts in linear time."""
+    ids = classes - classes.min()
+    return ids.astype(np.min_scalar_type(ids.max()))
 
 
 def _latest(times: np.ndarray, size: int) -> np.ndarray:

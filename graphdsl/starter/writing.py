@@ -95,7 +95,7 @@ def _literal(value: Any) -> Any:
         return {key: _literal(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_literal(item) for item in value]
-    return re.sub(r"(?<![\w$])\$(?=[A-Za-z_])", "$$", value) if isinstance(value, str) else value
+    return re.sub(r"\$(?=[A-Za-z_])", "$$", value) if isinstance(value, str) else value
 
 
 def _entries(entries: dict[str, Any], indent: int) -> list[str]:

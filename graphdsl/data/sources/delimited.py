@@ -59,8 +59,7 @@ def _layout_of(path: Path, head: Sequence[str], table: Table, request: Request) 
 
 
 def _next_block(text: IO[str]) -> str:
-    block = text.read(CHUNK_BYTES) + text.readline()
-    return block if block.endswith("\n") or not block else block + "\n"
+    return text.read(CHUNK_BYTES) + text.readline()
 
 
 class _Parser:
@@ -73,20 +72,21 @@ class _Parser:
 
     def parse(self, block: str, rest: IO[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
         """Every field of the rows that start in this block, and each row's line."""
-        fields = self._regular(block)
+        content = block.encode()
+        line_count = int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
+        fields = self._regular(block, content, line_count)
         if fields is None:
             return self._irregular(block, rest)
         lines = np.arange(self.line, self.line + len(fields[0]))
-        self.line += block.count("\n")
+        self.line += line_count
         if len(empty := _empty_rows(fields)):
             kept = np.delete(np.arange(len(lines)), empty)
             return [field.take(kept) for field in fields], lines[kept]
         return fields, lines
 
-    def _regular(self, block: str) -> list[pa.ChunkedArray] | None:
+    def _regular(self, block: str, content: bytes, line_count: int) -> list[pa.ChunkedArray] | None:
         """The fields, if each line is one row of the right width."""
         separator, quote = self.dialect.separator, self.dialect.quote
-        block = block.rstrip("\n") + "\n" if block.endswith("\n\n") else block
         if self.width == 1 or (quote and quote in block and f" {quote}" in block) or not separator.isascii():
             return None
         if separator == " " and any(run in block for run in ("  ", "\t", " \n", "\n ")):
@@ -94,14 +94,15 @@ class _Parser:
         names = [str(index) for index in range(self.width)]
         try:
             fields = pyarrow.csv.read_csv(
-                pa.BufferReader(block.encode()),
+                pa.BufferReader(content),
                 pyarrow.csv.ReadOptions(column_names=names, block_size=CHUNK_BYTES // 4 + 1024),
                 pyarrow.csv.ParseOptions(delimiter=separator, quote_char=quote or False),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
             ).columns
         except pa.ArrowInvalid:
             return None
-        whole = len(fields[0]) == block.count("\n") and not fields[-1][-1].as_py().endswith("\n")
+        blank_at_end = len(block[-100:]) - len(block[-100:].rstrip("\n")) - 1  # -1 if the last line has no end
+        whole = len(fields[0]) == line_count - blank_at_end > 0 and not fields[-1][-1].as_py().endswith("\n")
         closed = all(len(_empty_rows([field])) == len(field) for field in fields[self.named :])
         return fields if whole and closed else None
 

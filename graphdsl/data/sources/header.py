@@ -35,11 +35,9 @@ def find_header(records: Sequence[Record], table: Table, request: Request) -> He
     """`records` are the first that are not empty."""
     given = table.columns is not None or table.header is False
     if not given or not table.header:
-        candidates = records[:MOST_TITLE_ROWS]
-        ranks = [(request.found_in(record.cells), _filled(record.cells)) for record in candidates]
-        row = ranks.index(max(ranks))
-        if ranks[row][0] and (not given or _repeats_names(records[row].cells, table, request)):
-            return _named_by(records, row, ranks[row][0])
+        row, found = _best_named_row(records[:MOST_TITLE_ROWS], request)
+        if found and (not given or _repeats_names(records[row].cells, table, request)):
+            return _named_by(records, row, found)
     usual = Counter(len(record.cells) for record in records).most_common(1)[0][0]
     if not given:
         return _named_by(records, _first_full_row(records, usual))
@@ -49,6 +47,18 @@ def find_header(records: Sequence[Record], table: Table, request: Request) -> He
             return Header(names, start, usual)
     assert table.columns is not None
     return Header(table.columns, start, len(table.columns))
+
+
+def _best_named_row(records: Sequence[Record], request: Request) -> tuple[int, int]:
+    """The first row with the most needed names, and how many. A title may name one too, but is less full."""
+    everything = len({need.column for need in request.needs})
+    ranks = []
+    for _, cells in records:
+        ranks.append((request.found_in(cells), _filled(cells)))
+        if ranks[-1] == (everything, len(cells)) and len(cells) > 1:
+            break
+    row = ranks.index(max(ranks))
+    return row, ranks[row][0]
 
 
 def _filled(cells: Sequence[str]) -> int:
