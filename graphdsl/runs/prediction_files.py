@@ -51,8 +51,9 @@ def _save_pictures(chunk: Predictions, table: Path, first: int) -> Predictions:
         with write_faults(folder):
             folder.mkdir(exist_ok=True)
             for name, pixels in zip(names, columns[output], strict=True):
-                Image.fromarray(pixels).save(table.parent / name)
-        columns[output] = np.array(names, dtype=object)
+                if pixels is not None:
+                    Image.fromarray(pixels).save(table.parent / name)
+        columns[output] = np.where([pixels is None for pixels in columns[output]], np.array(None), names)
     return replace(chunk, columns=columns, pictures=())
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from graphdsl.data.counts import Count
 
 
 @dataclass(frozen=True)
@@ -18,12 +20,11 @@ class Predictions:
     # Outputs that have no column of their own name, only `output.part` for each of these parts.
     parts: Mapping[str, Sequence[str]] = field(default_factory=dict)
     pictures: Sequence[str] = ()  # the columns whose cells are pixels
+    probabilities: Container[str] = ()  # the columns that hold them
+    counts: Sequence[Count] = ()  # what was filled or unseen in these rows
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
-
-    def head(self, rows: int) -> Predictions:
-        return replace(self, columns={name: cells[:rows] for name, cells in self.columns.items()})
 
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
@@ -43,4 +44,6 @@ class Predictions:
 def _plain(cells: np.ndarray) -> list[Any]:
     if cells.dtype.kind == "f" and not (finite := np.isfinite(cells)).all():
         cells = np.where(finite, cells.astype(object), np.array(None))
+    if cells.dtype == object and cells.ndim == 1:
+        return [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells]
     return cells.tolist()

@@ -1,0 +1,29 @@
+"""`graphdsl evaluate`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from graphdsl_cli.console import Outcome, reports
+from graphdsl_cli.tables import score_table
+
+
+@click.command("evaluate")
+@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("data", nargs=-1, type=click.Path(path_type=Path))
+@reports
+def command(run: Path, data: tuple[Path, ...]) -> Outcome:
+    """Score a run on DATA, or else on its own test rows."""
+    from graphdsl.engine.startup import preload_keras
+
+    if data:
+        preload_keras()
+    from graphdsl.runs.run import read_run
+
+    found = read_run(run).evaluation(list(data) or None)
+    table = score_table({f"{found.rows:,} {'rows' if data else 'test rows'}": found.scores})
+    fields = {"test": found.scores, "rows": found.rows, "repairs": [asdict(count) for count in found.counts]}
+    return Outcome("\n".join([table, *map(str, found.counts)]), fields, found.diagnostics)

@@ -1,0 +1,62 @@
+"""`graphdsl predict`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from graphdsl.diagnostics import printable
+from graphdsl_cli.console import Outcome, reports
+from graphdsl_cli.tables import prediction_lines
+
+if TYPE_CHECKING:
+    from graphdsl.runs.predictions import Predictions
+
+
+@click.command("predict")
+@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("data", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write .csv, .parquet or .jsonl.")
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column of DATA, such as an id, to the answers.")
+@reports
+def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[str, ...]) -> Outcome:
+    """Answer for each row of DATA: tables, .npz files, or images where the model's only input is one."""
+    from graphdsl.engine.startup import preload_keras
+
+    if output and output.exists() and any(path.exists() and output.samefile(path) for path in data):
+        raise click.BadParameter("that is the data itself, which would be lost", param_hint="-o")
+    preload_keras()
+    from graphdsl.runs.run import read_run, total_counts
+
+    as_json = click.get_current_context().params["as_json"]
+    records: list[dict[str, Any]] = []
+    counts = []
+
+    def chunks() -> Iterator[Predictions]:
+        for chunk in read_run(run).predictions(list(data), keep):
+            counts.extend(chunk.counts)
+            if as_json:
+                records.extend(chunk.records())
+            yield chunk
+
+    outcome = Outcome(fields={"predictions": records})
+    if output:
+        from graphdsl.runs.prediction_files import write_predictions
+
+        rows = write_predictions(chunks(), output)
+        outcome.text, outcome.fields["path"] = (
+            f"wrote {rows:,} {'row' if rows == 1 else 'rows'} to {output}",
+            str(output),
+        )
+    else:
+        for number, chunk in enumerate(chunks()):
+            if not as_json:
+                click.echo(printable(prediction_lines(chunk, with_header=number == 0)))
+    outcome.fields["repairs"] = [asdict(count) for count in total_counts(counts)]
+    for count in total_counts(counts):
+        click.echo(printable(str(count)), err=True)
+    return outcome

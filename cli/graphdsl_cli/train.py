@@ -1,0 +1,60 @@
+"""`graphdsl train`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphdsl.diagnostics import error
+from graphdsl.runs.interrupts import Interrupted
+from graphdsl.runs.progress import duration
+from graphdsl_cli.console import Outcome, data_option, reports, set_option
+from graphdsl_cli.tables import score_table
+
+
+@click.command("train")
+@click.argument("spec")
+@data_option
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="The run's folder.  [default: runs/NAME]")
+@click.option("--resume", is_flag=True, help="Go on with the run at -o, or with the latest one of this name.")
+@click.option("--folds", type=click.IntRange(min=2), metavar="K", help="Also cross-validate on the non-test rows.")
+@click.option(
+    "--weights",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Start from the weights of a saved Keras model.",
+)
+@click.option("--devices", type=click.IntRange(min=1), default=1, metavar="N", help="Share each batch among N devices.")
+@set_option
+@reports
+def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
+    """Train a spec, score it on the test rows, and write a run."""
+    from graphdsl.language import read_spec
+    from graphdsl.runs.training import train
+
+    try:
+        run = train(read_spec(spec, overrides), **options)
+    except Interrupted as stop:
+        fields = {"run": str(stop.path), **stop.metrics}
+        return Outcome(fields=fields, diagnostics=[error("interrupted", f"training was stopped: {stop}")], status=130)
+    # People have seen the warnings already, before the wait.
+    warnings = run.diagnostics if click.get_current_context().params["as_json"] else ()
+    return Outcome(summary(run.path, run.metrics), {"run": str(run.path), **run.metrics}, warnings)
+
+
+def summary(path: Path, metrics: dict[str, Any]) -> str:
+    if "scored_on" not in metrics:
+        return "the chief worker scores the model and writes the run"
+    part, paragraphs = metrics["scored_on"], []
+    if folds := metrics.get("folds"):
+        each = {f"fold {number}": scores for number, scores in enumerate(folds["each"], 1)}
+        paragraphs.append(score_table(each | {"mean": folds["mean"], "spread": folds["spread"]}))
+    paragraphs.append(score_table({part: metrics[part], "always guessing": metrics["guessing"]}))
+    notes = [f"{output}: the guess is {what}" for output, what in metrics["guesses"].items()]
+    if part != "test":
+        notes.append(f"there are no test rows, so these are the scores on the {part} rows")
+    kept = f", keeping the weights of epoch {metrics['kept_epoch']:,}" if metrics["kept_epoch"] else ""
+    notes.append(f"trained {metrics['epochs']:,} epochs in {duration(metrics['seconds'])}{kept}")
+    notes.append(f"wrote {path}; see {path / 'report.html'}")
+    return "\n" + "\n\n".join([*paragraphs, "\n".join(notes)])

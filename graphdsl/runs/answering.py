@@ -1,0 +1,100 @@
+"""A model's decoded outputs as the columns that people want: labels beside probabilities, numbers, pictures."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from graphdsl.data.bindings import Target
+from graphdsl.data.encoders.tags import TagsEncoder
+from graphdsl.data.rows import Column, Rows
+from graphdsl.runs.predictions import Predictions
+
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,14}")
+
+
+class Tabulator:
+    """Lays out one model's answers. Node names have no dots, so `output.part` never clashes with an output."""
+
+    def __init__(self, outputs: Sequence[str], targets: Mapping[str, Target]) -> None:
+        self._outputs, self._targets = outputs, targets
+        self._labels = {name: _labels(target) for name, target in targets.items() if target.kind != "numbers"}
+        self._parts = {name: target.names for name, target in targets.items() if _has_named_parts(target)}
+        self._pictures = [name for name, target in targets.items() if _is_picture(target)]
+        self._probabilities = {f"{name}.{label}" for name in self._labels for label in targets[name].names}
+
+    def table(
+        self, answers: Mapping[str, np.ndarray], answered: np.ndarray, kept: Mapping[str, np.ndarray]
+    ) -> Predictions:
+        """`answers` holds only the rows that `answered` marks; the others are left empty."""
+        columns: dict[str, np.ndarray] = {}
+        for name in self._outputs:
+            columns |= self._columns(name, answers[name])
+        if not answered.all():
+            columns = {name: _with_gaps(cells, answered, name in self._pictures) for name, cells in columns.items()}
+        taken = columns.keys() | self._parts.keys()
+        given = {f"given {name}" if name in taken else name: cells for name, cells in kept.items()}
+        return Predictions(given | columns, self._parts, self._pictures, self._probabilities)
+
+    def _columns(self, name: str, answer: np.ndarray) -> dict[str, np.ndarray]:
+        target = self._targets.get(name)
+        if target is None or target.kind == "numbers":
+            if name in self._parts:
+                return {
+                    f"{name}.{part}": _without_last_one(answer[..., [at]]) for at, part in enumerate(self._parts[name])
+                }
+            return {name: _without_last_one(answer)}
+        if target.kind == "picture":
+            return {name: _without_last_one(np.rint(answer).astype(np.uint8))}
+        labels = self._labels[name]
+        if target.kind == "tags":
+            assert isinstance(target.encoder, TagsEncoder)
+            chosen = np.array([target.encoder.separator.join(map(str, labels[row > 0.5])) for row in answer], object)
+        else:
+            # An output may be wider than the classes that training saw.
+            chosen = labels[answer[..., : len(labels)].argmax(axis=-1)]
+        if target.kind in ("mask", "sequence"):
+            return {name: chosen.astype(np.uint8) if target.kind == "mask" else chosen}
+        return {name: chosen} | {f"{name}.{label}": answer[:, at] for at, label in enumerate(target.names)}
+
+
+def _labels(target: Target) -> np.ndarray:
+    """Classes named 1, 2 and 10 are those numbers. `01` is text, and then so are its siblings."""
+    if all(map(_WHOLE_NUMBER.fullmatch, target.names)):
+        return np.array([int(name) for name in target.names])
+    return np.array(target.names, object)
+
+
+def _has_named_parts(target: Target) -> bool:
+    return target.kind == "numbers" and len(target.names) > 1
+
+
+def _is_picture(target: Target) -> bool:
+    return target.kind == "mask" or (target.kind == "picture" and target.encoder.shape[-1] <= 4)  # type: ignore[union-attr]
+
+
+def _without_last_one(values: np.ndarray) -> np.ndarray:
+    return values[..., 0] if values.ndim > 1 and values.shape[-1] == 1 else values
+
+
+def _with_gaps(cells: np.ndarray, answered: np.ndarray, is_picture: bool) -> np.ndarray:
+    if is_picture:
+        pictures = iter(cells)
+        return np.fromiter((next(pictures) if present else None for present in answered), object)
+    is_float = cells.dtype.kind == "f"
+    filled = np.full(
+        (len(answered), *cells.shape[1:]), np.nan if is_float else None, cells.dtype if is_float else object
+    )
+    filled[answered] = cells
+    return filled
+
+
+def kept_columns(rows: Rows, names: Sequence[str]) -> dict[str, np.ndarray]:
+    return {name: _as_given(rows.column(name)) for name in names}
+
+
+def _as_given(column: Column) -> np.ndarray:
+    """By way of Python's own values, since NumPy would round a large id that has an empty cell beside it."""
+    return column if isinstance(column, np.ndarray) else np.fromiter(column.to_pylist(), object, len(column))

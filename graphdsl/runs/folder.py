@@ -1,0 +1,173 @@
+"""The run folder: its files, choosing a place for it without overwriting anything, and reading it with care."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import re
+import shutil
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from graphdsl.diagnostics import Span, SpecError, error
+from graphdsl.runs.record import FORMAT, Record
+from graphdsl.runs.writing import write_faults
+
+RUNS = Path("runs")
+
+RECORD = "run.json"
+SPEC = "spec.yaml"
+FEATURES = "features.json"
+SPLITS = "splits.npz"
+MODEL = "model.keras"
+HISTORY = "history.csv"
+METRICS = "metrics.json"
+REPORT = "report.html"
+CHECKPOINT = "checkpoint.npz"
+CALLBACKS = "callbacks"
+
+PARTS = ("train", "validation", "test")
+
+_LONGEST_NAME = 100
+
+
+def default_places(name: str) -> Iterator[Path]:
+    """`runs/NAME`, `runs/NAME-2`, ... The name is the spec's own text, so it is cut down to one plain folder name."""
+    plain = re.sub(r"[^\w.-]+", "-", name)[:_LONGEST_NAME].strip(".-") or "run"
+    yield RUNS / plain
+    for number in itertools.count(2):
+        yield RUNS / f"{plain}-{number}"
+
+
+def latest_run(name: str) -> Path | None:
+    """The run of a spec with this name that was last started in the default place."""
+    first = next(default_places(name))
+    numbered = re.compile(re.escape(first.name) + r"(?:-(\d+))?")
+    runs = {
+        int(match[1] or 1): path
+        for path in RUNS.glob(f"{first.name}*")
+        if (match := numbered.fullmatch(path.name)) and is_run(path)
+    }
+    return runs[max(runs)] if runs else None
+
+
+def is_run(path: Path) -> bool:
+    return (path / RECORD).is_file()
+
+
+def refuse_taken(path: Path) -> None:
+    """An empty folder has nothing to lose, and neither has one with only the draft of a process that was killed."""
+    if not os.path.lexists(path) or (path.is_dir() and set(os.listdir(path)) <= {f".draft-{RECORD}"}):  # noqa: PTH208
+        return
+    hint = "name another folder with -o" + (", or go on with this run by adding --resume" if is_run(path) else "")
+    raise SpecError(
+        error("run-exists", f"`{path}` exists already, and a run overwrites nothing", Span(str(path)), hint)
+    )
+
+
+def make_folder(name: str, wanted: Path | None) -> Path:
+    """Create the folder that was asked for, or else the first default one that is free."""
+    if wanted is not None:
+        with write_faults(wanted):
+            wanted.mkdir(parents=True, exist_ok=True)
+        return wanted
+    with write_faults(RUNS):
+        RUNS.mkdir(exist_ok=True)
+        return next(path for path in default_places(name) if _created(path))
+
+
+def _created(path: Path) -> bool:
+    try:
+        path.mkdir()
+    except FileExistsError:
+        return False
+    return True
+
+
+@contextmanager
+def _sole_writer(path: Path) -> Iterator[None]:
+    """Keep a second process from training into the folder. The system lets go of the lock when a process dies."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            message = f"another process is training into `{path}`"
+            raise SpecError(error("run-in-use", message, Span(str(path)), "wait for it, or stop it")) from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _refuse_links(path: Path) -> None:
+    """Writing through a link in someone else's run would reach outside it."""
+    for link in (entry for entry in path.rglob("*") if entry.is_symlink()):
+        message = f"`{link}` is a link, which a run never holds"
+        raise SpecError(error("damaged-run", message, Span(str(link)), "remove it"))
+
+
+@contextmanager
+def reading(file: Path) -> Iterator[Path]:
+    """Tell a file of the run that is missing, or is not what it should be, as a diagnostic."""
+    try:
+        yield file
+    except (
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        EOFError,
+        RecursionError,
+        zipfile.BadZipFile,
+    ) as fault:
+        cause = f"cannot be read ({type(fault).__name__}: {fault})" if file.exists() else "is missing"
+        hint = "copy the whole folder again, or train anew"
+        raise SpecError(error("damaged-run", f"the run's `{file.name}` {cause}", Span(str(file)), hint)) from fault
+
+
+def read_arrays(file: Path) -> dict[str, np.ndarray]:
+    with np.load(file, allow_pickle=False) as archive:
+        return dict(archive)
+
+
+def read_record(path: Path) -> Record:
+    if not is_run(path):
+        cause = f"it has no `{RECORD}`" if path.is_dir() else "it is a file" if path.exists() else "it does not exist"
+        nearby = next((place for place in (path.parent, RUNS / path.stem) if is_run(place)), None)
+        hint = f"did you mean `{nearby}`?" if nearby else "a run is the folder that `graphdsl train` writes"
+        raise SpecError(error("not-a-run", f"`{path}` is not a run: {cause}", Span(str(path)), hint))
+    with reading(path / RECORD) as file:
+        values = json.loads(file.read_bytes())
+        if values["format"] > FORMAT:
+            message = f"`{path}` is a run of format {values['format']}, and this graphdsl reads up to format {FORMAT}"
+            raise SpecError(error("newer-run", message, Span(str(file)), "upgrade graphdsl"))
+        return Record.from_json(values)
+
+
+@contextmanager
+def claimed(path: Path, resuming: bool) -> Iterator[None]:
+    """Hold the folder while training. A failure that leaves nothing to go on from frees the name again."""
+    with _sole_writer(path):
+        if resuming:
+            _refuse_links(path)
+        else:
+            refuse_taken(path)
+        try:
+            yield
+        except BaseException:
+            files = {file for file in path.rglob("*") if not file.is_dir()}
+            if files <= {path / name for name in (RECORD, SPEC, FEATURES, SPLITS)}:
+                shutil.rmtree(path, ignore_errors=True)
+            raise

@@ -1,0 +1,64 @@
+"""Always guessing: the one answer that the training rows suggest for every row, which a model has to beat."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphdsl.data.bindings import Target
+from graphdsl.data.parts import Part
+from graphdsl.graph import Output
+from graphdsl.runs.progress import figure
+from graphdsl.slots import loss_key
+
+_MEDIAN_LOSSES = ("mae", "meanabsoluteerror", "mape", "meanabsolutepercentageerror")
+_MOST_NUMBERS = 20_000_000
+_EPSILON = 1e-7
+
+
+@dataclass(frozen=True)
+class Guess:
+    what: str  # to follow "always guessing"
+    answer: np.ndarray  # for one row, in the form in which the model's answers are scored
+
+
+def in_own_units(target: Target) -> bool:
+    """Numbers are scored unscaled, except under a loss for probabilities, to which other values mean nothing."""
+    return target.labels is None and target.encoder is not None and target.encoder.kind in ("number", "window")
+
+
+def guess_for(output: Output, training: Part) -> Guess:
+    target = training.features.targets[output.name]
+    sample = training.take(slice(None, None, 1 + len(training) * int(np.prod(target.source.shape)) // _MOST_NUMBERS))
+    if target.is_classes:
+        return _commonest_class(target, sample.truth(output.name).reshape(-1))
+    if in_own_units(target):
+        values = sample.truth(output.name).reshape(-1, *target.shape)
+    else:
+        values = np.concatenate([target.encode(batch) for batch in sample.batches()])
+    if loss_key(output.loss) in _MEDIAN_LOSSES:
+        what, answer = "the median", np.median(values, axis=0)
+    else:
+        what, answer = "the mean", values.mean(axis=0, dtype=float)
+    what += f", {figure(answer.item())}" if answer.size == 1 else ""
+    return Guess(what, _as_output(target, answer))
+
+
+def _commonest_class(target: Target, ids: np.ndarray) -> Guess:
+    """The probabilities are the classes' shares of the training rows."""
+    classes = target.shape[-1] if target.labels in ("index", "one_hot") else 2
+    counts = np.bincount(ids[(ids >= 0) & (ids < classes) & (ids != target.ignore_class)], minlength=classes)
+    shares = counts / max(1, counts.sum())
+    if target.labels == "sign":
+        shares = np.array(1.0 if shares[1] > shares[0] else -1.0)
+    elif target.labels not in ("index", "one_hot"):
+        shares = shares[1]
+    return Guess(f"`{target.names[counts.argmax()]}`", _as_output(target, np.broadcast_to(shares, target.shape)))
+
+
+def _as_output(target: Target, answer: np.ndarray) -> np.ndarray:
+    if not target.logits:
+        return answer
+    answer = np.clip(answer, _EPSILON, 1 - _EPSILON)
+    return np.log(answer) if target.labels in ("index", "one_hot") else np.log(answer / (1 - answer))

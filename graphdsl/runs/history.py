@@ -1,0 +1,38 @@
+"""The values logged at each epoch, over all stages, and their form as `history.csv`."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+from collections.abc import Mapping, Sequence
+
+# One stage's values by Keras' log name, an entry for each epoch.
+StageLogs = Mapping[str, Sequence[float]]
+
+
+def epochs_in(logs: StageLogs) -> int:
+    return len(logs.get("loss", ()))
+
+
+def joined(stages: Sequence[StageLogs]) -> dict[str, list[float]]:
+    """The stages one after another, with NaN where a stage did not log a value."""
+    names = dict.fromkeys(name for logs in stages for name in logs)
+    return {name: [value for logs in stages for value in [*logs.get(name, ()), *_gap(logs, name)]] for name in names}
+
+
+def _gap(logs: StageLogs, name: str) -> list[float]:
+    return [math.nan] * (epochs_in(logs) - len(logs.get(name, ())))
+
+
+def as_csv(stages: Sequence[StageLogs]) -> str:
+    values = joined(stages)
+    stage_numbers = [number for number, logs in enumerate(stages, 1) for _ in range(epochs_in(logs))]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(
+        ["epoch", "stage", *(name if name[:1].isalnum() or name[:1] == "_" else f"'{name}" for name in values)]
+    )
+    for epoch, (stage, *row) in enumerate(zip(stage_numbers, *values.values(), strict=False), 1):
+        writer.writerow([epoch, stage, *("" if math.isnan(value) else f"{value:.9g}" for value in row)])
+    return text.getvalue()

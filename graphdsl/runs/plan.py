@@ -1,0 +1,140 @@
+"""What a run will be, settled before any model is built: its rows, features, folds and record."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphdsl.analysis import data_slots
+from graphdsl.check import Checked, check
+from graphdsl.config import Definition, Files
+from graphdsl.data.dataset import Dataset, Prepared, read_dataset
+from graphdsl.data.progress import announce
+from graphdsl.data.splits import Split
+from graphdsl.diagnostics import DataError, Diagnostic, Span, SpecError, error, listing
+from graphdsl.language import read_spec, write_yaml
+from graphdsl.runs import folder
+from graphdsl.runs.record import Record
+from graphdsl.runs.saved_spec import differences, plugins_needed, portable_document
+from graphdsl.runs.writing import replacing, write_text
+
+
+def read_data(checked: Checked, data: Any = None) -> Dataset:
+    definition = checked.definition
+    return read_dataset(definition.data, data_slots(definition, checked.analysis), data, definition.train.seed)
+
+
+def prepare(definition: Definition, dataset: Dataset, split: Split | None = None) -> tuple[Checked, Prepared]:
+    """Fit the features to a split's training rows, and hold the graph to the sizes that they give."""
+    prepared = dataset.prepare(split)
+    return check(definition, prepared.features.sizes()).sound(), prepared
+
+
+def scored_folds(definition: Definition, dataset: Dataset, count: int) -> list[Split]:
+    """Splits of the non-test rows whose `test` is the fold to score.
+
+    Callbacks get validation rows of their own, since stopping early on the fold would flatter its score.
+    """
+    if count < 2:
+        raise SpecError(error("bad-folds", f"cross-validation needs at least 2 folds, not {count}"))
+    whole = dataset.split
+    is_watched = any(stage.callbacks for stage in definition.train.stages)
+    share = len(whole.validation) / (len(whole.train) + len(whole.validation)) if is_watched else 0.0
+    return [dataset.scored_fold(fold, share) for fold in dataset.folds(count)]
+
+
+@dataclass(frozen=True)
+class Plan:
+    checked: Checked
+    data: Any  # as the user gave it
+    dataset: Dataset
+    prepared: Prepared
+    folds: list[Split]
+    weights: Path | None
+    record: Record
+
+    @property
+    def definition(self) -> Definition:
+        return self.checked.definition
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        return (*self.checked.diagnostics, *self.prepared.diagnostics)
+
+    @property
+    def rows(self) -> dict[str, int]:
+        return {name: len(getattr(self.prepared, name)) for name in folder.PARTS}
+
+    def announce(self) -> None:
+        for diagnostic in self.diagnostics:
+            announce(f"{diagnostic}\n")
+        announce("rows: " + ", ".join(f"{count:,} {name}" for name, count in self.rows.items()))
+        for count in self.prepared.counts:
+            announce(f"  {count}")
+
+    def refuse_changes(self, run: Path, earlier: Record) -> None:
+        """Going on is exact only with the spec, the data and the options that the run was started with."""
+        place, spec = Span(str(run)), run / folder.SPEC
+        document = portable_document(self.definition, self.data, run)
+        if spec.exists() and (changed := differences(read_spec(spec).document, document)):
+            message = f"`{run}` was started from a spec that differs from this one in {listing(changed)}"
+            hint = "give the same spec and --set values, or leave out --resume to start a new run"
+            raise SpecError(error("cannot-resume", message, place, hint))
+        if earlier.fingerprint != self.record.fingerprint:
+            hint = "give the same data, or leave out --resume to start a new run"
+            raise DataError(error("data-changed", f"the data has changed since `{run}` was started", place, hint))
+        if earlier.folds != self.record.folds:
+            option = f"--folds {earlier.folds}" if earlier.folds else "no --folds"
+        elif earlier.first_weights != self.record.first_weights:
+            option = "another --weights file" if earlier.first_weights else "no --weights"
+        else:
+            return
+        raise SpecError(error("cannot-resume", f"`{run}` was started with {option}", place, "give the same options"))
+
+    def write(self, run: Path) -> None:
+        """The files that training does not change."""
+        write_text(run / folder.SPEC, write_yaml(portable_document(self.definition, self.data, run)))
+        write_text(run / folder.FEATURES, json.dumps(self.prepared.features.to_json(), indent=1) + "\n")
+        with replacing(run / folder.SPLITS) as draft:
+            np.savez(draft, allow_pickle=False, **self._splits())
+
+    def _splits(self) -> dict[str, Any]:
+        """For each part, its rows' positions in their files, and which files those are."""
+        rows = self.dataset.rows
+        arrays = {"files": np.array([Path(file.name).name for file in rows.files])}
+        for name in folder.PARTS:
+            indices = getattr(self.prepared, name).rows
+            arrays[name] = rows.positions[indices].astype(np.min_scalar_type(rows.positions.max()))
+            arrays[f"{name}_files"] = rows.file_indices[indices].astype(np.min_scalar_type(len(rows.files)))
+            if isinstance(self.dataset.config.source, Files) and rows.has("path"):
+                arrays[f"{name}_paths"] = np.array(rows.take(indices).column("path").to_pylist(), str)
+        return arrays
+
+
+def make_plan(
+    checked: Checked, data: Any, folds: int | None = None, weights: Path | None = None, dataset: Dataset | None = None
+) -> Plan:
+    """`dataset` is `data` as it has been read already, if it has."""
+    definition = checked.definition
+    dataset = read_data(checked, data) if dataset is None else dataset
+    checked, prepared = prepare(definition, dataset)
+    record = Record(
+        name=definition.name,
+        seed=definition.train.seed,
+        fingerprint=dataset.fingerprint,
+        plugins=plugins_needed(definition.document),
+        folds=folds,
+        first_weights=_digest(weights) if weights else None,
+    )
+    splits = [] if folds is None else scored_folds(definition, dataset, folds)
+    return Plan(checked, data, dataset, prepared, splits, weights, record)
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

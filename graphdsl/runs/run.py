@@ -1,0 +1,234 @@
+"""`Run`: a trained model with all that it needs to answer for new rows."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graphdsl import catalog
+from graphdsl.check import check
+from graphdsl.config import Definition, Files
+from graphdsl.data.counts import Count
+from graphdsl.data.fitted import Features
+from graphdsl.data.new_rows import read_for_prediction, read_for_scoring
+from graphdsl.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, listing
+from graphdsl.language import read_spec
+from graphdsl.runs import folder
+from graphdsl.runs.answering import Tabulator, kept_columns
+from graphdsl.runs.predictions import Predictions
+from graphdsl.runs.record import Record
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from graphdsl.data.parts import Part
+    from graphdsl.runs.scores import Scores
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: Scores
+    rows: int
+    counts: Sequence[Count] = ()
+    diagnostics: Sequence[Diagnostic] = ()
+
+
+class Run:
+    """Get one from `Spec.train` or `graphdsl.open_run`."""
+
+    def __init__(
+        self,
+        path: Path,
+        record: Record,
+        definition: Definition,
+        features: Features,
+        metrics: dict[str, Any],
+        model: Any = None,
+        diagnostics: Sequence[Diagnostic] = (),
+    ) -> None:
+        self.path, self.record, self.definition, self.features = path, record, definition, features
+        self.metrics = metrics  # as in `metrics.json`
+        self.diagnostics = diagnostics  # warnings
+        self._model = model
+
+    @property
+    def model(self) -> Any:
+        """The Keras model. It takes encoded tensors; `predict` takes rows as they are."""
+        if self._model is None:
+            self._model = self._open_model()
+        return self._model
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row for each epoch."""
+        import pandas as pd
+
+        with folder.reading(self.path / folder.HISTORY) as file:
+            return pd.read_csv(file)
+
+    @property
+    def splits(self) -> pd.DataFrame:
+        """Which rows went where: each one's `file`, its `row` there from 1, and its `split`."""
+        import pandas as pd
+
+        with folder.reading(self.path / folder.SPLITS) as file:
+            saved = folder.read_arrays(file)
+            parts = [
+                {"file": saved["files"][saved[f"{name}_files"]], "row": saved[name].astype(int), "split": name}
+                | ({"path": saved[f"{name}_paths"]} if f"{name}_paths" in saved else {})
+                for name in folder.PARTS
+            ]
+        return pd.concat(map(pd.DataFrame, parts)).sort_values(["file", "row"], ignore_index=True)
+
+    def predict(self, data: Any, keep: str | Sequence[str] = ()) -> pd.DataFrame:
+        """One row out for each row in. `keep` names columns to copy over, such as an id.
+
+        `data` is a path, a list of paths, a DataFrame or a dict of arrays. A DataFrame's index is kept.
+        """
+        import pandas as pd
+
+        chunks = list(self.predictions(data, [keep] if isinstance(keep, str) else keep))
+        _warn(total_counts(count for chunk in chunks for count in chunk.counts))
+        frames = [chunk.to_frame() for chunk in chunks]
+        frame = frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
+        if isinstance(data, pd.DataFrame) and len(data) == len(frame):
+            frame.index = data.index
+        return frame
+
+    def predictions(self, data: Any, keep: Sequence[str] = ()) -> Iterator[Predictions]:
+        """What `predict` gives, in pieces of bounded size."""
+        config = self.definition.data
+        for parsed in read_for_prediction(self.features, config, data, keep):
+            rows = parsed.rows
+            are_files = rows.has("path") and (isinstance(config.source, Files) or rows.names == ("path",))
+            kept = kept_columns(rows, ["path", *keep] if are_files else keep)
+            table = self._tabulator.table(self._answer(parsed.arrays), parsed.answerable, kept)
+            yield replace(table, counts=parsed.counts)
+
+    def evaluate(self, data: Any = None) -> Scores:
+        """Each output's `loss` and metrics on `data`, or else on the run's own test rows."""
+        evaluation = self.evaluation(data)
+        _warn([*evaluation.counts, *(found.message for found in evaluation.diagnostics)])
+        return evaluation.scores
+
+    def evaluation(self, data: Any = None) -> Evaluation:
+        if data is not None:
+            given = read_for_scoring(self.features, self.definition.data, data)
+            return Evaluation(self._score(given.part), len(given.part), given.counts, given.diagnostics)
+        if self.metrics.get("test"):
+            return Evaluation(self.metrics["test"], self.metrics["rows"]["test"])
+        part = self._test_rows()
+        return Evaluation(self._score(part), len(part))
+
+    def __repr__(self) -> str:
+        return f"<graphdsl.Run {str(self.path)!r}>"
+
+    def _test_rows(self) -> Part:
+        """An interrupted run was never scored, so its data is read again."""
+        from graphdsl.runs.plan import read_data
+
+        place, hint = Span(str(self.path)), "name the rows to score"
+        if self.definition.data.test == 0:
+            raise DataError(error("no-data", f"`{self.path}` has no test rows", place, hint))
+        dataset = read_data(check(self.definition))
+        if dataset.fingerprint != self.record.fingerprint:
+            raise DataError(error("data-changed", f"the data has changed since `{self.path}` was started", place, hint))
+        return dataset.prepare().test
+
+    def _score(self, part: Part) -> Scores:
+        from graphdsl.runs.scores import Examiner
+
+        return Examiner(self.definition.graph, self.model, self.features).score(part).scores
+
+    def _answer(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        from graphdsl.runs.scores import model_faults
+
+        with model_faults():
+            return self._predictor(arrays)
+
+    @cached_property
+    def _predictor(self) -> Any:
+        from graphdsl.engine.inference import Predictor
+
+        return Predictor(self.model, self.features.encode_inputs, self.features.decode)
+
+    @cached_property
+    def _tabulator(self) -> Tabulator:
+        return Tabulator([output.name for output in self.definition.graph.outputs], self.features.targets)
+
+    def _open_model(self) -> Any:
+        from graphdsl.backends.keras_files import open_model
+
+        file, graph = self.path / folder.MODEL, self.definition.graph
+        model = open_model(file)
+        with folder.reading(file):
+            shapes = {name: tensor.shape[1:] for name, tensor in model.input.items()}
+            ranks = {name: len(feed.shape) for name, feed in self.features.inputs.items()}
+            if {name: len(shape) for name, shape in shapes.items()} != ranks or any(
+                size not in (None, fed)
+                for name, shape in shapes.items()
+                for size, fed in zip(shape, self.features.inputs[name].shape, strict=True)
+            ):
+                raise ValueError("its inputs are not those of the run's features")
+            if set(model.output) != {output.name for output in graph.outputs}:
+                raise ValueError("its outputs are not those of the run's spec")
+        return model
+
+
+def total_counts(counts: Iterable[Count]) -> list[Count]:
+    totals: Counter[Count] = Counter()
+    for count in counts:
+        totals[replace(count, rows=0)] += count.rows
+    return [replace(count, rows=rows) for count, rows in totals.items()]
+
+
+def _warn(notes: Iterable[object]) -> None:
+    for note in notes:
+        warnings.warn(str(note), stacklevel=3)
+
+
+def open_run(path: str | Path) -> Run:
+    """Open a run's folder. No code in it is run; a model that uses plugins needs them imported first."""
+    run = read_run(Path(path))
+    _ = run.model  # so that a model which may not be opened is refused now
+    return run
+
+
+def read_run(path: Path) -> Run:
+    """All but the model, which is opened when it is first needed."""
+    record = folder.read_record(path)
+    if missing := [name for name in record.plugins if name not in catalog.plugins()]:
+        message = f"this run uses {listing(missing)} from a plugin, and a run holds no code"
+        hint = "pass the file that registers it with --plugin; in Python, import it first"
+        raise SpecError(error("needs-plugin", message, Span(str(path)), hint))
+    if record.status == "training" and not (path / folder.MODEL).exists():
+        hint = "wait for it, or if it was stopped, run the same `graphdsl train` with --resume"
+        raise SpecError(error("unfinished-run", f"`{path}` has no model yet", Span(str(path)), hint))
+    for name in (folder.MODEL, folder.SPEC):
+        with folder.reading(path / name) as file:
+            file.stat()
+    # The model is trained, so nothing under `train` has to be understood again, a plugin's callback included.
+    definition = read_spec(path / folder.SPEC, {"train": {"seed": record.seed}, "tune": None})
+    if has_errors(definition.diagnostics):
+        raise SpecError(*definition.diagnostics)
+    with folder.reading(path / folder.FEATURES) as file:
+        features = Features.from_json(json.loads(file.read_bytes()))
+    metrics = _read_metrics(path / folder.METRICS) if record.status != "training" else {}
+    return Run(path, record, definition, features, metrics)
+
+
+def _read_metrics(file: Path) -> dict[str, Any]:
+    with folder.reading(file):
+        metrics = json.loads(file.read_bytes())
+        metrics["test"] = {
+            output: {name: float("nan" if value is None else value) for name, value in scores.items()}
+            for output, scores in metrics["test"].items()
+        }
+        metrics["rows"] = {name: int(metrics["rows"][name]) for name in folder.PARTS}
+        return metrics
