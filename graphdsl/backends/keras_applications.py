@@ -2,8 +2,9 @@
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 from graphdsl.backends.keras_objects import construct, factory, make
 from graphdsl.backends.keras_session import fresh_names, keras
@@ -23,14 +24,21 @@ def preprocessor(application: str) -> Callable[[Any], Any]:
     return getattr(keras.applications, family(application)).preprocess_input
 
 
+@contextlib.contextmanager
+def _weights_skipped() -> Iterator[None]:
+    """`weights=None` would not do: it lifts Keras' checks on sizes, and takes a layer out of EfficientNet."""
+    with mock.patch.object(keras.src.utils.file_utils, "get_file"), mock.patch.object(keras.Model, "load_weights"):
+        yield
+
+
 def make_application(op: Obj, shape: tuple[int | None, ...], name: str, pretrained: bool) -> Any:
     """The application for images of this shape. Unless `pretrained`, it reads and downloads nothing."""
     overrides: dict[str, Any] = {} if op.args.get("input_shape") else {"input_shape": shape}
-    if not pretrained:
+    if not pretrained and op.args.get("weights", "imagenet") != "imagenet":
         overrides["weights"] = None
     try:
         # Keras announces a download on standard output, which belongs to `--json`.
-        with fresh_names(), contextlib.redirect_stdout(sys.stderr):
+        with fresh_names(), contextlib.redirect_stdout(sys.stderr) if pretrained else _weights_skipped():
             model = construct(op, make, **overrides)
     except SpecError as refusal:
         cause = refusal.__cause__

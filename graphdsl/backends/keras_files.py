@@ -1,14 +1,19 @@
 """Open a stranger's `.keras`, `.h5` or JSON model: its config is read and vetted before Keras sees it."""
 
+import contextlib
 import json
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import h5py
+
 from graphdsl import catalog
 from graphdsl.backends.keras_session import complaint, deep_graphs, fresh_names, keras
+from graphdsl.backends.keras_uses import SUBCLASSED
 from graphdsl.diagnostics import Diagnostic, Span, SpecError, error
 
 SUFFIXES = (".keras", ".h5", ".hdf5", ".json")
@@ -19,13 +24,12 @@ _FAMILIES = {
     *("metrics", "models", "ops", "optimizers", "regularizers"),
 }
 _PLAIN_VALUES = {"__bytes__", "__ellipsis__", "__keras_tensor__", "__numpy__", "__slice__", "__tensor__", "__tuple__"}
-_INSTEAD = {
+INSTEAD = {
     "Lambda": "write its arithmetic with `keras.ops`, or in the spec as `compute` or `ops.*` steps",
     "TFOpLambda": "Keras 3 cannot read Keras 2's tensor arithmetic; write it with `keras.ops` and save again",
 }
-_INSTEAD["SlicingOpLambda"] = _INSTEAD["TFOpLambda"]
+INSTEAD["SlicingOpLambda"] = INSTEAD["TFOpLambda"]
 REGISTER = "register it with `keras.saving.register_keras_serializable` in a file, and pass that file with --plugin"
-SUBCLASSED = "wire the same layers with the functional API, `keras.Model(inputs, outputs)`, and import that"
 
 
 def open_model(path: Path, compiled: bool = True) -> Any:
@@ -49,6 +53,23 @@ def open_model(path: Path, compiled: bool = True) -> Any:
         raise SpecError(error("bad-model-file", f"Keras cannot read this model: {complaint(fault)}", place)) from fault
 
 
+def holds_weights_alone(path: Path) -> bool:
+    if not h5py.is_hdf5(path):
+        return False
+    with h5py.File(path, "r") as file:
+        return "model_config" not in file.attrs
+
+
+def saved_by(path: Path) -> tuple[int, ...]:
+    """The major and minor version of the Keras that saved a `.keras` file; nothing for other files."""
+    if path.suffix != ".keras":
+        return ()
+    with zipfile.ZipFile(path) as archive, contextlib.suppress(KeyError), archive.open("metadata.json") as metadata:
+        if version := re.search(rb'"keras_version": "(\d+)\.(\d+)', metadata.read(1000)):
+            return int(version[1]), int(version[2])
+    return ()
+
+
 def _folder_hint(path: Path) -> str | None:
     return "give a model's file; a SavedModel folder does not record its layers" if path.is_dir() else None
 
@@ -65,8 +86,6 @@ def _configs(path: Path) -> list[Any]:
             if path.suffix != ".keras":
                 raise ValueError("it is a `.keras` archive under another name")
             return [json.loads(archive.read("config.json"))]
-    import h5py
-
     with h5py.File(path, "r") as file:
         if "model_config" not in file.attrs:
             raise ValueError("it holds weights alone; save the whole model, with `model.save`")
@@ -94,8 +113,8 @@ def _refusal(entry: dict[str, Any]) -> tuple[str, str, str | None] | None:
     what = f"`{name}` (named `{options['name']}`)" if "name" in options else f"`{name}`"
     if kind in _PLAIN_VALUES:
         return None
-    if name in catalog.FORBIDDEN or name in _INSTEAD or name.startswith("__"):
-        return "forbidden", f"{what}, which can run code or read files", _INSTEAD.get(name, REGISTER)
+    if name in catalog.FORBIDDEN or name in INSTEAD or name.startswith("__"):
+        return "forbidden", f"{what}, which can run code or read files", INSTEAD.get(name, REGISTER)
     # Keras takes a vocabulary that is not a list for a path, however it was serialised.
     if _may_be_path(options.get("vocabulary")):
         return "forbidden", f"{what}, whose vocabulary is a file", "give the layer its vocabulary as a list"

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,9 @@ from graphdsl.graph import (
     find,
     walk,
 )
+
+# The parameters of ops that take a tensor but not a plain list.
+_OPERANDS = ("x", "x1", "x2", "condition", "indices", "values", "kernel", "weights", "segment_ids")
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,33 @@ def build_model(graph: Graph, sizes: DataSizes | None = None, seed: int = 0, pre
         inputs = {node.name: tensors[Ref(node.id)] for node in graph.inputs}
         outputs = {output.name: tensors[output.ref] for output in graph.outputs}
         model = keras.Model(inputs, outputs, name=model_name(graph.name))
+    if _shares_across_models(graph):
+        _keep_sharing_when_saved(model)
     fixed = frozenset(layer for layer in model._flatten_layers() if not layer.trainable)
     return Built(graph, model, builder.layers, tensors, fixed)
+
+
+def _layers_by_graph(graph: Graph) -> Iterator[Layer]:
+    for layer in dict.fromkeys(call.layer for call in graph.calls):
+        yield layer
+        for nested in find(layer.op, Graph):
+            yield from _layers_by_graph(nested)
+
+
+def _shares_across_models(graph: Graph) -> bool:
+    layers = list(_layers_by_graph(graph))
+    return len(set(layers)) < len(layers)
+
+
+def _keep_sharing_when_saved(model: Any) -> None:
+    """Keras marks a layer as shared only from its second sight on, and then cannot load the file. So look twice."""
+    get_config = model.get_config
+
+    def second_config() -> Any:
+        get_config()
+        return get_config()
+
+    model.get_config = second_config
 
 
 def model_name(name: str) -> str:
@@ -94,11 +122,17 @@ def spread(function: Callable[..., Any], arguments: Mapping[str, Value]) -> tupl
     return positional, keywords
 
 
-def _listed(value: Value) -> Value:
-    """Keras takes several tensors as a list."""
-    if isinstance(value, tuple) and list(find(value, keras.KerasTensor)):
-        return [_listed(item) for item in value]
-    return value
+def for_keras(arguments: Mapping[str, Value], tensor: type, constant: Callable[[Value], Value]) -> dict[str, Value]:
+    """A call's arguments with several tensors as a list, and numbers that stand for a tensor made one by `constant`."""
+
+    def listed(key: str, value: Value) -> Value:
+        if not isinstance(value, tuple):
+            return value
+        if list(find(value, tensor)):
+            return [listed("", item) for item in value]
+        return constant(value) if key in _OPERANDS else value
+
+    return {key: listed(key, value) for key, value in arguments.items()}
 
 
 class _Builder:
@@ -112,6 +146,7 @@ class _Builder:
         self.unknown: Origin | None = None  # the first place that lacks a size
         self.examples: dict[Input, Any] = {}  # for the inputs of nested graphs, a tensor like the one to come
         self.named: set[Any] = set()
+        self.tensors: dict[Ref, Any] = {}  # those of nested graphs too
 
     def run(self, graph: Graph) -> dict[Ref, Any]:
         results = walk(graph, self, self.sizes)
@@ -120,7 +155,8 @@ class _Builder:
             if tensor is not UNKNOWN and not isinstance(tensor, keras.KerasTensor):
                 self.faults.append(error("constant-step", f"`{output.name}` depends on no input", output.origin))
         made = ((Ref(call, index), tensor) for call, some in results.items() for index, tensor in enumerate(some))
-        return {ref: tensor for ref, tensor in made if tensor is not UNKNOWN}
+        self.tensors.update((ref, tensor) for ref, tensor in made if tensor is not UNKNOWN)
+        return self.tensors
 
     def start(self, node: Input) -> Any:
         if node in self.examples:
@@ -151,9 +187,8 @@ class _Builder:
             self.unknown = self.unknown or call.origin
             return [UNKNOWN]
         tensors = list(find(arguments, keras.KerasTensor))
-        # An index stays a tuple, whatever is in it.
-        given = {key: value if key == "key" else _listed(value) for key, value in arguments.items()}
         try:
+            given = for_keras(arguments, keras.KerasTensor, keras.ops.convert_to_tensor)
             if op.name.startswith((PREPROCESS, "ops.")):
                 return self._compute(call, op, given)
             return self._call_layer(call, op, given, tensors)

@@ -84,10 +84,10 @@ def _loss(output: Output) -> Any:
     if output.loss == MINIMIZE:
         # Against a target of zero this is the mean of the output, in a form that plain Keras can load.
         return keras.ops.add
-    return _scorer("loss", output.loss)
+    return scorer("loss", output.loss)
 
 
-def _scorer(kind: str, given: str | Obj | None) -> Any:
+def scorer(kind: str, given: str | Obj | None) -> Any:
     return _named(kind, given) if isinstance(given, str) else make(given)
 
 
@@ -96,7 +96,7 @@ def compile_model(model: Any, graph: Graph, stage: Stage) -> None:
     learning = [output for output in graph.outputs if output.loss is not None]
     weights = {output.name: float(output.loss_weight) for output in graph.outputs}
     metrics = {
-        output.name: [_scorer("metric", metric) for metric in output.metrics] for output in learning if output.metrics
+        output.name: [scorer("metric", metric) for metric in output.metrics] for output in learning if output.metrics
     }
     model.compile(
         optimizer=make(stage.optimizer),

@@ -1,0 +1,94 @@
+"""Write a Keras model as a spec: read it into an outline, condense what repeats, and lay it out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphdsl.backends.importer.blocks import condense
+from graphdsl.backends.importer.layout import spec_text
+from graphdsl.backends.importer.names import node_identifier
+from graphdsl.backends.importer.reader import chosen_name, read_model
+from graphdsl.backends.importer.training import CompileSettings
+from graphdsl.backends.importer.writer import Writer, written
+from graphdsl.backends.keras_files import open_model, saved_by
+from graphdsl.backends.keras_session import deep_graphs, fresh_names, keras
+from graphdsl.backends.keras_uses import functional
+from graphdsl.backends.syntax import unique
+from graphdsl.diagnostics import Diagnostic, Span, SpecError, warning
+
+_FIRST_KERAS_WITHOUT_DEFAULTS = (3, 16)
+
+
+@dataclass(frozen=True)
+class Imported:
+    text: str
+    document: dict[str, Any]  # what the text holds, as plain values
+    diagnostics: tuple[Diagnostic, ...]  # warnings of what was left out
+
+
+def import_model(source: Any) -> Imported:
+    """`source` is a Keras model, or the path of a `.keras`, `.h5` or JSON file."""
+    path = Path(source) if isinstance(source, str | Path) else None
+    place = Span(str(path)) if path else None
+    model, left_out = _open(path) if path else (source, [])
+    graph = functional(model, place)
+    with fresh_names(), deep_graphs():
+        outline = read_model(model, place, bool(path and saved_by(path) < _FIRST_KERAS_WITHOUT_DEFAULTS))
+        condense(outline)
+        inputs, outputs = end_names(graph)
+        name = chosen_name(model) or (path.stem if path else "model")
+        document = {
+            "name": written(name),
+            "inputs": dict(zip(inputs, map(_input, graph.inputs), strict=True)),
+            **Writer(outline).sections(inputs, outputs),
+        }
+        settings = CompileSettings(model, graph, place)
+        for output, entries in zip(outputs, settings.outputs(), strict=True):
+            document["outputs"][output].update(entries)
+        if train := settings.train():
+            document["train"] = train
+    comment = f"Imported from Keras: {model.count_params():,} parameters."
+    diagnostics = (*left_out, *_input_warnings(graph, place), *dict.fromkeys(settings.diagnostics))
+    return Imported(spec_text(document, comment), document, diagnostics)
+
+
+def _open(path: Path) -> tuple[Any, list[Diagnostic]]:
+    try:
+        return open_model(path), []
+    except SpecError as refusal:
+        model = open_model(path, compiled=False)
+        said = "the compile settings are left out"
+        return model, [
+            warning("left-out", f"{said}: {each.message}", each.span, each.hint) for each in refusal.diagnostics
+        ]
+
+
+def end_names(graph: Any) -> tuple[list[str], list[str]]:
+    """What the spec calls a functional model's inputs and outputs, in their order."""
+    names: list[str] = []
+    for ends, lone in ((graph.input, "x"), (graph.output, "output")):
+        flat = keras.tree.flatten_with_path(ends)
+        for path, tensor in flat:
+            operation = tensor._keras_history.operation
+            is_keyed = path and isinstance(path[-1], str)
+            # Where there are several, even a numbered name is one that the owner's code knows them by.
+            wish = path[-1] if is_keyed else operation.name if len(flat) > 1 else chosen_name(operation) or lone
+            index = 0 if is_keyed else tensor._keras_history.tensor_index
+            names.append(unique(node_identifier(f"{wish}_{index}" if index else wish), names))
+    return names[: len(graph.inputs)], names[len(graph.inputs) :]
+
+
+def _input(tensor: Any) -> dict[str, Any]:
+    return {"shape": list(tensor.shape[1:])} | ({} if tensor.dtype == "float32" else {"dtype": tensor.dtype})
+
+
+def _input_warnings(graph: Any, place: Span | None) -> Iterator[Diagnostic]:
+    for tensor in graph.inputs:
+        layer = tensor._keras_history.operation
+        traits = [trait for trait in ("sparse", "ragged", "optional") if getattr(layer, trait, False)]
+        if tensor.shape[0] is not None:
+            traits.append(f"fixed at {tensor.shape[0]} rows")
+        if traits:
+            message = f"the input `{layer.name}` is {' and '.join(traits)}; in the spec it is a plain batch of any size"
+            yield warning("left-out", message, place)

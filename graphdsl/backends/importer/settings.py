@@ -1,0 +1,156 @@
+"""The fewest arguments that make a Keras object again. Defaults are found by trying, since many are worked out."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphdsl import catalog
+from graphdsl.backends.importer.outline import Defined, one_number
+from graphdsl.backends.keras_files import INSTEAD, REGISTER
+from graphdsl.backends.keras_objects import factory, make
+from graphdsl.backends.keras_session import keras
+from graphdsl.catalog.introspect import base_class
+from graphdsl.diagnostics import Origin, Span, SpecError
+from graphdsl.graph import Obj, Value, find
+
+NOWHERE = Origin(Span("<model>"))
+_NESTED_KINDS = ("layer", "initializer", "regularizer", "constraint", "schedule", "optimizer")
+
+
+class NoSpecForm(Exception):
+    def __init__(self, what: str, hint: str | None = None, code: str = "no-spec-form") -> None:
+        super().__init__(what)
+        self.hint, self.code = hint, code
+
+
+def spec_name(kind: str, thing: Any) -> str:
+    """What a spec calls this class or function."""
+    name = getattr(thing, "__name__", type(thing).__name__)
+    if name in catalog.FORBIDDEN:
+        raise NoSpecForm(f"a `{name}`, which can run code", INSTEAD.get(name, catalog.FORBIDDEN[name]), "forbidden")
+    for candidate in (*(alias for alias, target in catalog.plugins().items() if target is thing), name):
+        entry = catalog.lookup(kind, candidate)
+        if entry and factory(kind, candidate) is thing:
+            return entry.canonical or candidate
+    raise NoSpecForm(f"`{name}`, which is not part of Keras", REGISTER, "custom-object")
+
+
+def plain(value: Any) -> Value:
+    """A constant as a spec holds it."""
+    if isinstance(value, np.floating) and value.dtype == np.float32:
+        return float(str(value))
+    if isinstance(value, np.generic):
+        return plain(value.item())
+    if isinstance(value, keras.Variable) or keras.ops.is_tensor(value):
+        value = np.asarray(keras.ops.convert_to_numpy(value))
+    if isinstance(value, np.ndarray) and not value.ndim:
+        return plain(value[()])
+    if isinstance(value, list | tuple | range | np.ndarray):
+        return tuple(plain(item) for item in value)
+    if isinstance(value, float):
+        return float(f"{value:.12g}")
+    if isinstance(value, slice):
+        return slice(plain(value.start), plain(value.stop), plain(value.step))
+    if value is None or value is Ellipsis or isinstance(value, int | str | bytes):
+        return value.decode() if isinstance(value, bytes) else value
+    raise NoSpecForm(f"a {type(value).__name__} as an argument")
+
+
+class Describer:
+    def __init__(self, defined: Callable[[Any], Defined | None]) -> None:
+        self.defined = defined  # gives the block or shared step that a wrapped layer has to be, if any
+        self.known: dict[str, Obj] = {}
+
+    def describe(self, kind: str, thing: Any) -> Obj:
+        whole = self._settings(kind, thing)
+        key = repr(whole)
+        if key not in self.known:
+            with warnings.catch_warnings(action="ignore"):
+                self.known[key] = Obj(kind, whole.name, self._fewest(whole), NOWHERE)
+        return self.known[key]
+
+    def _settings(self, kind: str, thing: Any) -> Obj:
+        """All that the constructor could be given."""
+        name = spec_name(kind, type(thing))
+        try:
+            config = dict(thing.get_config())
+        except NotImplementedError:
+            raise NoSpecForm(f"`{name}`, which does not record its arguments", "give it a `get_config`") from None
+        if kind in ("layer", "optimizer", "loss"):
+            config.pop("name", None)
+        if kind == "optimizer" and isinstance(config["learning_rate"], float):
+            config["learning_rate"] = np.float32(config["learning_rate"])
+        if "vocabulary" in config and thing.vocabulary_size():  # an adapted one is kept apart from the config
+            config["vocabulary"] = thing.get_vocabulary(include_special_tokens=False) or None
+            if config.get("output_mode") == "tf_idf":
+                raise NoSpecForm(f"a {name} with `tf_idf` weights", "use `output_mode: count`, or the `text` feature")
+        if config.get("bin_boundaries") is not None:
+            config.pop("num_bins", None)
+        accepted = _parameters(kind, name)
+        arguments = {key: self._value(config[key], getattr(thing, key, None)) for key in accepted if key in config}
+        return Obj(kind, name, arguments, NOWHERE)
+
+    def _value(self, stored: Any, live: Any = None) -> Value:
+        """`live` is the attribute of the same name, which tells whether a wrapped layer is used elsewhere too."""
+        if isinstance(stored, list | tuple):
+            alike = isinstance(live, list | tuple) and len(live) == len(stored)
+            return tuple(self._value(item, live[at] if alike else None) for at, item in enumerate(stored))
+        if isinstance(stored, dict) and "class_name" not in stored:
+            return {key: self._value(item) for key, item in stored.items()}
+        if isinstance(stored, dict):
+            if stored["class_name"] == "__lambda__":
+                raise NoSpecForm("a Python lambda as an argument", REGISTER, "forbidden")
+            is_made = callable(live) and not stored["class_name"].startswith("__")
+            return self._object(live if is_made else keras.saving.deserialize_keras_object(stored))
+        if isinstance(stored, str) and stored in keras.saving.get_custom_objects():
+            return stored.rpartition(">")[2]
+        return self._object(stored)
+
+    def _object(self, thing: Any) -> Value:
+        if isinstance(thing, keras.DTypePolicy):
+            return thing.name
+        if isinstance(thing, keras.layers.Layer) and (defined := self.defined(thing)):
+            return defined
+        for kind in _NESTED_KINDS:
+            if isinstance(thing, base_class(kind) or ()):
+                return self.describe(kind, thing)
+        return spec_name("activation", thing) if callable(thing) else plain(thing)
+
+    def _fewest(self, whole: Obj) -> dict[str, Value]:
+        parameters = _parameters(whole.kind, whole.name)
+        kept = {
+            key: value
+            for key, value in whole.args.items()
+            if parameters[key].required or repr(value) != repr(parameters[key].default)
+        }
+        if next(find(whole, Defined), None):
+            return {key: value for key, value in kept.items() if (key, value) != ("dtype", keras.config.floatx())}
+
+        def same(arguments: dict[str, Value]) -> bool:
+            return self._remade(whole, arguments) == whole.args
+
+        # Most go in one try: those that an object with only its required arguments has too.
+        bare = self._remade(whole, {key: value for key, value in kept.items() if parameters[key].required}) or {}
+        fewer = {key: value for key, value in kept.items() if parameters[key].required or bare.get(key) != value}
+        kept = fewer if same(fewer) else kept
+        for key in reversed(list(kept)):
+            without = {other: value for other, value in kept.items() if other != key}
+            shorter = {**kept, key: one_number(kept[key])}
+            if not parameters[key].required and same(without):
+                kept = without
+            elif shorter != kept and same(shorter):
+                kept = shorter
+        return kept
+
+    def _remade(self, whole: Obj, arguments: dict[str, Value]) -> Any:
+        try:
+            return self._settings(whole.kind, make(Obj(whole.kind, whole.name, arguments, NOWHERE))).args
+        except (SpecError, NoSpecForm):
+            return None
+
+
+def _parameters(kind: str, name: str) -> dict[str, catalog.Parameter]:
+    entry = catalog.lookup(kind, name)
+    return entry.parameters if entry else {}

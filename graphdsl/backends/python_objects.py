@@ -1,0 +1,61 @@
+"""A spec's Keras objects as the Python that makes them."""
+
+import ast
+import math
+from collections.abc import Callable, Mapping
+
+from graphdsl import catalog
+from graphdsl.backends.keras_objects import api_path
+from graphdsl.backends.keras_session import keras
+from graphdsl.backends.syntax import invocation, literal
+from graphdsl.graph import MINIMIZE, Graph, Obj, Value
+
+# Modules that the file imports by name, when it uses them.
+SHORT = ("layers", "ops")
+
+
+class ObjectWriter:
+    def __init__(self, nested_model: Callable[[Graph], ast.expr]) -> None:
+        self.nested_model = nested_model
+        self.modules: set[str] = set()
+        self.plugins: set[str] = set()
+
+    def path(self, kind: str, name: str) -> ast.expr:
+        entry = catalog.lookup(kind, name)
+        if entry and entry.plugin:
+            registered = keras.saving.get_registered_name(catalog.plugins()[name])
+            self.plugins.add(registered)
+            return invocation("keras.saving.get_registered_object", [registered])
+        path = api_path(kind, name)
+        module = path.partition(".")[0]
+        self.modules.add(module)
+        return ast.Name(path if module in SHORT else f"keras.{path}")
+
+    def construction(self, obj: Obj, overrides: Mapping[str, Value] | None = None) -> ast.expr:
+        """A required first argument goes by position, as in `Dense(8)`."""
+        keywords = {key: self.value(value, catalog.argument_kind(key)) for key, value in obj.args.items()}
+        entry = catalog.lookup(obj.kind, obj.name)
+        leading = [key for key, parameter in entry.parameters.items() if parameter.required][:1] if entry else []
+        positional = [keywords.pop(key) for key in leading if entry and key == next(iter(entry.parameters))]
+        return invocation(self.path(obj.kind, obj.name), positional, {**keywords, **(overrides or {})})
+
+    def value(self, value: Value, kind: str | None = None) -> Value:
+        """`kind` is what a bare name would stand for here."""
+        match value:
+            case Obj():
+                return self.construction(value)
+            case Graph():
+                return self.nested_model(value)
+            case tuple() | list():
+                items = [self.value(item) for item in value]
+                return items if kind == "layer" or isinstance(value, list) else tuple(items)
+            case dict():
+                return {key: self.value(item) for key, item in value.items()}
+            case float() if math.isnan(value) or math.isinf(value):
+                return invocation("float", [str(value)])
+            case str() if kind and (entry := catalog.lookup(kind, value)) and entry.plugin:
+                return self.path(kind, value) if entry.function else invocation(self.path(kind, value))
+        return value
+
+    def loss(self, loss: str | Obj | None) -> ast.expr:
+        return self.path("op", "ops.add") if loss == MINIMIZE else literal(self.value(loss, "loss"))
