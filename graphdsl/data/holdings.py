@@ -22,13 +22,19 @@ from graphdsl.data.store import Cells, CellStore
 from graphdsl.data.windows import Windows, has_windows
 from graphdsl.diagnostics import DataError, Diagnostic, error, listing
 
-_LARGEST_PIECE = 32 * 2**20
+_LARGEST_BUFFER = 32 * 2**20
+_LONGEST_PIECE = 2**15
 _SPREADER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses no bits
 
 
+def buffer_rows(row_bytes: int) -> int:
+    """The most rows of this size to have in hand at once."""
+    return max(1, min(_LARGEST_BUFFER, max(2**20, memory_budget() // 8)) // max(1, row_bytes))
+
+
 def piece_rows(row_bytes: int) -> int:
-    """How many rows of this size to work on at once."""
-    return max(1, min(_LARGEST_PIECE, max(2**20, memory_budget() // 8)) // max(1, row_bytes))
+    """How many to work on at once: a piece of a table that stays in the processor's cache is the quickest."""
+    return min(_LONGEST_PIECE, buffer_rows(row_bytes))
 
 
 def complete_rows(encoders: Mapping[str, Encoder], targets: Collection[str], rows: Rows, tally: Tally) -> np.ndarray:
@@ -106,10 +112,12 @@ class Holdings:
                 cells = encoder.read(rows.take(slice(start, start + step)), self._reading)
                 if key not in self.targets or not isinstance(encoder, WindowEncoder):
                     self.tally.add("filled", key, encoder.filled(cells))
-                hashes.append(_hashes_of(self._stores[key].append(cells)))
-                if sum(store.nbytes for store in self._stores.values()) > self._budget:
+                rows_to_come = len(rows) - start - len(cells)
+                coming = cells.values.nbytes * (len(rows) - start) // len(cells)
+                if coming + sum(store.nbytes for store in self._stores.values()) > self._budget:
                     for store in self._stores.values():
                         store.move_to_disk()
+                hashes.append(_hashes_of(self._stores[key].append(cells, rows_to_come)))
                 advance(len(cells))
         return np.concatenate(hashes)
 
@@ -131,7 +139,7 @@ class Holdings:
 
     def digest(self) -> str:
         """Of what was read from all sources, the files that rows point to included."""
-        words = [store.take(np.zeros(0, int)).words for store in self._stores.values()]
+        words = [store.words for store in self._stores.values()]
         return hashlib.sha256(self.hashes.tobytes() + ascii(words).encode()).hexdigest()
 
     @cached_property

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphdsl.data.bindings import Feed, key_of
 from graphdsl.data.fitted import Features, parsed_bytes
-from graphdsl.data.holdings import Holdings, piece_rows
+from graphdsl.data.holdings import Holdings, buffer_rows, piece_rows
 from graphdsl.data.memory import memory_budget
 from graphdsl.engine.sources import Arrays, Encode, Source, Stream
 from graphdsl.engine.startup import load_keras
@@ -86,10 +86,11 @@ class Part:
         one, and their order is wholly random.
         """
         random = np.random.default_rng([seed, epoch])
-        run = max(1, self._rows_at_once // _RUNS_PER_BUFFER)
+        buffer = buffer_rows(self._row_bytes)
+        run = max(1, buffer // _RUNS_PER_BUFFER)
         starts = random.permutation(np.arange(-random.integers(run), len(self), run))
         # Buffers are of one size, since a small last one would mix too few runs.
-        for chosen in np.array_split(starts, -(-len(self) // self._rows_at_once)):
+        for chosen in np.array_split(starts, -(-len(self) // buffer)):
             positions = (chosen[:, None] + np.arange(run)).reshape(-1)
             yield self.rows[random.permutation(positions[(positions >= 0) & (positions < len(self))])]
 
@@ -108,9 +109,12 @@ class Part:
         return batches.apply(tf.data.experimental.assert_cardinality(-(-len(self) // batch_size)))
 
     @cached_property
+    def _row_bytes(self) -> int:
+        return max(sum(map(self.holdings.row_bytes, self.features.encoders)), parsed_bytes(self.features.encoders))
+
+    @cached_property
     def _rows_at_once(self) -> int:
-        held = sum(map(self.holdings.row_bytes, self.features.encoders))
-        return piece_rows(max(held, parsed_bytes(self.features.encoders)))
+        return piece_rows(self._row_bytes)
 
     def _pieces(self) -> list[np.ndarray]:
         return [self.rows[start : start + self._rows_at_once] for start in range(0, len(self), self._rows_at_once)]

@@ -45,58 +45,64 @@ def _places(counts: np.ndarray) -> np.ndarray:
 
 
 class CellStore:
-    """One feature's cells, appended a chunk at a time under one list of words."""
+    """One feature's cells, appended a piece at a time under one list of words."""
 
     def __init__(self) -> None:
         self._values: _InMemory | _OnDisk = _InMemory()
         self._codes: dict[str, int] = {}
-        self._words: list[str] = []
+        self.words: list[str] = []
         self._counts = _InMemory()
         self._starts = _InMemory()
         self._entries = 0
         self.rows = 0
         self.nbytes = 0
 
-    def append(self, cells: Cells) -> Cells:
-        """Returns the cells under the store's codes."""
+    def append(self, cells: Cells, rows_to_come: int = 0) -> Cells:
+        """Returns the cells under the store's codes. Room is made at once for the rows that are known to follow."""
         values = cells.values
         if cells.words:
             values = cells.looked_up((self._codes.setdefault(word, len(self._codes)) for word in cells.words), -1)
-            self._words += [word for word in cells.words if self._codes[word] >= len(self._words)]
+            self.words += [word for word in cells.words if self._codes[word] >= len(self.words)]
         if cells.counts is not None:
-            self._counts.append(cells.counts)
-            self._starts.append(self._entries + np.cumsum(cells.counts) - cells.counts)
-        self._values.append(values)
+            self._counts.append(cells.counts, rows_to_come)
+            self._starts.append(self._entries + np.cumsum(cells.counts) - cells.counts, rows_to_come)
+        self._values.append(values, rows_to_come * len(values) // len(cells))
         self._entries += len(values)
         self.rows += len(cells)
         self.nbytes += values.nbytes
-        return Cells(values, self._words, cells.counts)
+        return Cells(values, self.words, cells.counts)
 
     def move_to_disk(self) -> None:
         if isinstance(self._values, _InMemory):
-            chunks, self._values = self._values.chunks, _OnDisk()
-            for chunk in chunks:
-                self._values.append(chunk)
+            held, self._values = self._values, _OnDisk()
+            if held.room is not None:
+                self._values.append(held.room[: held.used])
 
     def take(self, indices: np.ndarray) -> Cells:
-        if not self._counts.chunks:
-            return Cells(self._values.take(indices), self._words)
+        if not self._counts.used:
+            return Cells(self._values.take(indices), self.words)
         counts = self._counts.take(indices)
         entries = np.repeat(self._starts.take(indices), counts) + _places(counts)
-        return Cells(self._values.take(entries), self._words, counts)
+        return Cells(self._values.take(entries), self.words, counts)
 
 
 class _InMemory:
     def __init__(self) -> None:
-        self.chunks: list[np.ndarray] = []
+        self.room: np.ndarray | None = None
+        self.used = 0
 
-    def append(self, values: np.ndarray) -> None:
-        self.chunks.append(np.ascontiguousarray(values))
+    def append(self, values: np.ndarray, to_come: int) -> None:
+        end = self.used + len(values)
+        if self.room is None or end > len(self.room):
+            earlier = values[:0] if self.room is None else self.room[: self.used]
+            self.room = np.empty((max(end + to_come, self.used * 3 // 2), *values.shape[1:]), values.dtype)
+            self.room[: self.used] = earlier
+        self.room[self.used : end] = values
+        self.used = end
 
     def take(self, indices: np.ndarray) -> np.ndarray:
-        if len(self.chunks) > 1:
-            self.chunks = [np.concatenate(self.chunks)]
-        return self.chunks[0].take(indices, axis=0)
+        assert self.room is not None
+        return self.room.take(indices, axis=0)
 
 
 class _OnDisk:
@@ -116,7 +122,7 @@ class _OnDisk:
         self._lock = threading.Lock()
         self._blank = np.empty(0)
 
-    def append(self, values: np.ndarray) -> None:
+    def append(self, values: np.ndarray, to_come: int = 0) -> None:
         self._blank = np.empty((0, *values.shape[1:]), values.dtype)
         try:
             self._file.write(np.ascontiguousarray(values).data)

@@ -34,7 +34,7 @@ class Windows:
         """`usual_format` settles day and month where these rows leave them open."""
         if not config.time:
             hint = "add `split: {time: COLUMN}` under `data`"
-            raise DataError(error("needs-time-split", "a `window` needs rows in order of time", config.origin, hint))
+            raise DataError(error("window-without-time", "a `window` needs rows in order of time", config.origin, hint))
         try:
             line = timeline(config, rows)
         except DataError as fault:

@@ -21,7 +21,7 @@ def spec_of(read, output=None, data=UNSPLIT, **node):
 
 
 def classifier(target="y", loss="sparse_categorical_crossentropy", units="$target", activation=None):
-    activation = activation or ("softmax" if "categorical" in loss else "sigmoid")
+    activation = activation or ("softmax" if "categorical" in loss else "tanh" if loss == "hinge" else "sigmoid")
     target = {"category": target} if isinstance(target, str) else target
     return {"from": "x", "apply": {"Dense": {"units": units, "activation": activation}}, "target": target, "loss": loss}
 
