@@ -209,7 +209,7 @@ class Expander:
         return Graph(name.strip("$").replace(".", "_"), (start,), tuple(calls), (Output("y", result.refs[0], origin),))
 
     def shared_step(self, head: Named, flow: Flow, site: Site) -> Flow:
-        if head.arguments:
+        if head.arguments and head.arguments.value != {}:
             message = f"`{head.name}` is shared, so it takes no arguments"
             hint = "its weights are the same in every use; give its settings under `shared`"
             raise SpecError(error("unknown-argument", message, site.names.origin(head.span), hint))
