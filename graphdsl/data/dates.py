@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphdsl.data.cells import as_text, cell_fault, distinct, scalars
-from graphdsl.data.notation import MISSING_NUMBERS
+from graphdsl.data.notation import MISSING_NUMBERS, PROBED_CELLS
 from graphdsl.data.rows import Rows
 from graphdsl.diagnostics import DataError
 
@@ -51,7 +52,10 @@ def dates(rows: Rows, column: str, format: str | None = None, usual: str | None 
     typed = scalars(rows, column)
     if pa.types.is_timestamp(typed.type) or pa.types.is_date(typed.type):
         return Dates(typed.cast(pa.timestamp("us"), safe=False).to_numpy(), None)
-    different, indices = distinct(as_text(rows, column))
+    text = as_text(rows, column)
+    if format is None and (plain := _plain_moments(text)) is not None:
+        return Dates(plain, ISO)
+    different, indices = distinct(text)
     cells = np.array([cell.strip() for cell in different], object)
     present = np.array([cell.lower() not in (*MISSING_NUMBERS, "nat") for cell in cells], bool)
     values = np.full(len(cells), np.datetime64("NaT", "us"))
@@ -83,6 +87,16 @@ def dates(rows: Rows, column: str, format: str | None = None, usual: str | None 
             raise fail(differs, "ambiguous-date", "can be read as more than one date", hint)
     values[present] = complete[chosen]
     return Dates(values[indices], chosen)
+
+
+def _plain_moments(cells: pa.ChunkedArray) -> np.ndarray | None:
+    """The quick way, for a column of bare ISO dates or times and empty cells; None for any other."""
+    try:
+        cells = pc.if_else(pc.equal(cells, ""), None, cells)
+        cells[:PROBED_CELLS].cast(pa.timestamp("us"))
+        return cells.cast(pa.timestamp("us")).to_numpy() if cells.null_count < len(cells) else None
+    except pa.ArrowInvalid:
+        return None
 
 
 def _readings(cells: np.ndarray) -> dict[str, np.ndarray]:

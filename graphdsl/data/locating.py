@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -86,6 +87,8 @@ def _given(config: DataConfig, path: Path) -> Iterator[Located]:
         if Path(table.path).name != path.name:
             table = replace(table, sheet=None)
         yield from _in_folders(replace(table, path=path.name), iter([path.parent]), "main")
+    elif isinstance(source, Files) and not _is_in(source, path) and _is_in(inner := _from_wildcard(source), path):
+        yield Located(inner, path)
     elif isinstance(source, Files) and not _is_in(source, path) and _holds_rows(config, path):
         yield Located(Listed((path,), _row_suffixes(config)), Path())
     elif source is None or isinstance(source, LibraryDataset):
@@ -93,6 +96,11 @@ def _given(config: DataConfig, path: Path) -> Iterator[Located]:
         raise DataError(error("no-data", message, source.span if source else config.origin, "give the file itself"))
     else:
         yield from _in_folders(source, iter([path]), "main")
+
+
+def _from_wildcard(source: Files) -> Files:
+    """`{label}/*.jpg` for `train/{label}/*.jpg`, to read a folder that is itself such a `train`."""
+    return replace(source, pattern=re.sub(r"^([^{*?/]*/)+", "", source.pattern))
 
 
 def _row_suffixes(config: DataConfig) -> frozenset[str]:
@@ -162,6 +170,8 @@ def _like(source: Source, main: Source | None) -> Source:
 def for_evaluating(config: DataConfig, names: Sequence[str] = ()) -> DataConfig:
     """The config under which a run reads new rows. `names` are the columns that it was trained on."""
     source = config.source
+    if isinstance(config.test, Table | Arrays | Files):  # in a folder that has both, the training rows are not meant
+        source = _like(config.test, source)
     if isinstance(source, Table) and source.header is False and source.columns is None and names:
         source = replace(source, columns=tuple(names))  # so that a file without the target is not read shifted
     return replace(config, source=source, validation=0, test=0)

@@ -13,7 +13,8 @@ from graphdsl.diagnostics import printable
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_QUIET_SECONDS = 1.0
+_SECONDS_BEFORE_BAR = 1.0
+_SECONDS_BETWEEN_LINES = 5.0
 
 
 def announce(text: str) -> None:
@@ -22,19 +23,23 @@ def announce(text: str) -> None:
 
 @contextmanager
 def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
-    """Gives a function to call with each amount done. On a terminal, a bar appears once the work proves slow."""
-    started = time.monotonic()
+    """Gives a function to call with each amount done. Slow work gets a bar on a terminal, and lines in a log."""
+    silent_since = time.monotonic()
     done = 0.0
     bar: Progress | None = None
 
     def advance(amount: float) -> None:
-        nonlocal done, bar
+        nonlocal done, bar, silent_since
         done += amount
-        if bar is None and time.monotonic() - started > _QUIET_SECONDS and sys.stderr.isatty():
-            bar = stack.enter_context(_new_bar())
-            bar.add_task(printable(description), total=total, completed=done)
+        silence = time.monotonic() - silent_since
         if bar is not None:
             bar.update(bar.task_ids[0], completed=done)
+        elif silence > _SECONDS_BEFORE_BAR and sys.stderr.isatty():
+            bar = stack.enter_context(_new_bar())
+            bar.add_task(printable(description), total=total, completed=int(done))
+        elif silence > _SECONDS_BETWEEN_LINES:
+            announce(f"{description}: {min(1, done / total):.0%}" if total else f"{description}: {done:,.0f}")
+            silent_since += silence
 
     with ExitStack() as stack:
         yield advance
@@ -45,4 +50,6 @@ def _new_bar() -> Progress:
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    return Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    return Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False
+    )

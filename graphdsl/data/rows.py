@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -142,7 +142,7 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
 
 
 def _joined(name: str, parts: Sequence[Rows]) -> Column:
-    columns = [part.column(name) for part in parts]
+    columns: list[Any] = [part.column(name) for part in parts]
     if not any(isinstance(column, np.ndarray) for column in columns):
         if len({column.type for column in columns}) > 1:
             columns = [column.cast(pa.string()) for column in columns]

@@ -22,8 +22,9 @@ Kind = Literal["number", "category", "date", "text", "tags", "image", "id", "con
 FEW_LABELS = 50
 
 _NAME_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_ID_WORDS = {"id", "uuid", "guid", "key", "index", "idx", "unnamed", "rownames", "rowid", "userid", "ssn", "sku"}
+_ID_WORDS = {"id", "uuid", "guid", "idx", "unnamed", "rownames", "rowid", "userid", "ssn", "sku"}
 _PERSONAL_WORDS = {"name", "surname", "email", "phone", "address", "url", "ticket", "username"}
+_SCALE_WORDS = {"year", "month", "week", "day", "time", "timestamp", "age", "t", "x"}
 _CODE_WORDS = {"zip", "zipcode", "postcode", "postal", "plz", "code"}
 _MOST_STRAY_WORDS = 5
 _TAG_SEPARATORS = "|;,"
@@ -113,10 +114,10 @@ class Survey:
     @property
     def named_as_id(self) -> bool:
         words = self.name_words
-        numbered = words[-1:] in (["no"], ["nr"], ["number"]) and len(self.counts) > len(self.rows) / 2
-        return (
-            numbered or bool(_ID_WORDS & {*words[:1], *words[-1:]} - {"index", "key"}) or words in (["index"], ["key"])
-        )
+        if words in (["index"], ["key"], ["index", "level"]):  # but a price index is no id
+            return True
+        numbered = words[-1:] in (["no"], ["nr"], ["number"]) and len(self.counts) > 0.9 * len(self.rows)
+        return numbered or bool(_ID_WORDS & {*words[:1], *words[-1:]})
 
     def _kind_of_numbers(self, values: np.ndarray) -> Kind:
         different = np.unique(values)
@@ -135,19 +136,10 @@ class Survey:
 
     def _counts_rows(self, values: np.ndarray, different: np.ndarray) -> bool:
         """A serial number, in order or shuffled, or a long code of fixed width that nearly every row has to itself."""
-        if len(different) < max(0.9 * len(values), 20) or {"year", "age"} & set(self.name_words):
+        if len(different) < max(0.9 * len(values), 20) or _SCALE_WORDS & set(self.name_words):
             return False
         serial = len(different) == len(values) and different[-1] - different[0] < 1.5 * self.rows.positions.max()
-        digits = np.char.str_len(np.abs(different).astype(np.int64).astype(str))
-        return bool(
-            serial or (digits.min() >= 6 and np.mean(digits == np.median(digits)) > 0.9 and not self._is_amount)
-        )
-
-    @property
-    def _is_amount(self) -> bool:
-        return bool(
-            {"price", "income", "salary", "amount", "value", "cost", "revenue", "population"} & {*self.name_words}
-        )
+        return bool(serial or (different[0] >= 10**7 and len(f"{different[0]:.0f}") == len(f"{different[-1]:.0f}")))
 
     def _kind_of_words(self) -> Kind:
         names = self.labels.names

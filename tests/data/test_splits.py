@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from graphdsl.data.identity import identical_rows, row_hashes
 from graphdsl.data.reading import read_rows
-from graphdsl.data.splits import folds, scored_fold, split, timeline
+from graphdsl.data.splits import Split, folds, scored_fold, split, timeline
 from tests.data.asking import config_of, fault_of, needs
 
 CONFIG = functools.cache(lambda: config_of("."))
@@ -95,3 +96,12 @@ def test_folds_validate_each_row_once_in_proportion():
     assert sorted(np.concatenate([fold.validation for fold in dealt])) == sorted([*whole.train, *whole.validation])
     assert [(len(fold.train), classes[fold.validation].sum()) for fold in dealt] == [(60, 4)] * 4
     assert "too few different rows" in fault_of(folds, config, rows, whole, 81, 0).message
+
+
+def test_rows_on_both_sides_of_a_split_are_counted():
+    values = np.array([[0.5, 1], [1, 0.5], [2, 2], [1, 0.5], [4, 1]])
+    _, rows = rows_of({"x": values})
+    sides = Split(np.array([0, 1]), np.array([2]), np.array([3, 4]))
+    message = identical_rows(row_hashes([values]), rows, sides).message
+    assert message.startswith("1 of 2 test rows are identical") and "row 4 repeats row 2" in message
+    assert identical_rows(row_hashes([values, np.arange(5)]), rows, sides) is None

@@ -6,6 +6,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
@@ -27,7 +28,7 @@ class Dialect:
         csv.field_size_limit(_LONGEST_CELL)
         if self.separator == _SPACES:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-        quoting = csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
         return csv.reader(
             lines, delimiter=self.separator, quotechar=self.quote, quoting=quoting, skipinitialspace=True, strict=strict
         )

@@ -50,12 +50,15 @@ def _fetch(download: Download, folder: Path) -> Path:
     import requests
 
     shown = re.sub(r"(?<=//)[^/]*@|\?.*", "", download.url)  # without a password or a token
-    if not download.url.lower().startswith(("http://", "https://")):
-        raise DataError(error("download-failed", f"{shown} is not an http or https address", download.span))
+
+    def failure(reason: str) -> DataError:
+        hint = "if you have the files, pass their folder with --data"
+        return DataError(error("download-failed", f"cannot download {shown}: {reason}", download.span, hint))
 
     def save(url: str, path: str, _: object) -> None:
         with requests.get(url, stream=True, timeout=_TIMEOUT_SECONDS) as response, Path(path).open("wb") as file:
-            response.raise_for_status()
+            if not response.ok:
+                raise failure(f"the server answered {response.status_code} {response.reason}")
             size = response.headers.get("content-length", "")
             with progress(Path(shown).name, int(size) if size.isdigit() else None) as advance:
                 for block in response.iter_content(2**16):
@@ -66,14 +69,11 @@ def _fetch(download: Download, folder: Path) -> Path:
     try:
         name = PureWindowsPath(unquote(urlsplit(download.url).path)).name.strip(". ") or "download"
         return Path(pooch.retrieve(download.url, download.sha256, name, folder, downloader=save))
-    except requests.HTTPError as refusal:
-        reason = f"the server answered {refusal.response.status_code} {refusal.response.reason}"
     except requests.RequestException as fault:
-        reason = f"the connection failed ({type(fault).__name__})"
+        raise failure(f"the connection failed ({type(fault).__name__})") from None
     except ValueError as fault:
-        reason = "its content does not have the `sha256` given" if "hash" in str(fault) else "its address is not valid"
-    hint = "if you have the files, pass their folder with --data"
-    raise DataError(error("download-failed", f"cannot download {shown}: {reason}", download.span, hint))
+        wrong_hash = "hash" in str(fault)
+        raise failure("its content does not have the `sha256` given" if wrong_hash else "it is no address") from None
 
 
 def _place(file: Path, folder: Path, download: Download) -> None:

@@ -1,7 +1,7 @@
 import pytest
 
 from graphdsl.data.cells import texts
-from graphdsl.data.reading import for_predicting, read_rows
+from graphdsl.data.reading import for_evaluating, for_predicting, read_rows
 from tests.data.asking import config_of, fault_of, needs
 
 
@@ -49,3 +49,12 @@ def test_new_files_to_predict_keep_their_order_and_need_no_class_folder(pets):
     given = [pets / "dog/1.png", pets / "cover.jpg", pets / "dog/old"]
     rows = read_rows(config, needs("path", optional=["label"]), given)
     assert texts(rows, "path") == [str(given[0]), str(given[1]), str(pets / "dog/old/4.jpg")]
+
+
+def test_a_folder_to_evaluate_means_its_test_part_or_is_itself_such_a_part(tmp_path):
+    for name in ("train/cat/1.jpg", "test/dog/2.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    config = for_evaluating(config_of(tmp_path, files="train/{label}/*", test={"files": "test/{label}/*"}))
+    assert texts(read_rows(config, needs("label"), tmp_path), "label") == ["dog"]
+    assert texts(read_rows(config, needs("label"), tmp_path / "train"), "label") == ["cat"]
