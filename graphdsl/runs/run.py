@@ -126,6 +126,17 @@ class Run:
         part = self._test_rows()
         return Evaluation(self._score(part), len(part))
 
+    def export(self, path: str | Path) -> Path:
+        """Write `.onnx`, `.tflite`, a SavedModel folder, or `.py` for the model's plain Keras code."""
+        from graphdsl.export import exporting, python
+
+        if (path := Path(path)).suffix.lower() == ".py":
+            python.write_python(python.fitted_source(self.path / folder.SPEC, self.features), path)
+        else:
+            written = exporting.export(self.model, self.features, self.definition.data.derive, path)
+            _warn(found.message for found in written.diagnostics)
+        return path
+
     def __repr__(self) -> str:
         return f"<graphdsl.Run {str(self.path)!r}>"
 

@@ -1,0 +1,110 @@
+"""The file beside an export: every input and output, with all that a program needs to make or read it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graphdsl.config import Formula
+from graphdsl.data.bindings import Target
+from graphdsl.data.encoders.array import ArrayEncoder
+from graphdsl.data.encoders.base import Encoder
+from graphdsl.data.encoders.date import DateEncoder
+from graphdsl.data.encoders.image import ImageEncoder
+from graphdsl.data.encoders.number import WindowEncoder
+from graphdsl.data.encoders.tags import TagsEncoder
+from graphdsl.data.encoders.text import TextEncoder
+from graphdsl.data.names import folded
+from graphdsl.export.interface import Input, Output
+from graphdsl.export.serving import Serving, answer_labels
+from graphdsl.features import LINEAR_DATE_PARTS
+
+VERSION = 1
+
+_IMAGE = (
+    "pixels within 0..255, upright, in RGB order or grey; each picture is stretched to its place in the grid, or"
+    " to the whole shape"
+)
+_TEXT = (
+    "the index in `vocabulary` of each token, 1 for one that is not there, cut or padded with 0 at the end; a token"
+    " is a run of letters, marks and digits of the text in NFKC and lower case, without its apostrophes, or one"
+    " emoji or character of a script that has no spaces"
+)
+_TAGS = "1 at the index in `vocabulary` of each of the cell's tags, and 0 elsewhere"
+_WINDOW = "the raw values of the last rows, oldest first; NaN where one is missing"
+_DATE = (
+    "each of `parts` in turn, in UTC: one that is under `linear` is (value - centre) / spread, and any other is the"
+    " sine and the cosine of 2 pi times the share of its cycle's whole units that have passed, with weeks from"
+    " Monday; all 0 for a missing date"
+)
+
+
+def description(serving: Serving, derive: Mapping[str, Formula], answers: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """`answers` are some of the export's own, which show its outputs' types and shapes."""
+    features, interface = serving.features, serving.interface
+    return {
+        "version": VERSION,
+        "inputs": {
+            each.name: {"dtype": each.dtype, "shape": [None, *each.shape]}
+            | (_parsed(features.input_encoders[each.key]) if each.key else _column(each))
+            for each in interface.inputs
+        },
+        "outputs": {
+            each.name: _output(each, features.targets.get(each.node), answers[each.name]) for each in interface.outputs
+        },
+        "derive": {name: derive[name].text for name in left_to_the_caller(serving, derive)},
+        "counts": dict(features.layout.counts),
+    }
+
+
+def left_to_the_caller(serving: Serving, derive: Mapping[str, Formula]) -> list[str]:
+    """The derived columns that the export takes ready-made, alone or within a parsed tensor."""
+    interface, encoders = serving.interface, serving.features.input_encoders
+    taken = {folded(column) for each in interface.inputs if each.key for column in encoders[each.key].columns}
+    taken |= set(interface.columns) - set(interface.derived.formulas)
+    return [name for name in derive if folded(name) in taken]
+
+
+def _column(given: Input) -> dict[str, Any]:
+    holds = {"string": 'the cell\'s text; "" where it is missing', "int32": "the cell's whole number"}
+    known = {"labels": given.labels} if given.labels else {}
+    return {
+        "column": given.column,
+        "holds": holds.get(given.dtype, "the cell's number; NaN where it is missing"),
+    } | known
+
+
+def _parsed(encoder: Encoder) -> dict[str, Any]:
+    found: dict[str, Any] = {"feature": encoder.kind, "columns": encoder.columns}
+    match encoder:
+        case ImageEncoder():
+            found |= {"holds": _IMAGE} | ({"grid": encoder.grid} if encoder.grid else {})
+        case TextEncoder():
+            found |= {"holds": _TEXT, "vocabulary": encoder.names} | ({"path": encoder.path} if encoder.path else {})
+        case TagsEncoder():
+            found |= {"holds": _TAGS, "separator": encoder.separator, "vocabulary": encoder.names}
+        case WindowEncoder():
+            found |= {"holds": _WINDOW}
+        case DateEncoder():
+            scales = zip(LINEAR_DATE_PARTS, encoder.centre, encoder.spread, strict=True)
+            linear = {part: {"centre": centre, "spread": spread} for part, centre, spread in scales}
+            found |= {"holds": _DATE, "parts": encoder.parts, "linear": linear}
+        case ArrayEncoder():
+            found |= {"holds": "the cell as it is"}
+    return found
+
+
+def _output(output: Output, target: Target | None, answer: np.ndarray) -> dict[str, Any]:
+    dtype = "string" if answer.dtype.kind in "OSU" else answer.dtype.name
+    found: dict[str, Any] = {"dtype": dtype, "shape": [None, *answer.shape[1:]]}
+    if target is None:
+        return found | {"holds": "the output as the model computes it"}
+    if output.role == "probabilities":
+        labels = target.names if target.kind == "tags" else answer_labels(target).tolist()
+        return found | {"holds": "the probability of each of `labels`, on the last axis", "labels": labels}
+    if target.kind == "numbers":
+        return found | {"holds": "`columns` in their own units, on the last axis if several", "columns": target.names}
+    holds = {"picture": "pixels within 0..255", "tags": 'each tag in its own place, or "" where it is unlikely'}
+    return found | {"holds": holds.get(target.kind, "the likeliest label")}

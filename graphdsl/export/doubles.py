@@ -1,0 +1,106 @@
+"""Large numbers for TFLite, which can hold a float64 but has no arithmetic for one.
+
+Only the centre of a `number` feature needs the 64 bits. Near that centre it is taken off, or put back, in
+fixed point with int64. Far from it, float32 loses nothing that the model could tell.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphdsl.data.bindings import Feed
+from graphdsl.data.encoders.base import Encoder, Tensor
+from graphdsl.data.encoders.number import NumberEncoder, WindowEncoder
+from graphdsl.data.fitted import Features
+from graphdsl.engine.libraries import tf
+
+_CENTRE_BITS = 60  # of an int64; the rest is room for what lies near the centre
+_MOST_FRACTION_BITS = 100  # so that the scale is a float32 too
+_EXPONENT_ONE = 2**52  # added to the bits of a float64, this doubles it
+
+
+def without_double_arithmetic(features: Features) -> Features:
+    inputs = {node: _feed(feed) for node, feed in features.inputs.items()}
+    targets = {
+        node: dataclasses.replace(
+            target, source=_feed(target.source) if isinstance(target.source, Feed) else _encoder(target.source)
+        )
+        for node, target in features.targets.items()
+    }
+    return dataclasses.replace(features, inputs=inputs, targets=targets)
+
+
+def side_by_side(columns: list[Tensor]) -> Tensor:
+    if columns[0].dtype != tf.float64:
+        return tf.stack(columns, axis=1)
+    return _from_bits(tf.stack([_bits(column) for column in columns], axis=1))
+
+
+def less(doubles: Tensor, centre: Sequence[float]) -> Tensor:
+    """`doubles - centre`, as float32."""
+    shift, fixed_centre = _fixed_point(centre)
+    fixed = tf.cast(_from_bits(_bits(doubles) + shift * _EXPONENT_ONE), "int64")
+    near = tf.cast(fixed - fixed_centre, "float32") * np.float32(2.0**-shift)
+    far = tf.cast(doubles, "float32") - np.float32(centre)
+    return tf.where(_is_near(far, centre), near, far)
+
+
+def plus(offsets: Tensor, centre: Sequence[float]) -> Tensor:
+    """`offsets + centre`, as float64."""
+    shift, fixed_centre = _fixed_point(centre)
+    fixed = tf.cast(offsets * np.float32(2.0**shift), "int64") + fixed_centre
+    near = _bits(tf.cast(fixed, "float64")) - shift * _EXPONENT_ONE
+    far = _bits(tf.cast(offsets + np.float32(centre), "float64"))
+    return _from_bits(tf.where(_is_near(offsets, centre), near, far))
+
+
+def _fixed_point(centre: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, how many bits lie after the point, and its centre in that form."""
+    shift = np.minimum(_CENTRE_BITS - np.frexp(centre)[1], _MOST_FRACTION_BITS)
+    return shift.astype(np.int64), np.ldexp(centre, shift).astype(np.int64)
+
+
+def _is_near(offsets: Tensor, centre: Sequence[float]) -> Tensor:
+    return tf.abs(offsets) < np.float32(np.abs(centre) / 2)
+
+
+def _bits(doubles: Tensor) -> Tensor:
+    return tf.bitcast(doubles, "int64")
+
+
+def _from_bits(bits: Tensor) -> Tensor:
+    return tf.bitcast(bits, "float64")
+
+
+class _Number(NumberEncoder):
+    """Takes the centre off here, and leaves the rest to the same feature centred on zero."""
+
+    def encode(self, parsed: Tensor) -> Tensor:
+        return self._centred().encode(less(parsed, self.centre))
+
+    def decode(self, answer: Tensor) -> Tensor:
+        return plus(self._centred().decode(answer), self.centre)
+
+    def _centred(self) -> NumberEncoder:
+        fill, centre = tuple(np.subtract(self.fill, self.centre)), (0.0,) * len(self.columns)
+        return NumberEncoder(columns=self.columns, scale=self.scale, fill=fill, centre=centre, spread=self.spread)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Window(_Number, WindowEncoder):
+    kind = WindowEncoder.kind
+
+
+def _encoder(encoder: Encoder) -> Encoder:
+    if not isinstance(encoder, NumberEncoder) or encoder.precision != "float64":
+        return encoder
+    state: dict[str, Any] = {field.name: getattr(encoder, field.name) for field in dataclasses.fields(encoder)}
+    return _Window(**state) if isinstance(encoder, WindowEncoder) else _Number(**state)
+
+
+def _feed(feed: Feed) -> Feed:
+    return dataclasses.replace(feed, encoders=tuple(map(_encoder, feed.encoders)))

@@ -1,0 +1,126 @@
+"""What an export takes and gives, whatever its format."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from graphdsl.data.cells import label_of
+from graphdsl.data.encoders.array import ArrayEncoder
+from graphdsl.data.encoders.base import Encoder
+from graphdsl.data.encoders.category import CategoryEncoder
+from graphdsl.data.encoders.number import NumberEncoder
+from graphdsl.data.fitted import Features
+from graphdsl.data.names import folded
+from graphdsl.export.derived import Derived
+
+Role = Literal["value", "label", "probabilities"]
+
+_NUMBER_TYPES = ("int32", "float32", "float64")  # each serves wherever one before it is wanted
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: str
+    shape: tuple[int, ...] = ()  # of one row
+    column: str | None = None  # which it holds, raw; or else
+    key: str | None = None  # the feature whose parsed array it is
+    labels: tuple[str, ...] = ()  # of a column: what its `category` features know
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    node: str
+    role: Role
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
+    derived: Derived = field(repr=False)
+
+    @property
+    def columns(self) -> dict[str, Input]:
+        """By folded name, since a column is the same in any case."""
+        return {folded(each.column): each for each in self.inputs if each.column is not None}
+
+    def with_distinct_names(self) -> Interface:
+        """For a format in which an input and an output cannot share a name. The output keeps it."""
+        answers = {output.name for output in self.outputs}
+        taken = answers | {each.name for each in self.inputs}
+        renamed = (
+            replace(each, name=unused(f"{each.name}_input", taken)) if each.name in answers else each
+            for each in self.inputs
+        )
+        return replace(self, inputs=tuple(renamed))
+
+
+def takes_columns(encoder: Encoder) -> bool:
+    """Whether the export does all of this feature's work, from the cells on."""
+    if isinstance(encoder, ArrayEncoder):
+        return not encoder.cell and encoder.dtype != "string"
+    return encoder.kind in (NumberEncoder.kind, CategoryEncoder.kind)
+
+
+def interface_of(features: Features, nodes: list[str], derived: Derived) -> Interface:
+    """`nodes` are the model's outputs."""
+    inputs = {each.name: each for each in _columns(features, derived)}
+    for node, feed in features.inputs.items():
+        for key, encoder in feed.by_key.items():
+            if not takes_columns(encoder):
+                part = encoder.columns[0] if encoder.columns else encoder.kind
+                name = node if len(feed.encoders) == 1 else f"{node}_{part}"
+                name = unused(name, inputs)
+                inputs[name] = Input(name, encoder.parsed_dtype, encoder.parsed_shape, key=key)
+    return Interface(tuple(inputs.values()), tuple(_outputs(features, nodes)), derived)
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    return unused(f"{name}_", taken) if name in taken else name
+
+
+def _columns(features: Features, derived: Derived) -> Iterator[Input]:
+    """One input for each column, however many features read it. It is a number if any of them wants one."""
+    names: dict[str, str] = {}
+    types: dict[str, list[str]] = {}
+    labels: dict[str, dict[str, str]] = {}
+    for encoder in filter(takes_columns, features.input_encoders.values()):
+        for at, column in enumerate(encoder.columns):
+            if isinstance(encoder, CategoryEncoder):
+                names.setdefault(folded(column), column)
+                labels.setdefault(folded(column), {}).update({label_of(x): x for x in encoder.vocabularies[at]})
+                continue
+            for source, dtype in derived.sources(column, encoder.parsed_dtype).items():
+                names.setdefault(folded(source), source)
+                types.setdefault(folded(source), []).append(dtype)
+    for key, name in names.items():
+        dtype = max(types[key], key=_NUMBER_TYPES.index) if key in types else "string"
+        yield Input(name, dtype, column=name, labels=tuple(labels.get(key, {}).values()))
+
+
+def _outputs(features: Features, nodes: list[str]) -> Iterator[Output]:
+    taken = set(nodes)
+    for node in nodes:
+        if node in features.targets and features.targets[node].kind not in ("numbers", "picture"):
+            taken.add(name := unused(f"{node}_probabilities", taken))
+            yield from (Output(node, node, "label"), Output(name, node, "probabilities"))
+        else:
+            yield Output(node, node, "value")
+
+
+def numeric_labels(labels: tuple[str, ...]) -> Mapping[float, int]:
+    """For a column that is both a number and a category: the values of its labels, and their places from 1."""
+    places: dict[float, int] = {}
+    for place, label in enumerate(labels, 1):
+        try:
+            value = float(label)
+        except ValueError:
+            continue
+        if math.isfinite(value):
+            places.setdefault(value, place)
+    return places

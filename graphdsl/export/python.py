@@ -1,0 +1,23 @@
+"""A spec, or a run's, as a module of plain Keras."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from graphdsl.check import check
+from graphdsl.data.fitted import Features
+from graphdsl.export.destination import drafting
+from graphdsl.language import read_spec
+
+
+def fitted_source(spec: Path, features: Features) -> str:
+    """With the sizes that the features found, so that no data is read."""
+    from graphdsl.backends.python import python_source
+
+    checked = check(read_spec(spec), features.sizes()).sound()
+    return python_source(checked.definition, checked.analysis.sizes)
+
+
+def write_python(source: str, path: Path) -> None:
+    with drafting(path) as draft:
+        draft.write_text(source, encoding="utf-8")

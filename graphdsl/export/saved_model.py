@@ -1,0 +1,98 @@
+"""SavedModel, for TensorFlow and TensorFlow Serving."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphdsl.data.encoders.base import Tensor
+from graphdsl.engine.libraries import tf
+from graphdsl.export.interface import Input, Interface
+from graphdsl.export.serving import Serving, spellings
+
+Runner = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]
+
+SIGNATURE = "serving_default"
+STRAY_SPACES = ((" ", ""), ("", "   "), ("\t", "\N{NO-BREAK SPACE}\r\n"))
+
+_SPACES_AROUND = r"^[\s\p{Z}]+|[\s\p{Z}]+$"
+
+
+def write(serving: Serving, path: Path) -> None:
+    save(serving, path, spellings, lambda cells: tf.strings.regex_replace(cells, _SPACES_AROUND, ""))
+
+
+def load(path: Path) -> Runner:
+    loaded = tf.saved_model.load(str(path))
+    return lambda inputs: {name: answer.numpy() for name, answer in loaded.serve(dict(inputs)).items()}
+
+
+def save(
+    serving: Serving,
+    path: Path,
+    table_of: Callable[[tuple[str, ...]], Mapping[str, int]],
+    tidied: Callable[[Tensor], Tensor],
+) -> None:
+    """A text column is `tidied`, and then looked up in the table of its labels."""
+    inputs, keywords = serving.interface.inputs, _keywords(serving.interface)
+    tables = {each.name: _table(table_of(each.labels)) for each in inputs if each.column and each.dtype == "string"}
+
+    def serve(given: dict[str, Tensor]) -> dict[str, Tensor]:
+        return serving({**given, **{name: table.lookup(tidied(given[name])) for name, table in tables.items()}})
+
+    root = tf.Module()
+    signature = {each.name: _spec(each, keywords[each.name]) for each in inputs}
+    root.serve = tf.function(serve, input_signature=[signature], autograph=False)
+    traced = root.serve.get_concrete_function()
+    root.weights = list(traced.variables)
+    layers = serving.model._flatten_layers()
+    root.tables = [*tables.values(), *(layer.lookup_table for layer in layers if hasattr(layer, "lookup_table"))]
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(root, str(path), signatures={SIGNATURE: traced}, options=options)
+    _rename_served_inputs(path / "saved_model.pb", keywords)
+
+
+def _spec(given: Input, name: str) -> Any:
+    return tf.TensorSpec((None, *given.shape), given.dtype, name)
+
+
+def _table(places: Mapping[str, int]) -> Any:
+    places = {"": 0, **places}  # a table cannot be empty
+    initializer = tf.lookup.KeyValueTensorInitializer(list(places), np.array(list(places.values()), np.int64))
+    return tf.lookup.StaticHashTable(initializer, default_value=0)
+
+
+def _keywords(interface: Interface) -> dict[str, str]:
+    """While it is saved, a signature's arguments must be ASCII Python names that differ in more than case."""
+    keywords: dict[str, str] = {}
+    taken = set()
+    for name in sorted((each.name for each in interface.inputs), key=lambda name: not name.isidentifier()):
+        word = re.sub("[^A-Za-z0-9]", "_", name)
+        word = word if word[:1].isalpha() else f"arg_{word}"
+        while keyword.iskeyword(word) or word == "self" or word.lower() in taken:
+            word += "_"
+        keywords[name] = word
+        taken.add(word.lower())
+    return keywords
+
+
+def _rename_served_inputs(file: Path, keywords: Mapping[str, str]) -> None:
+    """Give the inputs their own names, for TensorFlow Serving, the TFLite converter and calls from Python."""
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    saved = SavedModel.FromString(file.read_bytes())
+    inputs = saved.meta_graphs[0].signature_def[SIGNATURE].inputs
+    described = {name: inputs[word].SerializeToString() for name, word in keywords.items()}
+    inputs.clear()
+    for name, description in described.items():
+        inputs[name].ParseFromString(description)
+    names = {word: name for name, word in keywords.items()}
+    for node in saved.meta_graphs[0].object_graph_def.nodes:
+        if set(arguments := node.bare_concrete_function.argument_keywords) == set(names):
+            arguments[:] = [names[word] for word in arguments]
+    file.write_bytes(saved.SerializeToString())

@@ -1,0 +1,122 @@
+"""The function that an export holds: raw columns, through the features and the model, to answers."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphdsl.data.bindings import Target
+from graphdsl.data.cells import label_of
+from graphdsl.data.encoders.base import Encoder, Tensor
+from graphdsl.data.encoders.category import CategoryEncoder
+from graphdsl.data.fitted import Features
+from graphdsl.data.names import folded
+from graphdsl.data.store import Cells
+from graphdsl.engine.libraries import replaced, tf
+from graphdsl.export.interface import Input, Interface, Output, numeric_labels, takes_columns
+
+
+@dataclass(frozen=True, eq=False)
+class Serving:
+    """Each format looks text up in its own way, so a text column arrives here as its place among its `labels`."""
+
+    model: Any
+    features: Features
+    interface: Interface
+
+    def __call__(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        tensors = {each.key: given[each.name] for each in self.interface.inputs if each.key}
+        columns = {column: (each, given[each.name]) for column, each in self.interface.columns.items()}
+        for key, encoder in self.features.input_encoders.items():
+            if takes_columns(encoder):
+                tensors[key] = self.side_by_side(list(self._parsed(encoder, columns)))
+        with _portable_layers(self.model):
+            decoded = self.features.decode(self.predict(self.features.encode_inputs(tensors)))
+        targets = self.features.targets
+        return {out.name: _answer(out, targets.get(out.node), decoded[out.node]) for out in self.interface.outputs}
+
+    def predict(self, x: dict[str, Tensor]) -> dict[str, Tensor]:
+        return self.model(x, training=False)
+
+    def side_by_side(self, columns: list[Tensor]) -> Tensor:
+        return tf.stack(columns, axis=1)
+
+    def _parsed(self, encoder: Encoder, columns: Mapping[str, tuple[Input, Tensor]]) -> Iterator[Tensor]:
+        for at, column in enumerate(encoder.columns):
+            if isinstance(encoder, CategoryEncoder):
+                given, cells = columns[folded(column)]
+                places = cells if given.dtype == "string" else _places_of_numbers(cells, given.labels)
+                yield tf.gather(_ids(encoder, at, given.labels), places)
+            else:
+                yield self.interface.derived.value(column, encoder.parsed_dtype, lambda name: columns[folded(name)][1])
+
+
+def spellings(labels: tuple[str, ...]) -> dict[str, int]:
+    """The usual ways to write each label that `label_of` takes for the same, with the label's place from 1."""
+    places = {}
+    for place, label in enumerate(labels, 1):
+        plain = label_of(label)
+        forms = (label, plain, f"{plain}.0", f"{plain}.00", plain.title(), plain.upper())
+        for form in (*forms, unicodedata.normalize("NFD", plain)):
+            if label_of(form) == plain:
+                places[form] = place
+    return places
+
+
+def answer_labels(target: Target) -> np.ndarray:
+    """Classes named 1, 2 and 10 are those numbers. `01` is text, and then so are its siblings."""
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", name) for name in target.names):
+        return np.array([int(name) for name in target.names])
+    return np.array(target.names, object)
+
+
+def _ids(encoder: CategoryEncoder, at: int, labels: tuple[str, ...]) -> np.ndarray:
+    """What the feature parses a missing cell, and then each label, to in its column `at`."""
+    codes = np.full((len(labels) + 1, len(encoder.columns)), -1, np.int32)
+    codes[1:, at] = np.arange(len(labels))
+    return encoder.parse(Cells(codes, labels))[:, at]
+
+
+def _places_of_numbers(cells: Tensor, labels: tuple[str, ...]) -> Tensor:
+    places = numeric_labels(labels) or {0.0: 0}
+    narrow = len(set(np.float32(list(places)).tolist())) == len(places)
+    dtype = "float32" if narrow else cells.dtype
+    matches = tf.equal(tf.reshape(tf.cast(cells, dtype), (-1, 1)), tf.cast(np.array(list(places)), dtype))
+    return tf.reduce_max(tf.cast(matches, "int32") * np.int32(list(places.values())), axis=1)
+
+
+def _answer(output: Output, target: Target | None, decoded: Tensor) -> Tensor:
+    if target and output.role != "value":
+        probabilities = decoded[..., : len(target.names)]  # an output may be wider than the classes that training saw
+        return _labels(target, probabilities) if output.role == "label" else probabilities
+    if target and target.kind == "picture":
+        decoded = tf.cast(tf.round(decoded), "uint8")
+    if decoded.shape[1:][-1:] != [1]:
+        return decoded
+    cell = decoded.shape[1:-1]
+    return tf.reshape(decoded, [-1, *cell]) if cell.is_fully_defined() else tf.squeeze(decoded, -1)
+
+
+def _labels(target: Target, probabilities: Tensor) -> Tensor:
+    if target.kind == "tags":
+        places = tf.cast(probabilities > 0.5, "int32") * np.arange(1, len(target.names) + 1, dtype="int32")
+        return tf.gather(tf.constant(["", *target.names]), places)
+    return tf.gather(tf.constant(answer_labels(target)), tf.argmax(probabilities, axis=-1, output_type="int32"))
+
+
+@contextlib.contextmanager
+def _portable_layers(model: Any) -> Iterator[None]:
+    """Trace without XLA, which Keras asks for in a grouped convolution, and without cuDNN's recurrent kernels."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
+        tf.config.run_functions_eagerly(True)  # within a trace, this inlines the functions that layers call
+        for layer in model._flatten_layers():
+            if hasattr(layer, "use_cudnn"):
+                stack.enter_context(replaced(layer, "use_cudnn", False))
+        yield
