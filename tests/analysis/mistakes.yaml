@@ -115,6 +115,17 @@ outputs:
   argmax: {from: x, apply: [Dense: 3, ops.argmax: {axis: -1}], loss: mse}
   hidden: {from: x, apply: [Dense: 1, Softmax, Dense: 1], loss: mse}
 ---
+# activations further back
+inputs: {x: {shape: [6, 4]}}
+layers:
+  a: {from: x, apply: [Flatten, Dense: 3]}
+  b: {from: x, apply: [Dense: 3, GlobalMaxPooling1D]}
+outputs:
+  summed: {from: [a, b], apply: Add, loss: categorical_crossentropy}
+  dotted: {from: [a, b], apply: {Dot: 1}, loss: binary_crossentropy}
+  wrapped: {from: x, apply: {TimeDistributed: {layer: [Dense: 3, ReLU]}}, loss: categorical_crossentropy}
+  twice: {from: a, apply: [Dense: {units: 3, activation: softmax}, Softmax], loss: categorical_crossentropy}
+---
 # targets of another shape
 data: {table: t.csv}
 inputs: {x: {shape: [6, 4]}}
@@ -190,6 +201,7 @@ inputs:
 outputs:
   a: {from: user, apply: [Flatten, Embedding: {input_dim: 9, output_dim: 2}]}
   b: {from: city, apply: {Embedding: {input_dim: 9, output_dim: 2}}}
+  e: {from: [words, user], apply: [Concatenate, Embedding: {input_dim: 500, output_dim: 2}]}
   d: {from: words, apply: {Embedding: {input_dim: 100, output_dim: 2}}}
   c: {from: words, apply: [Dense: 4, Embedding: {input_dim: 9, output_dim: 2}]}
 ---

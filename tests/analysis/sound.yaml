@@ -41,6 +41,15 @@ layers:
 outputs:
   y: {from: pooled, apply: [Dense: 3, ops.log_softmax], loss: {CategoricalCrossentropy: {from_logits: true}}}
 ---
+# an ensemble
+inputs: {x: {shape: [4]}}
+layers:
+  a: {from: x, apply: [Dense: 3, Softmax]}
+  b: {from: x, apply: [Dense: 3, Dropout: {rate: 0.1, noise_shape: [null, 1]}, Softmax]}
+outputs:
+  label: {from: [a, b], apply: Average, loss: categorical_crossentropy}
+  first: {compute: "a[:, :1]", loss: binary_crossentropy}
+---
 # columns
 data: {table: t.csv, split: {time: day}}
 inputs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from graphdsl.analysis.lints.activations import endings_of
 from graphdsl.analysis.lints.contents import content_faults
 from graphdsl.analysis.lints.heads import head_of
 from graphdsl.analysis.lints.losses import loss_faults
@@ -19,7 +20,8 @@ from graphdsl.slots import has_target
 
 
 def lint(definition: Definition, analysis: Analysis, wiring: Wiring) -> Iterator[Diagnostic]:
-    layers = list(layer_faults(wiring, analysis))
+    endings = endings_of(definition.graph, analysis)
+    layers = list(layer_faults(wiring, analysis, endings))
     yield from layers
     yield from unread_nodes(wiring, definition.diagnostics)
     yield from content_faults(wiring, analysis)
@@ -28,7 +30,7 @@ def lint(definition: Definition, analysis: Analysis, wiring: Wiring) -> Iterator
     faulty = {fault.span for fault in layers if fault.severity == "error"}
     for output in definition.graph.outputs:
         yield from idle_settings(output)
-        head = head_of(output, wiring, analysis)
+        head = head_of(output, analysis, endings)
         if not has_target(output) or head.origin.span in faulty:
             continue
         # Each of these takes the ones before it as sound, so the first error is the only one told.

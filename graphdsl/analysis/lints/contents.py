@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from graphdsl import catalog
-from graphdsl.analysis.lints.heads import unwrapped
+from graphdsl.analysis.lints.activations import unwrapped
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.slots import ID_LIMITS
 from graphdsl.analysis.tensors import is_number
@@ -17,7 +17,10 @@ from graphdsl.graph import Call, Input, Late, Obj, Value, find
 
 _WEIGHTED_SUMS = ("Dense", "Conv", "SeparableConv", "DepthwiseConv", "LSTM", "GRU", "SimpleRNN", "Bidirectional")
 _GIVE_FRACTIONS = (*_WEIGHTED_SUMS, "Embedding", "BatchNormalization", "LayerNormalization", "Normalization")
-_KEEP_PIXELS = ("Random", "RandAugment", "Resizing", "CenterCrop", "Cropping", "ZeroPadding", "ops.get_item")
+_KEEP_PIXELS = (
+    *("Random", "RandAugment", "GaussianNoise", "SpatialDropout", "Resizing", "CenterCrop", "Cropping"),
+    *("ZeroPadding", "MaxPooling", "AveragePooling", "UpSampling"),
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,11 @@ def content_faults(wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
     for call in wiring.graph.calls:
         refs, op = wiring.reads[call.id], unwrapped(analysis.ops[call.id])
         content = contents.get(refs[0].call) if len(refs) == 1 else None
+        if op.name in ("Concatenate", "ops.concatenate"):
+            parts = (contents.get(ref.call) for ref in refs)
+            contents[call.id] = next((part for part in parts if isinstance(part, NotIds)), None)
+            mixed.add(call.id)
+            continue
         # A slice may pick the ids out of several features.
         if op.name == "ops.get_item" and refs and refs[0].call in mixed:
             content = None
@@ -107,11 +115,11 @@ def _after(content: Content | None, op: Obj) -> Content | None:
         return NotIds(
             f"it is fed the fractions that {op.name} gives", "look the ids up first, straight from their input"
         )
-    if op.name in REARRANGEMENTS or op.name in ("ops.get_item", "Dropout"):
+    if op.name in REARRANGEMENTS or op.name in ("ops.get_item", "ops.cast", "Dropout"):
         return content
     if isinstance(content, Pixels):
         return content if op.name.startswith(_KEEP_PIXELS) else _rescaled(content, op)
-    return content if op.name == "ops.cast" and isinstance(content, Tokens) else None
+    return None
 
 
 def _misuse(content: Content, op: Obj, call: Call) -> Diagnostic | None:

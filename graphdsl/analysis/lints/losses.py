@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphdsl.analysis.lints.heads import BOUNDS, Head
+from graphdsl.analysis.lints.activations import BOUNDS
+from graphdsl.analysis.lints.heads import Head
 from graphdsl.analysis.tensors import is_integer
 from graphdsl.diagnostics import Diagnostic, error, warning
 from graphdsl.graph import Obj

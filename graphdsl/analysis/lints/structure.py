@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from graphdsl import catalog
-from graphdsl.analysis.lints.heads import activation_of, unwrapped
+from graphdsl.analysis.lints.activations import Ending, activation_of, unwrapped
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.tensors import is_integer
 from graphdsl.analysis.wiring import Wiring
@@ -55,7 +55,7 @@ def idle_settings(output: Output) -> Iterator[Diagnostic]:
         )
 
 
-def layer_faults(wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
+def layer_faults(wiring: Wiring, analysis: Analysis, endings: Mapping[int, Ending]) -> Iterator[Diagnostic]:
     for call in wiring.graph.calls:
         op = unwrapped(analysis.ops[call.id])
         if op.name == "Normalization" and op.args.get("mean") is None:
@@ -70,6 +70,17 @@ def layer_faults(wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
             message = "a softmax over one unit is always 1, so nothing before it can be learnt"
             hint = "use sigmoid for one probability, or a unit for each class"
             yield error("softmax-of-one", message, call.origin, hint)
+        elif (again := _squashes_again(op, [endings.get(ref.call) for ref in wiring.reads[call.id]])) is not None:
+            message = f"this {again} is applied to what has been through one already, and so flattens its probabilities"
+            yield warning("activation-twice", message, call.origin, f"remove one {again}")
+
+
+def _squashes_again(op: Obj, given: list[Ending | None]) -> str | None:
+    if op.name not in ("Activation", "Softmax", "ops.softmax", "ops.sigmoid") or op.args.get("axis", -1) != -1:
+        return None
+    activation = activation_of(op)
+    repeated = any(ending and ending.activation == activation for ending in given)
+    return activation if repeated and activation in ("softmax", "sigmoid") else None
 
 
 _VOCABULARIES = {

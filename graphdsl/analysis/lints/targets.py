@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graphdsl import catalog
-from graphdsl.analysis.lints.heads import BOUNDS, Head
+from graphdsl.analysis.lints.activations import BOUNDS
+from graphdsl.analysis.lints.heads import Head
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.sizes import holds_ids, target_shape
 from graphdsl.analysis.tensors import differ, shape_text

@@ -16,7 +16,8 @@ def identity(step: Step) -> Result:
 
 
 def dropout(step: Step) -> Result:
-    if step.args.get("noise_shape") is not None:
+    noise = step.args.get("noise_shape")
+    if noise is not None and noise != (None, *(1 for _ in step.shape())):  # the form that drops whole rows
         raise Undecided
     return unchanged(step)
 
