@@ -15,7 +15,7 @@ blocks:
     layers:
       attention:
         from: {query: x, value: x}
-        apply: {MultiHeadAttention: {num_heads: $heads, key_dim: $width // $heads, dropout: $dropout}}
+        apply: {MultiHeadAttention: {num_heads: $heads, key_dim: $width // $heads}}
       mixed: {from: [x, attention], apply: [Add, LayerNormalization]}
       fed:
         from: mixed
@@ -39,6 +39,7 @@ outputs:
       - encoder: {}
         repeat: $depth
       - GlobalAveragePooling1D
+      - Dropout: $dropout
       - Dense: {units: 1, activation: sigmoid}
     target: {category: label}
     loss: binary_crossentropy

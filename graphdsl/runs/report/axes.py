@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_WIDE = 6
 _SUFFIXES = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
 
 
@@ -41,7 +42,7 @@ class Axis:
 
     def _powers(self) -> list[float]:
         first, last = math.floor(math.log10(self.low)), math.ceil(math.log10(self.high))
-        factors = (1, 3) if last - first <= 4 else (1,)
+        factors = (1, 2, 5) if last - first <= 3 else (1,)
         exponents = range(first, last + 1, math.ceil((last - first) / 7))
         return [factor * 10.0**exponent for exponent in exponents for factor in factors]
 
@@ -58,7 +59,7 @@ def span(values: np.ndarray, margin: float = 0.04) -> tuple[float, float]:
 def fitted(values: np.ndarray, start: float, end: float) -> Axis:
     """Logarithmic where a few large values, such as a first epoch's loss, would flatten all the others."""
     finite = values[np.isfinite(values)]
-    if finite.size and finite.min() > 0 and finite.max() > 15 * finite.min():
+    if finite.size and finite.min() > 0 and finite.max() > _WIDE * np.median(finite):
         return Axis(float(finite.min()) / 1.15, float(finite.max()) * 1.15, start, end, log=True)
     return Axis(*span(values), start, end)
 

@@ -87,8 +87,8 @@ def thinned(values: np.ndarray, width: int) -> np.ndarray:
 
 def predicted_against_true(truth: np.ndarray, predicted: np.ndarray) -> Scatter:
     """Both axes have one range. Of many rows, an even sample is drawn, with the furthest off among it."""
-    low, high = span(np.concatenate([truth, predicted]))
-    x, y = Axis(low, high, LEFT, RIGHT), Axis(low, high, BOTTOM, TOP)
+    both = np.concatenate([truth, predicted])
+    x, y = fitted(both, LEFT, RIGHT), fitted(both, BOTTOM, TOP)
     kept = np.arange(len(truth))
     if len(kept) > _MOST_DOTS:
         furthest = np.argpartition(np.abs(predicted - truth), -20)[-20:]

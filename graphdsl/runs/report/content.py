@@ -87,7 +87,8 @@ class Report:
     description: str | None = None
     diagram: str | None = None  # from `backends.diagram.svg`; the one value that goes into the page as markup
     rows: Mapping[str, int] = field(default_factory=dict)  # by split
-    facts: Mapping[str, object] = field(default_factory=dict)  # shown as given: parameters, time, seed, versions
+    facts: Mapping[str, object] = field(default_factory=dict)  # shown as given: parameters, time, seed
+    versions: Mapping[str, str] = field(default_factory=dict)  # by library
     notices: Sequence[str] = ()  # shown first: an interrupted run, warnings about the data
     history: Mapping[str, Sequence[float]] = field(default_factory=dict)  # by Keras' log name; NaN where not logged
     stage_starts: Sequence[int] = ()  # how many epochs came before each stage after the first

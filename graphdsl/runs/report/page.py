@@ -86,7 +86,7 @@ def _fold_scores(folds: Sequence[Mapping[str, Mapping[str, float]]]) -> list[_Fo
     for output, scores in folds[0].items() if folds else ():
         for name in scores:
             values = [fold[output][name] for fold in folds]
-            found.append(_FoldScore(output, name, values, float(np.mean(values)), float(np.std(values))))
+            found.append(_FoldScore(output, name, values, float(np.mean(values)), float(np.std(values, ddof=1))))
     return found
 
 

@@ -13,7 +13,7 @@ _LONGEST_SIDE = 192
 # Okabe and Ito's colours, which people with any common colour blindness can tell apart, after a dark background.
 _MASK_COLOURS = np.array(
     [
-        (30, 32, 40),
+        (58, 64, 78),
         (230, 159, 0),
         (86, 180, 233),
         (0, 158, 115),

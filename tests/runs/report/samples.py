@@ -54,6 +54,7 @@ def prices(**changes):
         "description": "Prices from a table and a photo.",
         "rows": {"train": 272, "validation": 30, "test": 90},
         "facts": {"parameters": 89_881, "seed": 0},
+        "versions": {"keras": "3.16.0", "numpy": "2.4.6"},
         "notices": ["3 test rows are also among the training rows"],
         "history": history(10_000),
         "stage_starts": [4000],

@@ -129,3 +129,9 @@ def test_many_columns_share_one_chart():
     truth = np.arange(640.0).reshape(10, 64)
     (fit,) = findings.fits(Numbers([f"p{at}" for at in range(64)], truth, truth + 2))
     assert (fit.column, fit.scatter.total, fit.mean_absolute) == ("all 64 columns together", 640, 2)
+
+
+def test_one_mansion_does_not_squeeze_the_other_houses_into_a_corner():
+    prices = np.append(np.linspace(2e5, 1e6, 50), 6e7)
+    across = [x for x, _ in charts.predicted_against_true(prices, prices).dots]
+    assert across[-2] - across[0] > (charts.RIGHT - charts.LEFT) / 5

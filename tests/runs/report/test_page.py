@@ -66,7 +66,8 @@ def test_a_full_report(show, tmp_path):
         "What was filled or dropped",
     ]
     assert page.locator(".score").first.inner_text().split() == ["loss", "24.31", "always", "guessing:", "61.2"]
-    assert "25 ± 2.45" in page.locator("#folds .best").inner_text()
+    assert page.locator("footer").inner_text() == "keras 3.16.0 · numpy 2.4.6"
+    assert "25 ± 3" in page.locator("#folds .best").inner_text()
     assert "mean percentage error" in page.locator(".output .facts").inner_text()
     assert page.locator(".importance th").all_inner_texts() == ["area", "bathrooms", "door number"]
     assert page.locator("#search td:first-child").all_inner_texts() == ["3", "1", "2", "0"]
@@ -113,7 +114,7 @@ def test_users_text_stays_text(show):
             row=lambda at: Row(MARKUP, {MARKUP: MARKUP}, {MARKUP: np.zeros((2, 2))}),
             probe=Probe({"x": np.eye(2)}, columns, lambda given: {MARKUP: given["x"], "n": given["x"][:, :1]}, 10),
             repairs=[Repair(MARKUP, MARKUP, 1)],
-            folds=[{MARKUP: {MARKUP: 1.0}}],
+            folds=[{MARKUP: {MARKUP: 1.0}}] * 2,
             search=Search(MARKUP, [Trial(0, MARKUP, {MARKUP: MARKUP}, note=MARKUP)], 0),
         )
     )
