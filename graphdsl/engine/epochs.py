@@ -77,7 +77,7 @@ class EpochLoop:
         ]
 
     def replay(self, record: Record, end_epoch: Callable[[], None]) -> bool:
-        """Call `end_epoch` as though the model were as that epoch left it. False if the later epochs no longer stand."""
+        """Call `end_epoch` with the model seeming as that epoch left it. False if later epochs no longer stand."""
         if record.variables is None:
             end_epoch()
             return True

@@ -5,9 +5,17 @@ import importlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from graphdsl.engine.libraries import keras, replaced, tf
+
+_BROKEN_EXCHANGE = (
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+    tf.errors.UnavailableError,
+)
 
 
 class WorkerLost(Exception):
@@ -43,10 +51,9 @@ class Cluster:
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
         """Turn the errors of a broken exchange between workers into `WorkerLost`."""
-        errors = tf.errors
         try:
             yield
-        except (errors.UnavailableError, errors.DeadlineExceededError, errors.AbortedError) as error:
+        except _BROKEN_EXCHANGE as error:
             if self.workers == 1:
                 raise
             raise WorkerLost("Another worker of the cluster stopped answering") from error
@@ -55,8 +62,15 @@ class Cluster:
         """The smallest of the values that the workers give. All of them must call this at the same point."""
         if self.workers == 1:
             return value
-        values = self.strategy.experimental_distribute_values_from_function(lambda _: tf.constant([float(value)]))
-        return int(self.strategy.gather(values, axis=0).numpy().min())
+        return int(self._exchange(tf.constant([float(value)])).numpy().min())
+
+    @cached_property
+    def _exchange(self) -> Any:
+        def gather(value: Any) -> Any:
+            gathered = self.strategy.run(lambda own: tf.distribute.get_replica_context().all_gather(own, 0), (value,))
+            return self.strategy.experimental_local_results(gathered)[0]
+
+        return tf.function(gather, autograph=False).get_concrete_function(tf.TensorSpec([1]))
 
     def run(self, step: Callable[[Any], None], model: Any, batch: Sequence[Any]) -> None:
         """Run `step` on each replica's share of a batch."""

@@ -1,5 +1,6 @@
-"""Compiled loops, kept with their model for as long as it stays compiled in the same way."""
+"""Traced loops. They are kept with their model, and what XLA compiled is shared between models of the same form."""
 
+import hashlib
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -7,19 +8,54 @@ from graphdsl.engine.libraries import tf
 
 T = TypeVar("T")
 
+_MOST_SHARED = 8
+_NAMING_ATTRIBUTES = {"_user_specified_name", "_class", "_XlaScope", "_gradient_op_type"}
+_compiled: dict[bytes, Any] = {}
+
 
 class Program:
-    """A function of tensors, traced at its first call."""
+    """A function of tensors. A model's variables reach it as arguments, so a twin's compiled code serves as well."""
 
     def __init__(self, function: Callable[..., Any], signature: list[Any], *, xla: bool) -> None:
-        self._function = tf.function(function, autograph=False, jit_compile=xla or None)
-        self._signature = signature
-        self._traced: Any = None
+        traced = tf.function(function, autograph=False, jit_compile=xla or None).get_concrete_function(*signature)
+        self._traced, self._captured = traced, traced.captured_inputs
+        self._code = _first_of_its_form(traced) if xla else traced
 
     def __call__(self, *arguments: Any) -> Any:
-        if self._traced is None:
-            self._traced = self._function.get_concrete_function(*self._signature)
-        return self._traced._call_flat(list(arguments), self._traced.captured_inputs)
+        return self._code._call_flat(list(arguments), self._captured)
+
+
+def _first_of_its_form(traced: Any) -> Any:
+    form = _fingerprint(traced.graph, {})
+    code = _compiled[form] = _compiled.pop(form, traced)
+    if len(_compiled) > _MOST_SHARED:
+        del _compiled[next(iter(_compiled))]
+    return code
+
+
+def _fingerprint(graph: Any, functions: dict[str, bytes]) -> bytes:
+    """A hash of what a graph computes, whatever its layers and functions are called."""
+    operations = graph.get_operations()
+    places = {operation.name: place for place, operation in enumerate(operations)}
+
+    def wires(tensors: Any) -> list[tuple[int, int]]:
+        return [(places[tensor.op.name], tensor.value_index) for tensor in tensors]
+
+    def contents(attribute: Any) -> bytes:
+        if not attribute.HasField("func"):
+            return attribute.SerializeToString(deterministic=True)
+        name = attribute.func.name
+        if name not in functions:
+            functions[name] = _fingerprint(graph._get_function(name).graph, functions)
+        return functions[name]
+
+    digest = hashlib.sha256(repr((wires(graph.inputs), wires(graph.outputs))).encode())
+    for operation in operations:
+        attributes = operation.node_def.attr
+        values = [(name, contents(attributes[name])) for name in sorted(attributes) if name not in _NAMING_ATTRIBUTES]
+        after = sorted(places[other.name] for other in operation.control_inputs)
+        digest.update(repr((operation.type, wires(operation.inputs), after, values)).encode())
+    return digest.digest()
 
 
 class _Shelf:

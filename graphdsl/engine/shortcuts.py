@@ -15,6 +15,8 @@ def fused_kernels(model: Any) -> Iterator[None]:
             if _is_fusable_batch_norm(layer):
                 swaps.enter_context(replaced(layer, "call", partial(_batch_norm, layer)))
         optimizer = model.optimizer
+        # On one device the sum over replicas does nothing, but TensorFlow keeps each trace of it for ever.
+        swaps.enter_context(replaced(optimizer, "_all_reduce_sum_gradients", list))
         if type(optimizer) in (keras.optimizers.Adam, keras.optimizers.AdamW) and not optimizer.amsgrad:
             swaps.enter_context(replaced(optimizer, "update_step", partial(_adam_update, optimizer, {})))
         yield

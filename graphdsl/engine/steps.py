@@ -51,6 +51,8 @@ class Step:
     def _run_share(self, batch: list[Any]) -> None:
         with _losses_weighted_by_rows(self.model, tf.shape(batch[0])[0]), _ids_checked(self.model):
             logs = getattr(self.model, self._method)(self._keras_data(batch))
+        if not all(tf.TensorShape(value.shape).is_fully_defined() for value in keras.tree.flatten(logs)):
+            raise UntraceableStep("The results of the model's metrics must have fixed shapes")
         if self._is_custom() and not (isinstance(logs, dict) and logs.keys() == self.model.get_metrics_result().keys()):
             raise UntraceableStep(f"`{self._method}` must return the results of the model's metrics")
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from graphdsl.engine.libraries import tf
+from graphdsl.engine.libraries import keras, tf
 
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2d")
+_RECURRENT = (keras.layers.LSTM, keras.layers.GRU, keras.layers.Bidirectional)
 _PRODUCTS = ("MatMul", "BatchMatMul", "Einsum")
 # Cautious figures for one core. They only size the work given to a call, and never change a result.
 _SECONDS_PER_OPERATION = 5e-8
@@ -53,14 +54,15 @@ class Workload:
 
 
 def choose_strategy(model: Any, workload: Workload) -> Strategy:
-    if not all(layer.supports_jit for layer in model._flatten_layers()):
-        return Strategy.GRAPH
     # XLA drops these without a word.
     if workload.has("Print", "CheckNumerics", "Write"):
         return Strategy.GRAPH
     if tf.config.list_logical_devices("GPU"):
         # The rows stay in the host's memory, and Keras has already decided whether XLA suits this model.
         return Strategy.XLA_STEP if model.jit_compile else Strategy.GRAPH
+    # Recurrent layers opt out only for the sake of cuDNN, which a processor does not have.
+    if not all(layer.supports_jit or type(layer) in _RECURRENT for layer in model._flatten_layers()):
+        return Strategy.GRAPH
     # On a processor, oneDNN's convolutions are quicker than XLA's, and far quicker than those in an XLA loop.
     if workload.has(*_CONVOLUTIONS):
         return Strategy.GRAPH

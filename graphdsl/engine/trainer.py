@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,6 @@ class Trainer:
             size = validation_batch_size or batch_size
             self._passes.append(make_pass(model, "test_step", validation, size, self._cluster))
         self._paces = {each: Pace(each, self._cluster) for each in self._passes}
-        self._meter = Meter.of(model)
         self._callbacks = keras.callbacks.CallbackList(list(callbacks), add_history=True, model=model)
         # Keras would hand batch hooks to a pool of threads, which pays only when Python runs between all batches.
         self._callbacks._async_train = self._callbacks._async_test = self._callbacks._async_predict = False
@@ -78,12 +77,16 @@ class Trainer:
     def strategy(self) -> Strategy:
         return self._passes[0].step.strategy
 
+    @cached_property
+    def _meter(self) -> Meter:
+        return Meter.of(self.model)
+
     def request_stop(self) -> None:
         """Make `train` return after the compiled call in progress. Safe in a signal handler or another thread."""
         self._stop_requested = True
 
     def train(self, epochs: int, on_progress: Callable[[Progress], object] | None = None) -> Any:
-        """Train until `epochs` are finished, and return the `History`. `on_progress` is called between compiled calls."""
+        """Train until `epochs` are finished, and return the `History`. `on_progress` runs between compiled calls."""
         self._on_progress = on_progress
         self._callbacks.set_params(self._callback_params(epochs))
         self.model.stop_training = False
@@ -131,7 +134,7 @@ class Trainer:
         self._apply_restored()
 
     def _apply_restored(self) -> None:
-        """Callbacks reset themselves and set the learning rate as a run or an epoch begins, so this comes after each."""
+        """As a run or an epoch begins, callbacks reset themselves and set the learning rate. This comes after."""
         if self._restored:
             state.write(state.changing_variables(self.model), self._restored["variables"])
             for callback, saved in zip(self._callbacks.callbacks, self._restored["callbacks"], strict=True):
