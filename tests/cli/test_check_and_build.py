@@ -144,3 +144,14 @@ def test_exit_status(arguments, status, told):
     result = graphdsl(*arguments)
     assert result.exit_code == status
     assert told in result.output
+
+
+def test_the_shared_mistakes_are_flagged_as_marked(shared):
+    paths = sorted((shared / "cases/mistakes").glob("*.yaml"))
+    assert paths
+    for path in paths:
+        marks = [re.search(r"# (error|warning):? ?(.*)", line) for line in path.read_text().splitlines()]
+        (found,) = answer("check", path)["diagnostics"]
+        severity, word = marks[found["line"] - 1].groups()
+        assert found["severity"] == severity, path.name
+        assert word in f"{found['message']} {found['hint']}", path.name
