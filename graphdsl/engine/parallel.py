@@ -62,15 +62,17 @@ class Cluster:
         """The smallest of the values that the workers give. All of them must call this at the same point."""
         if self.workers == 1:
             return value
-        return int(self._exchange(tf.constant([float(value)])).numpy().min())
+        return int(self._exchange(tf.constant(float(value))).numpy().min())
 
     @cached_property
     def _exchange(self) -> Any:
-        def gather(value: Any) -> Any:
-            gathered = self.strategy.run(lambda own: tf.distribute.get_replica_context().all_gather(own, 0), (value,))
-            return self.strategy.experimental_local_results(gathered)[0]
+        def in_own_place(value: Any) -> Any:
+            return tf.one_hot(tf.distribute.get_replica_context().replica_id_in_sync_group, self.replicas) * value
 
-        return tf.function(gather, autograph=False).get_concrete_function(tf.TensorSpec([1]))
+        def gather(value: Any) -> Any:
+            return self.strategy.reduce("SUM", self.strategy.run(in_own_place, (value,)), axis=None)
+
+        return tf.function(gather, autograph=False).get_concrete_function(tf.TensorSpec([]))
 
     def run(self, step: Callable[[Any], None], model: Any, batch: Sequence[Any]) -> None:
         """Run `step` on each replica's share of a batch."""
