@@ -160,7 +160,7 @@ class ObjectReader:
     def argument(self, entry: Entry, key: str, parameter: Parameter, written: Placed, names: Names) -> Value:
         kind = catalog.argument_kind(key) if entry.kind != "op" else None
         followed, inner_names = names.follow(written)
-        if kind == "layer" and key.endswith("s") and isinstance(followed.value, list):
+        if kind == "layer" and key in ("layers", "cell", "cells") and isinstance(followed.value, list):
             return tuple(self.read_layer(item, inner_names) for item in followed.value)
         if kind and followed.value != "None" and isinstance(followed.value, dict if kind == "schedule" else dict | str):
             return self.read_layer(followed, inner_names) if kind == "layer" else self.read(kind, followed, inner_names)
