@@ -8,6 +8,8 @@ from graphdsl.starter.plan import Branch, Plan
 
 Steps = list[Any]
 
+_MANY_ROWS = 3_000
+
 
 def branch_steps(branch: Branch) -> Steps:
     """From a branch's input to a flat vector."""
@@ -24,9 +26,14 @@ def branch_steps(branch: Branch) -> Steps:
 
 
 def head_steps(plan: Plan) -> Steps:
-    hidden = [{"Dense": {"units": 128, "activation": "relu"}}, {"Dropout": 0.2}]
-    hidden += [{"Dense": {"units": 64, "activation": "relu"}}] if plan.features else []
+    """A few rows do best with one layer and dropout; many can fill a second layer."""
+    deep = bool(plan.features) and plan.rows >= _MANY_ROWS
+    hidden = [_dense(128), _dense(64)] if deep else [_dense(128), {"Dropout": 0.2}]
     return [*hidden, {"Dense": 1 if plan.task == "number" else {"units": "$target", "activation": "softmax"}}]
+
+
+def _dense(units: int) -> dict[str, Any]:
+    return {"Dense": {"units": units, "activation": "relu"}}
 
 
 def objective(plan: Plan) -> dict[str, Any]:
@@ -36,12 +43,13 @@ def objective(plan: Plan) -> dict[str, Any]:
 
 
 def training(plan: Plan) -> dict[str, Any]:
-    slow = any(branch.kind == "image" for branch in plan.branches)
-    batch_size = 32 if plan.rows < 5_000 else 128 if plan.rows < 200_000 else 512
-    patience = 8 if slow else 30 if plan.rows < 5_000 else 12
+    many = plan.rows >= _MANY_ROWS
+    # With few validation rows their loss is too noisy to steer the learning rate, and needs longer to show a trend.
+    slowing = [{"ReduceLROnPlateau": {"factor": 0.3, "patience": 5}}] if many else []
+    patience = 8 if plan.branches else 12 if many else 30
     return {
         "optimizer": "adam",
-        "epochs": 60 if slow else 300,
-        "batch_size": batch_size,
-        "callbacks": [{"EarlyStopping": {"patience": patience, "restore_best_weights": True}}],
+        "epochs": 60 if plan.branches else 300,
+        "batch_size": 32 if plan.rows < 10_000 else 128 if plan.rows < 200_000 else 512,
+        "callbacks": [*slowing, {"EarlyStopping": {"patience": patience, "restore_best_weights": True}}],
     }

@@ -59,7 +59,7 @@ def spec_text(plan: Plan) -> str:
         [
             "train:",
             *_entries(training, 2),
-            *_listed("callbacks", callbacks, 2, "these end training well before `epochs`"),
+            *_listed("callbacks", callbacks, 2, "training usually ends well before `epochs`"),
         ],
     ]
     return "\n".join("".join(f"{line}\n" for line in section) for section in sections if section)

@@ -12,7 +12,7 @@ from graphdsl.data.needs import Need, needed_indices
 from graphdsl.data.rows import Column, DataFile, Role, Rows
 from graphdsl.diagnostics import DataError, Place, error, listing, near_match
 
-CHUNK_BYTES = 16 * 2**20
+CHUNK_BYTES = 4 * 2**20  # small enough to stay in the processor's cache while it is parsed
 
 
 @dataclass(frozen=True)
