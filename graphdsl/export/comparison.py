@@ -12,8 +12,7 @@ from graphdsl.engine.inference import Predictor
 from graphdsl.engine.libraries import tf
 from graphdsl.export.interface import Output
 from graphdsl.export.probes import Probes
-from graphdsl.export.saved_model import Runner
-from graphdsl.export.serving import Serving
+from graphdsl.export.serving import Runner, Serving
 
 Answers = Mapping[str, np.ndarray]
 

@@ -25,7 +25,7 @@ VERSION = 1
 
 _IMAGE = (
     "pixels within 0..255, upright, in RGB order or grey; each picture is stretched to its place in the grid, or"
-    " to the whole shape"
+    " to the whole shape, with Pillow's bilinear filter; what is transparent is white"
 )
 _TEXT = (
     "the index in `vocabulary` of each token, 1 for one that is not there, cut or padded with 0 at the end; a token"

@@ -30,6 +30,11 @@ class Input:
     key: str | None = None  # the feature whose parsed array it is
     labels: tuple[str, ...] = ()  # of a column: what its `category` features know
 
+    @property
+    def is_text(self) -> bool:
+        """Whether it is a column whose cells the format has to look up."""
+        return self.column is not None and self.dtype == "string"
+
 
 @dataclass(frozen=True)
 class Output:

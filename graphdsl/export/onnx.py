@@ -16,10 +16,9 @@ from graphdsl.engine.libraries import tf
 from graphdsl.export.formats import Unsupported
 from graphdsl.export.interface import Input, Interface
 from graphdsl.export.onnx_operations import OPERATIONS
-from graphdsl.export.saved_model import Runner
-from graphdsl.export.serving import Serving, spellings
+from graphdsl.export.serving import ODD_SPACES, Runner, Serving, spellings
 
-STRAY_SPACES = ((" ", ""), ("", " "), ("     ", "   "))
+STRAY_SPACES = ((" ", ""), ("", " "), ("     ", "   "), *ODD_SPACES)
 
 _CONVERTER_OPSET = 18  # the newest that tf2onnx writes
 _TRIMMING_OPSET, _TRIMMING_IR = 20, 9  # the first with StringSplit
@@ -32,7 +31,7 @@ def write(serving: Serving, path: Path) -> None:
     nodes = _nodes(model.graph)
     if unknown := [node.op_type for node in nodes if not onnx.defs.has(node.op_type, _CONVERTER_OPSET, node.domain)]:
         raise Unsupported(*unknown)
-    if any(map(_is_text, serving.interface.inputs)):
+    if any(each.is_text for each in serving.interface.inputs):
         model = onnx.version_converter.convert_version(model, _TRIMMING_OPSET)
         model.ir_version = max(model.ir_version, _TRIMMING_IR)
         if all(opset.domain != _ML for opset in model.opset_import):
@@ -48,10 +47,6 @@ def load(path: Path) -> Runner:
     return lambda inputs: dict(zip(names, session.run(names, dict(inputs)), strict=True))
 
 
-def _is_text(given: Input) -> bool:
-    return given.column is not None and given.dtype == "string"
-
-
 def _converted(serving: Serving) -> Any:
     """The graph with its inputs and outputs in the interface's order, under names that no column can have."""
     inputs, outputs = serving.interface.inputs, serving.interface.outputs
@@ -60,7 +55,7 @@ def _converted(serving: Serving) -> Any:
         answers = serving({each.name: tensor for each, tensor in zip(inputs, tensors, strict=True)})
         return [answers[output.name] for output in outputs]
 
-    signature = [tf.TensorSpec((None, *each.shape), "int64" if _is_text(each) else each.dtype) for each in inputs]
+    signature = [tf.TensorSpec((None, *each.shape), "int64" if each.is_text else each.dtype) for each in inputs]
     function = tf.function(serve, autograph=False)
     model, _ = tf2onnx.convert.from_function(function, signature, _CONVERTER_OPSET, custom_op_handlers=OPERATIONS)
     _add_prefix(model.graph)
@@ -92,7 +87,7 @@ def _connect(graph: Any, interface: Interface) -> None:
     """Put the interface's names, and its lookups, around the converted graph."""
     first, last = [], []
     for given, value in zip(interface.inputs, graph.input, strict=True):
-        if _is_text(given):
+        if given.is_text:
             first += _lookup(given, value.name)
             value.type.tensor_type.elem_type = TensorProto.STRING
         else:
@@ -111,7 +106,7 @@ def _connect(graph: Any, interface: Interface) -> None:
 
 def _lookup(given: Input, places: str) -> list[Any]:
     """Splitting at spaces no times trims a cell. It gives no column at all for a batch of blanks, so one is added."""
-    table = {"": 0, **spellings(given.labels)}
+    table = spellings(given.labels, ODD_SPACES)
     one, zero, column, split, padded, trimmed, counts = (
         f"{places}/{step}" for step in ("one", "zero", "column", "split", "padded", "trimmed", "counts")
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,8 +20,7 @@ from graphdsl.data.names import folded
 from graphdsl.data.rows import DataFile, Rows
 from graphdsl.diagnostics import Origin, Span
 from graphdsl.export.interface import Input, Interface, numeric_labels, takes_columns, unused
-
-Spaces = Sequence[tuple[str, str]]  # before and after a label
+from graphdsl.export.serving import Spaces
 
 _MOST_ROWS, _FEWEST_ROWS = 64, 6
 _NUMBERS_IN_ALL = 2**20
@@ -116,8 +114,9 @@ class _Maker:
         if encoder.scale == "none" and self._ids_below(key):
             return self._values(key, encoder, shape).astype(float)
         middle, spread = np.array(encoder.fill)[at], np.array(encoder.spread)[at]
-        if encoder.scale == "none":
-            spread = np.maximum(np.abs(middle) / 2, 1)
+        if encoder.scale == "none":  # only a typical value is known, and the model may rely on its sign
+            middle = np.where(middle == 0, 1, middle)
+            spread = middle / 2
         return middle + spread * self._random.uniform(-1, 1, (self.count, *shape))
 
     def _with_gaps(self, cells: np.ndarray) -> np.ndarray:

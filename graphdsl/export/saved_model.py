@@ -13,18 +13,16 @@ import numpy as np
 from graphdsl.data.encoders.base import Tensor
 from graphdsl.engine.libraries import tf
 from graphdsl.export.interface import Input, Interface
-from graphdsl.export.serving import Serving, spellings
-
-Runner = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]
+from graphdsl.export.serving import ODD_SPACES, Runner, Serving, Spaces, spellings
 
 SIGNATURE = "serving_default"
-STRAY_SPACES = ((" ", ""), ("", "   "), ("\t", "\N{NO-BREAK SPACE}\r\n"))
+STRAY_SPACES = ((" ", ""), ("", "   "), ("\t ", " \r\n"), *ODD_SPACES)
 
 _SPACES_AROUND = r"^[\s\p{Z}]+|[\s\p{Z}]+$"
 
 
 def write(serving: Serving, path: Path) -> None:
-    save(serving, path, spellings, lambda cells: tf.strings.regex_replace(cells, _SPACES_AROUND, ""))
+    save(serving, path, (), lambda cells: tf.strings.regex_replace(cells, _SPACES_AROUND, ""))
 
 
 def load(path: Path) -> Runner:
@@ -32,18 +30,13 @@ def load(path: Path) -> Runner:
     return lambda inputs: {name: answer.numpy() for name, answer in loaded.serve(dict(inputs)).items()}
 
 
-def save(
-    serving: Serving,
-    path: Path,
-    table_of: Callable[[tuple[str, ...]], Mapping[str, int]],
-    tidied: Callable[[Tensor], Tensor],
-) -> None:
-    """A text column is `tidied`, and then looked up in the table of its labels."""
+def save(serving: Serving, path: Path, listed: Spaces, trimmed: Callable[[Tensor], Tensor]) -> None:
+    """A text column is `trimmed`, then looked up in a table of its labels with the `listed` spaces around them."""
     inputs, keywords = serving.interface.inputs, _keywords(serving.interface)
-    tables = {each.name: _table(table_of(each.labels)) for each in inputs if each.column and each.dtype == "string"}
+    tables = {each.name: _table(spellings(each.labels, listed)) for each in inputs if each.is_text}
 
     def serve(given: dict[str, Tensor]) -> dict[str, Tensor]:
-        return serving({**given, **{name: table.lookup(tidied(given[name])) for name, table in tables.items()}})
+        return serving({**given, **{name: table.lookup(trimmed(given[name])) for name, table in tables.items()}})
 
     root = tf.Module()
     signature = {each.name: _spec(each, keywords[each.name]) for each in inputs}
@@ -62,7 +55,6 @@ def _spec(given: Input, name: str) -> Any:
 
 
 def _table(places: Mapping[str, int]) -> Any:
-    places = {"": 0, **places}  # a table cannot be empty
     initializer = tf.lookup.KeyValueTensorInitializer(list(places), np.array(list(places.values()), np.int64))
     return tf.lookup.StaticHashTable(initializer, default_value=0)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,12 @@ from graphdsl.data.names import folded
 from graphdsl.data.store import Cells
 from graphdsl.engine.libraries import replaced, tf
 from graphdsl.export.interface import Input, Interface, Output, numeric_labels, takes_columns
+
+Spaces = Sequence[tuple[str, str]]  # before and after a label
+Runner = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]  # an export, loaded in its runtime
+
+_NO_BREAK = "\N{NO-BREAK SPACE}"
+ODD_SPACES = (("\t", ""), (_NO_BREAK, ""), *(("", end) for end in ("\t", _NO_BREAK, "\r", "\n", "\r\n")))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,15 +63,18 @@ class Serving:
                 yield self.interface.derived.value(column, encoder.parsed_dtype, lambda name: columns[folded(name)][1])
 
 
-def spellings(labels: tuple[str, ...]) -> dict[str, int]:
-    """The usual ways to write each label that `label_of` takes for the same, with the label's place from 1."""
-    places = {}
+def spellings(labels: tuple[str, ...], spaces: Spaces = ()) -> dict[str, int]:
+    """The usual ways to write each label that `label_of` takes for the same, with the label's place from 1.
+
+    `spaces` are those that the format cannot trim.
+    """
+    places = {"": 0}  # so that no table is empty
     for place, label in enumerate(labels, 1):
         plain = label_of(label)
         forms = (label, plain, f"{plain}.0", f"{plain}.00", plain.title(), plain.upper())
-        for form in (*forms, unicodedata.normalize("NFD", plain)):
+        for form in dict.fromkeys((*forms, unicodedata.normalize("NFD", plain))):
             if label_of(form) == plain:
-                places[form] = place
+                places |= {f"{before}{form}{after}": place for before, after in (("", ""), *spaces)}
     return places
 
 

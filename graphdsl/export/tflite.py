@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +12,11 @@ from graphdsl.data.encoders.base import Tensor
 from graphdsl.engine.libraries import keras, tf
 from graphdsl.export import doubles, saved_model
 from graphdsl.export.formats import Unsupported
-from graphdsl.export.serving import Serving, spellings
-
-STRAY_SPACES = ((" ", ""), ("", " "), ("  ", "  "))
+from graphdsl.export.serving import ODD_SPACES, Runner, Serving
 
 # TFLite has no operation that trims text, so its tables list each label with these around it.
-_PADDINGS = ("", " ", "  ")
+STRAY_SPACES = (*((" " * before, " " * after) for before in range(3) for after in range(3)), *ODD_SPACES)
+
 _REFUSED = re.compile(r"'tf\.(\w+)' op is neither a custom op nor a flex op")
 
 
@@ -56,7 +53,7 @@ def write(serving: Serving, path: Path) -> None:
     raise Unsupported(*operations) if (operations := _REFUSED.findall(str(failure))) else failure
 
 
-def load(path: Path) -> saved_model.Runner:
+def load(path: Path) -> Runner:
     from ai_edge_litert.interpreter import Interpreter
 
     signature = Interpreter(model_content=path.read_bytes()).get_signature_runner(saved_model.SIGNATURE)
@@ -65,13 +62,8 @@ def load(path: Path) -> saved_model.Runner:
 
 def _converted(serving: Serving) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        saved_model.save(serving, Path(folder), _padded_spellings, tidied=lambda cells: cells)
+        saved_model.save(serving, Path(folder), STRAY_SPACES, trimmed=lambda cells: cells)
         return tf.lite.TFLiteConverter.from_saved_model(folder).convert()
-
-
-def _padded_spellings(labels: tuple[str, ...]) -> Mapping[str, int]:
-    paddings = list(itertools.product(_PADDINGS, repeat=2))
-    return {f"{left}{word}{right}": place for word, place in spellings(labels).items() for left, right in paddings}
 
 
 def _bytes_for_text(cells: np.ndarray) -> np.ndarray:

@@ -157,3 +157,16 @@ outputs:
     loss: mse
 train: {epochs: 1}
 """
+
+SMALL = """
+inputs:
+  facts: {read: [number: area, category: city]}
+outputs:
+  grade:
+    from: facts
+    apply: {Dense: {units: $target, activation: softmax}}
+    target: {category: grade}
+    loss: categorical_crossentropy
+  price: {from: facts, apply: {Dense: 1}, target: {number: {columns: price, scale: standard}}, loss: mse}
+train: {epochs: 1, optimizer: sgd}
+"""

@@ -1,0 +1,138 @@
+"""Raw columns in, and the answers of `predict` out, in each real runtime."""
+
+import unicodedata
+
+import numpy as np
+import pytest
+
+from graphdsl.engine.libraries import tf
+from graphdsl.export.exporting import export
+from tests.export import samples
+from tests.export.runtimes import SUFFIXES, answers, described
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture(scope="module")
+def run(trained):
+    return trained(samples.TABLE)
+
+
+@pytest.fixture(scope="module", params=SUFFIXES)
+def path(request, run, tmp_path_factory):
+    return run.export(tmp_path_factory.mktemp("export") / f"model{request.param}")
+
+
+def assert_answers_as_predict(path, run, rows):
+    found, expected = answers(path, rows), run.predict(rows)
+    np.testing.assert_allclose(found["price"], expected["price"], rtol=1e-5)
+    np.testing.assert_allclose(found["due"], expected["due"], rtol=0, atol=1e-3)
+    np.testing.assert_allclose(found["code"], np.stack(expected["code"]), atol=1e-5)
+    for name in ("grade", "sold"):
+        assert found[name].tolist() == expected[name].tolist()
+        columns = [f"{name}.{label}" for label in described(path)["outputs"][f"{name}_probabilities"]["labels"]]
+        np.testing.assert_allclose(found[f"{name}_probabilities"], expected[columns], atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [1, 60])
+def test_any_number_of_rows(path, run, count):
+    assert_answers_as_predict(path, run, samples.table().head(count))
+
+
+def test_each_column_is_one_input_under_its_own_name(path):
+    types = {name: tensor["dtype"] for name, tensor in described(path)["inputs"].items()}
+    assert types == {
+        **dict.fromkeys(["sepal length (cm)", "rooms", "area"], "float32"),
+        **dict.fromkeys(["seen", "größe"], "float64"),
+        **dict.fromkeys(["city", "owner", "class"], "string"),
+    }
+
+
+def test_missing_and_unseen_cells(path, run):
+    rows = samples.table().head(4)
+    rows["sepal length (cm)"] = [np.nan, 5, np.nan, 4]
+    rows["seen"] = [np.nan, 0, samples.EPOCH + 3.25, samples.EPOCH - 50]
+    rows["rooms"] = [np.nan, 1, 9, 2.5]
+    rows["city"] = ["", "?", "Paris", "oslo"]
+    rows["class"] = ["", "", "", ""]
+    assert_answers_as_predict(path, run, rows)
+
+
+def test_labels_as_people_write_them(path, run):
+    rows = samples.table().head(4)
+    rows["city"] = [" New York", "Oslo\t", unicodedata.normalize("NFD", "  Zürich  "), "Oslo\N{NO-BREAK SPACE}"]
+    rows["class"] = ["1234.0", "01234 ", "7.00", "07"]
+    rows["owner"] = ["TRUE", "False", " true ", "false\r\n"]
+    assert_answers_as_predict(path, run, rows)
+
+
+def test_adjacent_epoch_seconds_are_told_apart(path, run):
+    rows = samples.table().iloc[[0, 0, 0]].assign(seen=samples.EPOCH + np.array([10, 10.5, 11]))
+    assert len(set(answers(path, rows)["due"])) == 3
+    assert_answers_as_predict(path, run, rows)
+
+
+ODD_NAMES = """
+data: {derive: {dear: price > 300000, Area: area * 2}}
+inputs:
+  facts: {read: [number: [sepal length (cm), größe, price, dear], category: class]}
+outputs:
+  price: {from: facts, apply: {Dense: 2}, target: {number: [area, rooms]}, loss: mse}
+  rooms:
+    from: facts
+    apply: {Dense: {units: $target, activation: softmax}}
+    target: {category: rooms}
+    loss: categorical_crossentropy
+"""
+
+
+def test_a_signature_is_called_from_python_with_the_columns_names(tmp_path):
+    export(*samples.untrained(ODD_NAMES), tmp_path / "model")
+    rows = samples.table().head(3).assign(dear=1)
+    feed = {
+        name: tf.constant(rows[name].tolist(), "float32") for name in ("sepal length (cm)", "größe", "price", "dear")
+    }
+    feed["class"] = tf.constant(rows["class"].tolist())
+    loaded = tf.saved_model.load(tmp_path / "model")
+    expected = answers(tmp_path / "model", rows)
+    np.testing.assert_allclose(loaded.signatures["serving_default"](**feed)["price"], expected["price"], rtol=1e-5)
+    np.testing.assert_allclose(loaded.serve(feed)["price"], expected["price"], rtol=1e-5)
+    assert set(expected["rooms"].tolist()) <= {1, 2, 3, 4}
+
+
+def test_what_the_caller_must_do_differently_is_told(tmp_path):
+    written = export(*samples.untrained(ODD_NAMES), tmp_path / "model.onnx")
+    assert [found.message for found in written.diagnostics] == [
+        "the export takes `dear` ready-made, and does not derive it",
+        "the column `price` is the input `price_input`, since an output has its name",
+    ]
+    description = described(written.path)
+    assert description["inputs"]["price_input"]["column"] == "price"
+    assert description["derive"] == {"dear": "price > 300000"}
+    assert description["outputs"]["price"]["columns"] == ["area", "rooms"]
+
+
+FORMULAS = """
+data:
+  derive:
+    wait: due - seen
+    age: 2024 - rooms
+    area: sqrt(area)
+    least: "min(area, rooms * 3) ** 2 / -abs(age)"
+inputs:
+  facts: {read: {number: [wait, age, area, least]}}
+  clock: {read: {number: seen}}
+outputs:
+  price: {from: [facts, clock], apply: [Concatenate, Dense: 1], target: {number: price}, loss: mse}
+train: {epochs: 1, optimizer: {SGD: 0.0}}
+"""
+
+
+@pytest.mark.parametrize(("suffix", "taken"), [(".onnx", "due"), (".tflite", "wait")])
+def test_arithmetic_is_derived_inside_where_the_format_has_the_precision(trained, tmp_path, suffix, taken):
+    run = trained(FORMULAS)
+    path = run.export(tmp_path / f"model{suffix}")
+    assert set(described(path)["inputs"]) == {taken, "seen", "rooms", "area"}
+    rows = samples.table().head(4).assign(area=[-1, np.nan, 4, 100])
+    found = answers(path, rows.assign(wait=rows["due"] - rows["seen"]))
+    np.testing.assert_allclose(found["price"], run.predict(rows)["price"], atol=1e-3)
