@@ -176,7 +176,9 @@ class Dataset:
         """The first target's classes, to stratify on."""
         holdings = self._holdings
         keys = [key for key, encoder in holdings.encoders.items() if key in holdings.targets and _is_class(encoder)]
-        return holdings.cells(keys[0], np.arange(len(self))).values.reshape(-1) if keys else None
+        if not keys:
+            return None
+        return np.concatenate([cells.values.reshape(-1) for cells in holdings.pieces(keys[0], np.arange(len(self)))])
 
     @property
     def _date_format(self) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from graphdsl.config import DataConfig
 from graphdsl.data.cell_files import Reading
@@ -110,7 +111,7 @@ class Holdings:
         with progress(f"Reading {key.rpartition('.')[0]}", len(rows)) as advance:
             for start in range(0, len(rows), step):
                 cells = encoder.read(rows.take(slice(start, start + step)), self._reading)
-                if key not in self.targets or not isinstance(encoder, WindowEncoder):
+                if encoder.on_gap(self._role(key)) == "fill":
                     self.tally.add("filled", key, encoder.filled(cells))
                 rows_to_come = len(rows) - start - len(cells)
                 coming = cells.values.nbytes * (len(rows) - start) // len(cells)
@@ -121,26 +122,30 @@ class Holdings:
                 advance(len(cells))
         return np.concatenate(hashes)
 
+    def _role(self, key: str) -> str:
+        return "target" if key in self.targets else "input"
+
     def finish(self) -> None:
         self._reading.finish()
         if not any(map(len, self._rows)):
             columns = [count.column for count in self.tally.counts()]
             message = f"every row lacks a value in {listing(columns)}" if columns else "there are no rows"
             raise DataError(error("too-few-rows", message, self._config.origin))
-        self._rows = [concatenate(self._rows)]
+        self._rows, self._hashes = [concatenate(self._rows)], [np.concatenate(self._hashes)]
+        pa.default_memory_pool().release_unused()  # Arrow would sit on what the reading took
 
     @property
     def rows(self) -> Rows:
         return self._rows[0]
 
-    @cached_property
+    @property
     def hashes(self) -> np.ndarray:
-        return np.concatenate(self._hashes)
+        return self._hashes[0]
 
     def digest(self) -> str:
         """Of what was read from all sources, the files that rows point to included."""
         words = [store.words for store in self._stores.values()]
-        return hashlib.sha256(self.hashes.tobytes() + ascii(words).encode()).hexdigest()
+        return hashlib.sha256(self.hashes.data).hexdigest() + hashlib.sha256(ascii(words).encode()).hexdigest()
 
     @cached_property
     def windows(self) -> Windows | None:

@@ -1,7 +1,7 @@
 """Training on data three times the size of a cap on the process's memory, against the same training in memory.
 
 Both data sets are sorted by class, which a poor shuffle does not survive. Linux only. It takes some minutes, 10 GB of
-disk, and 11 GB of memory for the runs without a cap.
+disk, and 14 GB of memory for the runs without a cap.
 """
 
 import json
@@ -21,9 +21,9 @@ from PIL import Image
 
 from tests.benchmarks.harness import Table, duration
 
-CAP = 2**30
+CAP = 3 * 2**29
 SIDE = 256
-COLUMNS = 100
+COLUMNS = 200
 CLASSES = 4
 
 HEAD = [{"Dense": {"units": 32, "activation": "relu"}}, {"Dense": {"units": CLASSES, "activation": "softmax"}}]
@@ -54,23 +54,36 @@ def write_images(folder, size):
 def write_parquet(folder, size):
     """Each class is a cloud of float64 points, which do not compress."""
     random = np.random.default_rng(0)
-    for label, centre in enumerate(random.normal(0, 0.2, (CLASSES, COLUMNS, 1))):
+    for label, centre in enumerate(random.normal(0, 0.15, (CLASSES, COLUMNS, 1))):
         values = centre + random.normal(size=(COLUMNS, size // (8 * COLUMNS * CLASSES) + 1))
         table = pa.table({f"n{at}": column for at, column in enumerate(values)})
         table = table.append_column("label", pa.array(np.full(len(table), label)))
-        pq.write_table(table, folder / f"part-{label}.parquet", row_group_size=50_000, use_dictionary=False)
+        pq.write_table(table, folder / f"part-{label}.parquet", row_group_size=100_000, use_dictionary=False)
     return spec_for({"table": "part-*.parquet"}, {"read": {"number": f"n0..n{COLUMNS - 1}"}}, [], 512, 1)
+
+
+def confine(cap):
+    # The cap counts every thread's stack, and there are more threads for more cores.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    if cap:
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 
 
 def train(spec, run, cap):
     """Test accuracy, peak resident bytes and seconds. Under a cap, graphdsl works out its own budget."""
-    environment = {**os.environ, "GRAPHDSL_CACHE": str(run.parent / "cache"), "GRAPHDSL_MEMORY": "" if cap else "1T"}
+    environment = {
+        **os.environ,
+        "GRAPHDSL_CACHE": str(run.parent / "cache"),
+        "GRAPHDSL_MEMORY": "" if cap else str(4 * CAP),
+        # Arrow's own allocator reserves a gigabyte that it does not use, which this kind of cap would count.
+        "ARROW_DEFAULT_MEMORY_POOL": "system",
+    }
     start = time.perf_counter()
     process = subprocess.Popen(
         [Path(sys.executable).with_name("graphdsl"), "train", spec, "-o", run, "--json"],
         stdout=subprocess.PIPE,
         env=environment,
-        preexec_fn=(lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))) if cap else None,
+        preexec_fn=lambda: confine(cap),
     )
     printed = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
@@ -94,5 +107,5 @@ def measure(name, write):
 def tables(jobs):
     writers = {"images": write_images, "parquet": write_parquet}
     rows = [row for name, write in writers.items() if not jobs or name in jobs for row in measure(name, write)]
-    title = f"{3 * CAP // 2**30} GiB of data under a cap of {CAP // 2**30} GiB"
+    title = f"{3 * CAP / 2**30} GiB of data under a cap of {CAP / 2**30} GiB"
     yield Table(title, ["data", "trained", "test accuracy", "peak resident memory", "whole command"], rows)

@@ -11,9 +11,9 @@ import numpy as np
 from graphdsl.data.cell_files import Reading, paths_from_template, paths_in_column
 from graphdsl.data.encoders.array import class_count
 from graphdsl.data.encoders.base import Encoder, Masks, Tensor, keras_ops
-from graphdsl.data.images.columns import holds_pixels, pixel_pictures
+from graphdsl.data.images.columns import holds_files, holds_pixels, pixel_pictures
 from graphdsl.data.images.decoding import Content, Form
-from graphdsl.data.images.loading import file_pictures
+from graphdsl.data.images.loading import file_pictures, stored_pictures
 from graphdsl.data.rows import Rows
 from graphdsl.data.store import Cells
 from graphdsl.diagnostics import DataError, error
@@ -24,7 +24,7 @@ _PROBED = 16
 
 @dataclass(frozen=True, kw_only=True)
 class PixelEncoder(Encoder):
-    grid: tuple[tuple[str, ...], ...] = ()  # rows of templates; else the one column holds paths or pixels
+    grid: tuple[tuple[str, ...], ...] = ()  # rows of templates; else the one column holds paths, pixels or files' bytes
     size: tuple[int, int, int] = (0, 0, 0)  # height, width and channels of the whole grid
 
     @property
@@ -64,7 +64,8 @@ class PixelEncoder(Encoder):
         return replace(self, size=(sizes[0][0] * down, sizes[0][1] * across, max(shape[2] for shape in shapes)))
 
     def gaps(self, rows: Rows) -> Masks:
-        return {} if not self.grid and holds_pixels(rows, self.columns[0]) else super().gaps(rows)
+        names_files = self.grid or not (holds_files(rows, self.columns[0]) or holds_pixels(rows, self.columns[0]))
+        return super().gaps(rows) if names_files else {}
 
     def read(self, rows: Rows, reading: Reading) -> Cells:
         down, across = len(self.grid) or 1, len(self.grid[0]) if self.grid else 1
@@ -83,6 +84,8 @@ class PixelEncoder(Encoder):
         """For each place in the grid, every row's picture."""
         if self.grid:
             paths = [paths_from_template(rows, template) for line in self.grid for template in line]
+        elif holds_files(rows, self.columns[0]):
+            return [stored_pictures(rows, self.columns[0], form, reading)]
         elif holds_pixels(rows, self.columns[0]):
             return [pixel_pictures(rows, self.columns[0], form)]
         else:

@@ -31,13 +31,12 @@ class Moments:
         absent = np.isnan(columns)
         gaps = absent.any()
         count = columns.shape[1] - (absent.sum(axis=1) if gaps else 0)
-        with np.errstate(over="ignore"):
-            mean = (np.where(absent, 0, columns) if gaps else columns).sum(axis=1) / np.maximum(count, 1)
-            distances = np.where(absent, 0, columns - mean[:, None]) if gaps else columns - mean[:, None]
-            share = count / np.maximum(self.count + count, 1)
-            self._squares += np.einsum("ij,ij->i", distances, distances) + (mean - self.mean) ** 2 * self.count * share
-            if self.fits_float32.any():
-                self.fits_float32 &= ((columns.astype(np.float32) == columns) | absent).all(axis=1)
+        mean = (np.where(absent, 0, columns) if gaps else columns).sum(axis=1) / np.maximum(count, 1)
+        distances = np.where(absent, 0, columns - mean[:, None]) if gaps else columns - mean[:, None]
+        share = count / np.maximum(self.count + count, 1)
+        self._squares += np.einsum("ij,ij->i", distances, distances) + (mean - self.mean) ** 2 * self.count * share
+        if self.fits_float32.any():
+            self.fits_float32 &= ((columns.astype(np.float32) == columns) | absent).all(axis=1)
         self.mean += (mean - self.mean) * share
         self.count += count
         self.low = np.fmin(self.low, np.fmin.reduce(columns, axis=1))

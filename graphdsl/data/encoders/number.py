@@ -9,17 +9,19 @@ from typing import Literal, Self
 import numpy as np
 
 from graphdsl.data.cell_files import Reading
-from graphdsl.data.cells import number_matrix
+from graphdsl.data.cells import cell_fault, number_matrix
 from graphdsl.data.encoders.base import Encoder, Masks, OnGap, Tensor, keras_ops
 from graphdsl.data.encoders.moments import Moments
 from graphdsl.data.rows import Rows
 from graphdsl.data.store import Cells
+from graphdsl.diagnostics import DataError
 from graphdsl.features import Scale
 from graphdsl.slots import Slot
 
 _WHOLE_IN_FLOAT32 = 2**24
 _FAR_FROM_ZERO = 1000  # in spreads: beyond it, float32 would blur a column by a ten-thousandth of its spread
 _NEAR_OVERFLOW = 1e30
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +58,12 @@ class NumberEncoder(Encoder):
         return self._by_column(np.isnan(number_matrix(rows, self.columns)))
 
     def read(self, rows: Rows, reading: Reading) -> Cells:
-        return Cells(number_matrix(rows, self.columns))
+        values = number_matrix(rows, self.columns)
+        if max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0)) > _LARGEST:
+            column, huge = next(item for item in self._by_column(np.abs(values) > _LARGEST).items() if item[1].any())
+            hint = "if it stands for a missing number, leave the cell empty"
+            raise DataError(cell_fault(rows, column, huge, "out-of-range", "is too large for a 32-bit float", hint))
+        return Cells(values)
 
     def filled(self, cells: Cells) -> Masks:
         return self._by_column(np.isnan(cells.values))
@@ -86,7 +93,9 @@ class NumberEncoder(Encoder):
             fill=tuple(fill.tolist()),
             centre=tuple(centre.tolist()),
             spread=tuple(spread.tolist()),
-            precision="float64" if (blurred | (peak > _NEAR_OVERFLOW)).any() else "float32",
+            precision="float64"
+            if (blurred | (peak > _NEAR_OVERFLOW) | (spread < 1 / _NEAR_OVERFLOW)).any()
+            else "float32",
         )
 
     def parse(self, cells: Cells) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Pictures that lie in a column as pixels, rather than in files."""
+"""Pictures that lie in a column, rather than in files."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 import re
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image
 
 from graphdsl.data.cells import arrays, texts
@@ -14,6 +15,11 @@ from graphdsl.data.rows import Rows
 from graphdsl.diagnostics import DataError
 
 _WRITTEN_PIXELS = re.compile(r"[\s\[]*(?:[\d.]+[\s,;\[\]]+){3}[\d.\s,;\[\]]+")
+
+
+def holds_files(rows: Rows, column: str) -> bool:
+    cells = rows.column(column)
+    return isinstance(cells, pa.ChunkedArray) and pa.types.is_binary(cells.type)
 
 
 def holds_pixels(rows: Rows, column: str) -> bool:

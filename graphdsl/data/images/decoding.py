@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import BinaryIO, Literal
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -32,9 +32,9 @@ class Form:
     content: Content = "picture"
 
 
-def decode_file(path: str, form: Form) -> np.ndarray:
+def decode_file(file: str | BinaryIO, form: Form) -> np.ndarray:
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with Image.open(file, formats=_FORMATS) as image:
             turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
             if form.height and form.width and form.content == "picture":
                 # A JPEG can be decoded at a half, a quarter or an eighth of its size, for much less work.

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import os
 import stat
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from graphdsl.data.cell_files import Reading
 from graphdsl.data.images.decoding import BadImage, Form, decode_file
 from graphdsl.data.images.pixel_cache import PixelCache, stamp_of
 from graphdsl.data.rows import Rows
+
+File = TypeVar("File", str, BinaryIO)
 
 
 def file_pictures(rows: Rows, paths: Sequence[str], form: Form, reading: Reading) -> list[np.ndarray | None]:
@@ -38,11 +42,22 @@ def file_pictures(rows: Rows, paths: Sequence[str], form: Form, reading: Reading
     return found
 
 
-def _decoded(files: Sequence[str], form: Form) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+def stored_pictures(rows: Rows, column: str, form: Form, reading: Reading) -> list[np.ndarray | None]:
+    """Likewise for a column that holds each file's bytes, as Parquet data sets often do."""
+    files: list[BinaryIO] = [io.BytesIO(cell.as_py()) for cell in rows.column(column)]
+    pictures, broken = _decoded(files, form)
+    reading.files_found += len(files)
+    for index, file in enumerate(files):
+        if file in broken:
+            reading.fail(rows, index, f"row {rows.positions[index]} of {rows.file_of(index).name}", broken[file])
+    return [pictures.get(file) for file in files]
+
+
+def _decoded(files: Sequence[File], form: Form) -> tuple[dict[File, np.ndarray], dict[File, str]]:
     """The pixels of the files that could be decoded, and what is wrong with the others."""
     pictures, broken = {}, {}
 
-    def decode(file: str) -> None:
+    def decode(file: File) -> None:
         try:
             pictures[file] = decode_file(file, form)
         except BadImage as fault:

@@ -1,6 +1,8 @@
 import os
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -152,6 +154,16 @@ def test_pictures_of_several_sizes_need_a_shape(tmp_path):
 def test_a_column_of_pixels(cells):
     spec = spec_of({"image": {"column": "p", "range": [-1, 1]}}, shape=[4, 4, 1])
     np.testing.assert_allclose(inputs(prepare(spec, {"p": cells}).train), np.full((2, 4, 4, 1), -0.6), atol=1e-6)
+
+
+def test_a_parquet_column_of_image_files(tmp_path):
+    table_of(tmp_path, {"a": "white"})
+    cells = [{"bytes": (tmp_path / "a.png").read_bytes(), "path": "a.png"}, {"bytes": None, "path": None}]
+    spec = spec_of({"image": "p"}, shape=[4, 4, 3])
+    pq.write_table(pa.table({"p": cells[:1]}), tmp_path / "t.parquet")
+    assert inputs(prepare(spec, tmp_path / "t.parquet").train).min() == 1
+    pq.write_table(pa.table({"p": cells}), tmp_path / "t.parquet")
+    assert fault(spec, tmp_path / "t.parquet").message.startswith(f"row 2 of {tmp_path}/t.parquet is not a JPEG")
 
 
 def test_numbers_that_are_not_pixels_are_refused():

@@ -84,6 +84,17 @@ def test_adjacent_epoch_seconds_stay_apart_in_and_out():
     np.testing.assert_allclose(np.ravel(decoded) - seconds, 0, atol=1e-3)
 
 
+@pytest.mark.parametrize("unit", [1e-50, 1e38])
+def test_numbers_at_the_edges_of_float32_are_scaled_first(unit):
+    train = prepare(spec_of({"number": {"columns": "a", "scale": "minmax"}}), {"a": [-3 * unit, 0, 3 * unit]}).train
+    assert inputs(train).ravel().tolist() == [0, 0.5, 1]
+
+
+def test_a_number_that_would_become_infinite_is_placed():
+    found = fault(spec_of({"number": ["a", "b"]}), {"a": [1, 2], "b": [1, -1.8e300]})
+    assert found.message.endswith("is too large for a 32-bit float (row 2, column `b`)")
+
+
 def test_rows_without_a_target_are_left_out_before_the_split():
     table = {"a": np.arange(12.0), "y": [None, None, *range(10)]}
     prepared = prepare(spec_of({"number": "a"}, regressor({"number": "y"}), {"validation": 0, "test": 0.5}), table)
