@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
+import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -84,7 +87,7 @@ def _given(config: DataConfig, path: Path) -> Iterator[Located]:
         yield Located(Arrays(path.name, Span(str(path))), path.parent)
     elif not path.is_dir() or (path.suffix.lower() == ".parquet"):
         table = source if isinstance(source, Table) else Table("", Span(str(path)))
-        if Path(table.path).name != path.name:
+        if table.sheet is not None and Path(table.path).name != path.name and _has_one_sheet(path):
             table = replace(table, sheet=None)
         yield from _in_folders(replace(table, path=path.name), iter([path.parent]), "main")
     elif isinstance(source, Files) and not _is_in(source, path) and _is_in(inner := _from_wildcard(source), path):
@@ -96,6 +99,13 @@ def _given(config: DataConfig, path: Path) -> Iterator[Located]:
         raise DataError(error("no-data", message, source.span if source else config.origin, "give the file itself"))
     else:
         yield from _in_folders(source, iter([path]), "main")
+
+
+def _has_one_sheet(path: Path) -> bool:
+    """Then that one is meant, whatever the spec's own workbook calls its sheet."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as book:
+        return len(fnmatch.filter(book.namelist(), "xl/worksheets/*.xml")) == 1
+    return False
 
 
 def _from_wildcard(source: Files) -> Files:

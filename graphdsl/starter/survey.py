@@ -55,7 +55,8 @@ class Survey:
         worded = [at for at, name in enumerate(names) if not re.search(r"\d", name) or name.startswith("#")]
         strays = [at for at in worded if names[at].lower() not in MISSING_NUMBERS]
         numeric = len(names) - len(worded) >= 10 and 2 * self.counts[strays].sum() < self.counts.sum()
-        return [names[at] for at in strays] if numeric and len(strays) <= _MOST_STRAY_WORDS else []
+        blankable = len(strays) <= _MOST_STRAY_WORDS and "`" not in self.name  # a formula must be able to name it
+        return [names[at] for at in strays] if numeric and blankable else []
 
     @cached_property
     def numbers(self) -> np.ndarray | Diagnostic:

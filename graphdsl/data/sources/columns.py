@@ -23,6 +23,8 @@ def from_arrow(cells: pa.Array | pa.ChunkedArray) -> Column:
     if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
         even = _even_lists(cells.combine_chunks())
         return from_values(cells.to_pylist()) if even is None else even
+    if pa.types.is_duration(kind):  # in seconds, whatever unit it is stored in
+        return pa.chunked_array([cells.to_numpy() / np.timedelta64(1, "s")])
     if kind in (pa.large_string(), pa.string_view(), pa.null()):
         return cells.cast(pa.string())
     if kind in (pa.large_binary(), pa.binary_view()):

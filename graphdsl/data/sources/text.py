@@ -17,6 +17,7 @@ from graphdsl.config import Table
 from graphdsl.data.progress import progress
 from graphdsl.diagnostics import DataError, Span, error
 
+_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -44,12 +45,13 @@ def open_bytes(path: Path) -> Iterator[tuple[Any, Callable[[], None]]]:
 
 @contextmanager
 def open_text(path: Path, table: Table) -> Iterator[tuple[IO[str], Callable[[], None]]]:
-    """Reads what Excel writes: UTF-16 after its mark, else UTF-8, with Windows-1252 for bytes that are not UTF-8."""
+    """Reads what Excel writes: what a byte-order mark says, else UTF-8, with Windows-1252 for other bytes."""
     codecs.register_error("windows-1252", _as_windows_1252)
     with open_bytes(path) as (content, report):
-        marked = "utf-16" if content.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+        marked = next((name for mark, name in _MARKS.items() if content.peek(3).startswith(mark)), None)
+        encoding = marked or table.encoding
         try:
-            text = io.TextIOWrapper(content, table.encoding or marked, "strict" if table.encoding else "windows-1252")
+            text = io.TextIOWrapper(content, encoding or "utf-8", "strict" if encoding else "windows-1252")
         except LookupError:
             message = f"there is no text encoding `{table.encoding}`"
             raise DataError(
@@ -58,7 +60,7 @@ def open_text(path: Path, table: Table) -> Iterator[tuple[IO[str], Callable[[], 
         try:
             yield text, report
         except UnicodeError:
-            message = f"this file is not {table.encoding or 'UTF-8, UTF-16 or Windows-1252'} text"
+            message = f"this file is not {encoding or 'UTF-8 or Windows-1252'} text"
             raise DataError(
                 error("bad-encoding", message, Span(str(path)), "name its `encoding` under `table`")
             ) from None

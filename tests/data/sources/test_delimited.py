@@ -57,6 +57,10 @@ def test_a_compressed_file_and_a_named_encoding(tmp_path):
     assert words(rows, "a") == ["日本"]
 
 
+def test_a_byte_order_mark_outranks_the_stated_encoding(tmp_path):
+    assert words(read_text(tmp_path, "a,b\né,1\n".encode("utf-8-sig"), "a", encoding="cp1252"), "a") == ["é"]
+
+
 def test_a_last_row_called_total_stays_unless_it_is_one(tmp_path):
     assert len(read_text(tmp_path, "firm,sales\nShell,3\nBP,4\nTotal,5\n", "sales")) == 3
     assert read_text(tmp_path, "firm,sales\nShell,3\nBP,4\nTotal,7\n", "sales").warnings[0].code == "totals-row"

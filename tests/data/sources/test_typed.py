@@ -89,6 +89,21 @@ def test_lists_in_cells_are_arrays_or_tags(tmp_path, monkeypatch):
         assert fault_of(numbers, rows, "even").code == "not-one-value"
 
 
+def test_a_duration_is_seconds_in_any_unit(tmp_path):
+    for unit in ("s", "ns"):
+        rows = read_rows(config_of(tmp_path), needs("wait"), {"wait": np.array([90], "m8[s]").astype(f"m8[{unit}]")})
+        assert numbers(rows, "wait").tolist() == [90]
+
+
+def test_another_workbook_gives_the_stated_sheet_or_its_only_one(tmp_path):
+    config = config_of(tmp_path, table={"path": "t.xlsx", "sheet": "new"})
+    for sheets in (["old", "new"], ["Sheet1"]):
+        with pd.ExcelWriter(tmp_path / "other.xlsx") as book:
+            for name in sheets:
+                pd.DataFrame({"a": [name]}).to_excel(book, sheet_name=name)
+        assert words(read_rows(config, needs("a"), tmp_path / "other.xlsx"), "a") == sheets[-1:]
+
+
 def test_a_workbook_gives_the_sheet_that_has_the_columns_and_keeps_padded_codes(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Read me"])
