@@ -23,7 +23,8 @@ def command(run: Path, data: tuple[Path, ...]) -> Outcome:
         preload_keras()
     from graphdsl.runs.run import read_run
 
-    found = read_run(run).evaluation(list(data) or None)
-    table = score_table({f"{found.rows:,} {'rows' if data else 'test rows'}": found.scores})
+    opened = read_run(run)
+    found = opened.evaluation(list(data) or None)
+    table = score_table(opened, {f"{found.rows:,} {'rows' if data else 'test rows'}": found.scores})
     fields = {"test": found.scores, "rows": found.rows, "repairs": [asdict(count) for count in found.counts]}
     return Outcome("\n".join([table, *map(str, found.counts)]), fields, found.diagnostics)

@@ -9,6 +9,7 @@ from graphdsl.runs.progress import figure
 
 if TYPE_CHECKING:
     from graphdsl.runs.predictions import Predictions
+    from graphdsl.runs.run import Run
 
 Scores = Mapping[str, Mapping[str, float | None]]
 
@@ -27,13 +28,15 @@ def aligned(rows: Sequence[Sequence[str]], left: int) -> str:
     )
 
 
-def score_table(columns: Mapping[str, Scores]) -> str:
+def score_table(run: Run, columns: Mapping[str, Scores]) -> str:
     """A line for each output's loss and metrics, and a column for each set of scores."""
     lines = [(output, name) for output, scores in next(iter(columns.values())).items() for name in scores]
+    losses = {output.name: getattr(output.loss, "name", output.loss) for output in run.definition.graph.outputs}
     rows = [["output", "score", *columns]]
     for output, name in lines:
         values = (scores.get(output, {}).get(name) for scores in columns.values())
-        rows.append([output, name, *("" if value is None else figure(value) for value in values)])
+        label = f"loss ({losses.get(output)})" if name == "loss" else name
+        rows.append([output, label, *("" if value is None else figure(value) for value in values)])
     return aligned(rows, left=2)
 
 

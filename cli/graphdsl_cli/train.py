@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,6 +12,9 @@ from graphdsl.runs.interrupts import Interrupted
 from graphdsl.runs.progress import duration
 from graphdsl_cli.console import Outcome, data_option, reports, set_option
 from graphdsl_cli.tables import score_table
+
+if TYPE_CHECKING:
+    from graphdsl.runs.run import Run
 
 
 @click.command("train")
@@ -40,18 +43,25 @@ def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
         return Outcome(fields=fields, diagnostics=[error("interrupted", f"training was stopped: {stop}")], status=130)
     # People have seen the warnings already, before the wait.
     warnings = run.diagnostics if click.get_current_context().params["as_json"] else ()
-    return Outcome(summary(run.path, run.metrics), {"run": str(run.path), **run.metrics}, warnings)
+    return Outcome(summary(run), {"run": str(run.path), **run.metrics}, warnings)
 
 
-def summary(path: Path, metrics: dict[str, Any]) -> str:
+def summary(run: Run) -> str:
+    from graphdsl.runs.guessing import scaled_targets
+
+    path, metrics = run.path, run.metrics
     if "scored_on" not in metrics:
         return "the chief worker scores the model and writes the run"
     part, paragraphs = metrics["scored_on"], []
     if folds := metrics.get("folds"):
         each = {f"fold {number}": scores for number, scores in enumerate(folds["each"], 1)}
-        paragraphs.append(score_table(each | {"mean": folds["mean"], "spread": folds["spread"]}))
-    paragraphs.append(score_table({part: metrics[part], "always guessing": metrics["guessing"]}))
+        paragraphs.append(score_table(run, each | {"mean": folds["mean"], "spread": folds["spread"]}))
+    paragraphs.append(score_table(run, {part: metrics[part], "always guessing": metrics["guessing"]}))
     notes = [f"{output}: the guess is {what}" for output, what in metrics["guesses"].items()]
+    if scaled := scaled_targets(run.features):
+        notes.append(
+            f"{', '.join(scaled)}: scored in the data's own units; the loss during training was of scaled values"
+        )
     if part != "test":
         notes.append(f"there are no test rows, so these are the scores on the {part} rows")
     kept = f", keeping the weights of epoch {metrics['kept_epoch']:,}" if metrics["kept_epoch"] else ""

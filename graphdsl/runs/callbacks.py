@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 from pathlib import Path
 from typing import Any
 
 from graphdsl import catalog
 from graphdsl.analysis import log_names
-from graphdsl.backends.keras_objects import make, scorer
+from graphdsl.backends.keras_objects import factory, make, scorer
 from graphdsl.backends.keras_session import keras
 from graphdsl.config import Stage
 from graphdsl.diagnostics import Place, SpecError, error
@@ -18,11 +19,10 @@ def make_callbacks(graph: Graph, stage: Stage, folder: Path | None) -> list[Any]
     """Those that write files do so inside `folder`. Without one, as in a fold or a trial, they are left out."""
     made = []
     for position, callback in enumerate(stage.callbacks):
-        entry = catalog.lookup("callback", callback.name)
-        assert entry is not None
+        parameters = inspect.signature(factory("callback", callback.name)).parameters
         settings = catalog.with_defaults(callback)
         supplied: dict[str, Any] = {}
-        if writes := [name for name in ("filepath", "filename", "log_dir") if name in entry.parameters]:
+        if writes := [name for name in ("filepath", "filename", "log_dir") if name in parameters]:
             if folder is None:
                 continue
             earlier = sum(other.name == callback.name for other in stage.callbacks[:position])

@@ -7,25 +7,33 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphdsl.data.bindings import Target
+from graphdsl.data.fitted import Features
 from graphdsl.data.parts import Part
 from graphdsl.graph import Output
 from graphdsl.runs.progress import figure
 from graphdsl.slots import loss_key
 
-_MEDIAN_LOSSES = ("mae", "meanabsoluteerror", "mape", "meanabsolutepercentageerror")
+_ABSOLUTE_LOSSES = ("mae", "meanabsoluteerror")
+_PERCENTAGE_LOSSES = ("mape", "meanabsolutepercentageerror")
 _MOST_NUMBERS = 20_000_000
 _EPSILON = 1e-7
 
 
 @dataclass(frozen=True)
 class Guess:
-    what: str  # to follow "always guessing"
+    what: str  # in words
     answer: np.ndarray  # for one row, in the form in which the model's answers are scored
 
 
 def in_own_units(target: Target) -> bool:
     """Numbers are scored unscaled, except under a loss for probabilities, to which other values mean nothing."""
     return target.labels is None and target.encoder is not None and target.encoder.kind in ("number", "window")
+
+
+def scaled_targets(features: Features) -> list[str]:
+    """The outputs whose scores are in other units than the values logged in training."""
+    targets = features.targets.items()
+    return [name for name, target in targets if in_own_units(target) and getattr(target.encoder, "scale", "") != "none"]
 
 
 def guess_for(output: Output, training: Part) -> Guess:
@@ -37,12 +45,19 @@ def guess_for(output: Output, training: Part) -> Guess:
         values = sample.truth(output.name).reshape(-1, *target.shape)
     else:
         values = np.concatenate([target.encode(batch) for batch in sample.batches()])
-    if loss_key(output.loss) in _MEDIAN_LOSSES:
-        what, answer = "the median", np.median(values, axis=0)
-    else:
-        what, answer = "the mean", values.mean(axis=0, dtype=float)
-    what += f", {figure(answer.item())}" if answer.size == 1 else ""
-    return Guess(what, _as_output(target, answer))
+    what, answer = _best_constant(values, loss_key(output.loss))
+    return Guess(f"{figure(answer.item())}, {what}" if answer.size == 1 else what, _as_output(target, answer))
+
+
+def _best_constant(values: np.ndarray, loss: str) -> tuple[str, np.ndarray]:
+    """The one with the lowest loss on these rows. Any other would be too easy to beat."""
+    if loss in _PERCENTAGE_LOSSES:
+        weights = 1 / np.maximum(np.abs(values), _EPSILON)
+        answer = np.quantile(values, 0.5, axis=0, weights=weights, method="inverted_cdf")
+        return "the value with the least percentage error on the training rows", answer
+    if loss in _ABSOLUTE_LOSSES:
+        return "the training rows' median", np.median(values, axis=0)
+    return "the training rows' mean", values.mean(axis=0, dtype=float)
 
 
 def _commonest_class(target: Target, ids: np.ndarray) -> Guess:
@@ -54,7 +69,10 @@ def _commonest_class(target: Target, ids: np.ndarray) -> Guess:
         shares = np.array(1.0 if shares[1] > shares[0] else -1.0)
     elif target.labels not in ("index", "one_hot"):
         shares = shares[1]
-    return Guess(f"`{target.names[counts.argmax()]}`", _as_output(target, np.broadcast_to(shares, target.shape)))
+    return Guess(
+        f"`{target.names[counts.argmax()]}`, the commonest class",
+        _as_output(target, np.broadcast_to(shares, target.shape)),
+    )
 
 
 def _as_output(target: Target, answer: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -51,13 +52,11 @@ class Progress:
         now = self._clock()
         self._done, self._logs = epochs_done, logs
         self._first = self._first or (now, epochs_done)
-        if now < self._due:
-            return
-        parts = [self._position()]
         since, done_then = self._first
-        if epochs_done > done_then:
-            left = (now - since) / (epochs_done - done_then) * (self._epochs - epochs_done)
-            parts.append(f"{'at most ' if self._may_stop_early else ''}{duration(left)} left")
+        if now < self._due or not done_then < epochs_done < self._epochs:
+            return
+        left = (now - since) / (epochs_done - done_then) * (self._epochs - epochs_done)
+        parts = [self._position(), f"{'at most ' if self._may_stop_early else ''}{duration(left)} left"]
         self._display.show(epochs_done / self._epochs, "  ".join([*parts, *_values(logs)]))
         self._due = now + self._display.wait()
 
@@ -66,7 +65,8 @@ class Progress:
         self._display.close("  ".join([self._position(), took, *_values(self._logs)]))
 
     def _position(self) -> str:
-        return f"{self._title}epoch {int(self._done)}/{self._epochs}"
+        within = f" ({self._done % 1:.0%})" if self._done % 1 else ""
+        return f"{self._title}epoch {math.ceil(self._done)}/{self._epochs}{within}"
 
 
 def _values(logs: Logs) -> list[str]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphdsl.backends.diagram import svg
+from graphdsl.config import Files
 from graphdsl.data.bindings import Target
 from graphdsl.data.fitted import parsed_bytes
 from graphdsl.data.parts import Part
@@ -48,15 +49,14 @@ def report_of(plan: Plan, trained: dict[str, Any], examination: Examination, met
     return page.Report(
         name=definition.name,
         description=definition.description,
-        diagram=svg(definition, plan.checked.analysis),
         rows=plan.rows,
         facts={
             "parameters": f"{parameters:,}" if isinstance(parameters, int) else parameters,
             "epochs": f"{metrics['epochs']:,}",
             "time": duration(metrics["seconds"]),
             "seed": plan.record.seed,
-            **plan.record.versions,
         },
+        versions=plan.record.versions,
         notices=notices,
         history=history.joined(trained["stages"]),
         stage_starts=list(itertools.accumulate(map(history.epochs_in, trained["stages"][:-1]))),
@@ -95,12 +95,20 @@ def _as_shown(target: Target, decoded: np.ndarray) -> np.ndarray:
 
 
 def _row(plan: Plan, part: Part, index: int) -> page.Row:
-    picture, row = part.picture(index), int(part.rows[index])
-    span = plan.dataset.place(row)
-    file = span.file.replace("\\", "/").rpartition("/")[2]
-    place = f"{file}:{span.line}" if span.line else f"{file}, row {plan.dataset.rows.positions[row]}"
-    feeds = (node for node, feed in part.features.inputs.items() if any(it.kind == "image" for it in feed.encoders))
-    return page.Row(place, plan.dataset.cells_of(row), {} if picture is None else {next(feeds): picture})
+    row, parsed = int(part.rows[index]), part.take(np.array([index])).arrays()
+    span, cells = plan.dataset.place(row), plan.dataset.cells_of(row)
+    if isinstance(plan.definition.data.source, Files) and "path" in cells:
+        place = cells["path"]
+    else:
+        file = Path(span.file).name
+        place = f"{file}:{span.line}" if span.line else f"{file}, row {plan.dataset.rows.positions[row]}"
+    pictures = {
+        node: parsed[key][0]
+        for node, feed in part.features.inputs.items()
+        for key, encoder in feed.by_key.items()
+        if encoder.kind == "image"
+    }
+    return page.Row(place, cells, pictures)
 
 
 def _probe(part: Part, examiner: Examiner, rows_trained: int) -> page.Probe | None:

@@ -228,10 +228,17 @@ def read_run(path: Path) -> Run:
     definition = read_spec(path / folder.SPEC, {"train": {"seed": record.seed}, "tune": None})
     if has_errors(definition.diagnostics):
         raise SpecError(*definition.diagnostics)
-    with folder.reading(path / folder.FEATURES) as file:
-        features = Features.from_json(json.loads(file.read_bytes()))
+    features = _read_features(path / folder.FEATURES)
     metrics = _read_metrics(path / folder.METRICS) if record.status != "training" else {}
     return Run(path, record, definition, features, metrics)
+
+
+def _read_features(file: Path) -> Features:
+    try:
+        with folder.reading(file):
+            return Features.from_json(json.loads(file.read_bytes()))
+    except SpecError as fault:
+        raise SpecError(*(replace(found, span=Span(str(file))) for found in fault.diagnostics)) from None
 
 
 def _read_metrics(file: Path) -> dict[str, Any]:

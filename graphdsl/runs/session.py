@@ -6,10 +6,12 @@ import contextlib
 import json
 import math
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from graphdsl.backends.diagram import svg
 from graphdsl.backends.keras_files import open_model
 from graphdsl.backends.keras_session import deep_graphs
 from graphdsl.diagnostics import SpecError, error
@@ -51,6 +53,10 @@ class Session:
     def __init__(self, plan: Plan, path: Path, record: Record, supervisor: RunSupervisor, cluster: Cluster) -> None:
         self._plan, self._path, self._record = plan, path, record
         self._supervisor, self._cluster = supervisor, cluster
+        # Graphviz lays the report's diagram out in another process, while this one trains.
+        drawing = ThreadPoolExecutor(1)
+        self._diagram = drawing.submit(svg, plan.definition, plan.checked.analysis)
+        drawing.shutdown(wait=False)
 
     def run(self, fit: Fit, search: Search | None = None) -> Run:
         try:
@@ -117,7 +123,7 @@ class Session:
             metrics["folds"] = _summary(folds)
         report = report_of(plan, trained, Examination(name, part, examiner, scored), metrics)
         with replacing(self._path / folder.REPORT) as draft:
-            write_report(replace(report, folds=folds, search=search), draft)
+            write_report(replace(report, diagram=self._diagram.result(), folds=folds, search=search), draft)
         self._write_metrics(metrics)
         self._set_status("finished")
         (self._path / folder.CHECKPOINT).unlink(missing_ok=True)

@@ -15,7 +15,6 @@ def follow(display, times, epochs, may_stop_early=False):
 def test_time_left_leaves_out_the_time_spent_compiling(capsys):
     follow(PlainLines(), [30, 40], epochs=10)
     assert capsys.readouterr().err.splitlines() == [
-        "epoch 1/10  loss 12,346  mae 2",
         "epoch 2/10  1 min 20 s left  loss 12,346  mae 2",
         "epoch 2/10  in 40 s  loss 12,346  mae 2",
     ]
@@ -36,8 +35,9 @@ def test_an_hour_of_quick_epochs_logs_about_a_line_a_minute(capsys):
 def test_a_terminal_gets_one_line_redrawn_and_names_stay_text(capsys, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
-    progress = Progress("", 2, False, LiveLine(), clock=iter(range(9)).__next__)
-    progress.update(1, {"[red]\x1b[5m": 1.0})
+    progress = Progress("", 3, False, LiveLine(), clock=iter(range(9)).__next__)
+    progress.update(1, {})
+    progress.update(2, {"[red]\x1b[5m": 1.0})
     progress.close()
     shown = capsys.readouterr().err
     assert "\r\x1b[2K" in shown

@@ -1,0 +1,115 @@
+"""Runs that are old, new, damaged or a stranger's."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import graphdsl
+from graphdsl.engine.startup import load_keras
+from graphdsl.runs.folder import default_places
+from tests.runs.examples import cli, flats, one_output, write_project
+
+KEPT = Path(__file__).with_name("kept")
+
+PLUGIN = """
+import keras
+
+@keras.saving.register_keras_serializable()
+class Doubled(keras.layers.Layer):
+    def call(self, x):
+        return 2 * x
+
+@keras.saving.register_keras_serializable()
+class Chatty(keras.callbacks.Callback):
+    def on_train_end(self, logs=None):
+        print("all done")
+
+    def get_config(self):
+        return {}
+"""
+
+
+def test_the_kept_run_of_format_1_opens_and_answers_as_it_did():
+    run = graphdsl.open_run(KEPT / "format-1")
+    expected = pd.read_csv(KEPT / "answers.csv")
+    pd.testing.assert_frame_equal(run.predict(KEPT / "rows.csv"), expected, check_dtype=False, rtol=1e-4)
+    assert (len(run.history), len(run.splits)) == (run.metrics["epochs"], 120)
+    assert run.evaluate(KEPT / "rows.csv")["price"]["R2Score"] > 0.9
+
+
+def test_a_run_has_its_files_and_its_record(flats_run):
+    files = ["features.json", "history.csv", "metrics.json", "model.keras", "report.html", "run.json", "spec.yaml"]
+    assert sorted(path.name for path in flats_run.path.iterdir()) == [*files, "splits.npz"]
+    record = json.loads((flats_run.path / "run.json").read_text())
+    assert (record["format"], record["status"], record["seed"]) == (1, "finished", 0)
+    assert record["versions"]["keras"] == load_keras().__version__
+    assert flats_run.splits["row"].tolist() == list(range(1, 121))
+
+
+def test_a_newer_format_asks_for_an_upgrade(moved_run):
+    (moved_run / "run.json").write_text('{"format": 2}')
+    with pytest.raises(graphdsl.SpecError, match=r"(?s)a run of format 2.*upgrade graphdsl"):
+        graphdsl.open_run(moved_run)
+
+
+@pytest.mark.parametrize("name", ["run.json", "spec.yaml", "features.json", "metrics.json", "model.keras"])
+@pytest.mark.parametrize("damage", ["missing", "cut short", "other"])
+def test_a_damaged_file_is_named(moved_run, name, damage):
+    file = moved_run / name
+    if damage == "missing":
+        file.unlink()
+    else:
+        file.write_bytes(file.read_bytes()[:40] if damage == "cut short" else b"[1]")
+    with pytest.raises(graphdsl.SpecError, match=name):
+        graphdsl.open_run(moved_run)
+
+
+def test_another_runs_model_is_noticed(moved_run):
+    graphdsl.load("mlp").build().save(moved_run / "model.keras")
+    with pytest.raises(graphdsl.SpecError, match="its inputs are not those of the run's features"):
+        graphdsl.open_run(moved_run)
+
+
+def test_a_model_that_could_run_code_is_refused(moved_run):
+    with zipfile.ZipFile(moved_run / "model.keras") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    members["config.json"] = members["config.json"].replace(b'"class_name": "Dense"', b'"class_name": "Lambda"')
+    with zipfile.ZipFile(moved_run / "model.keras", "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    with pytest.raises(graphdsl.SpecError, match=r"`Lambda`.*can run code"):
+        graphdsl.open_run(moved_run)
+
+
+def test_a_file_in_a_run_points_to_its_folder(moved_run):
+    with pytest.raises(graphdsl.SpecError, match=r"(?s)is not a run: it is a file.*did you mean `.*moved`"):
+        graphdsl.open_run(moved_run / "model.keras")
+
+
+def test_a_plugins_layer_must_be_passed_again_but_its_callback_need_not(here):
+    node = {"apply": [{"Dense": 1}, "Doubled"], "target": {"number": "noise"}, "loss": "mse"}
+    spec = write_project(here, one_output(node, train={"epochs": 1, "callbacks": ["Chatty"]}))
+    (here / "plugin.py").write_text(PLUGIN)
+    (here / "layer.py").write_text(PLUGIN.rpartition("@")[0])
+    registered = load_keras().saving.get_custom_objects()
+    before = dict(registered)
+    try:
+        result = cli("train", spec, "--plugin", "plugin.py", "--json")
+        assert "all done" in result.stderr and json.loads(result.stdout)["epochs"] == 1
+        del registered["Custom>Doubled"], registered["Custom>Chatty"]
+        refusal = cli("predict", "runs/flats", "flats.csv", status=1).stderr
+        assert "uses `Doubled` from a plugin" in refusal and "--plugin" in refusal
+        answers = cli("predict", "runs/flats", "flats.csv", "--plugin", "layer.py").stdout
+        assert len(answers.splitlines()) == 1 + len(flats())
+    finally:
+        registered.clear()
+        registered.update(before)
+
+
+@pytest.mark.parametrize("name", ["../up", "/etc/x", "..", "a\\b", "[x]*"])
+def test_a_name_cannot_lead_out_of_the_runs_folder(name):
+    place = next(default_places(name))
+    assert place.parent == Path("runs") and not place.name.startswith(".")

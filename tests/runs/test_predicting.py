@@ -1,0 +1,120 @@
+import csv
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import graphdsl
+from tests.runs.examples import cli, cli_json, flats, flats_spec
+
+SIZES = ["size.large", "size.medium", "size.small"]
+
+
+def test_rows_keep_their_order_and_index_with_no_targets_and_columns_in_any_order(flats_run):
+    frame = flats(50, seed=2)
+    whole = flats_run.predict(frame)
+    shuffled = frame.sample(frac=1, random_state=0)[["town", "noise", "id", "area"]]
+    answers = flats_run.predict(shuffled, keep="id")
+    assert list(answers) == ["id", "price", "size", *SIZES]
+    assert answers["id"].tolist() == shuffled["id"].tolist()
+    pd.testing.assert_frame_equal(answers.drop(columns="id").sort_index(), whole, rtol=1e-4)
+    assert whole["size"].tolist() == [name.removeprefix("size.") for name in whole[SIZES].idxmax(axis=1)]
+    assert np.allclose(whole[SIZES].sum(axis=1), 1, atol=1e-5)
+
+
+def test_a_moved_run_answers_and_scores_with_its_spec_and_data_gone(flats_run, moved_run, here):
+    flats(5, seed=3).to_csv(here / "new.csv", index=False)
+    records = cli_json("predict", moved_run, "new.csv")["predictions"]
+    expected = flats_run.predict(flats(5, seed=3))
+    assert [record["size"] for record in records] == expected["size"].tolist()
+    assert [record["price"] for record in records] == pytest.approx(expected["price"].tolist())
+    assert cli_json("evaluate", moved_run)["test"] == flats_run.metrics["test"]
+    assert cli_json("evaluate", moved_run, "new.csv")["test"]["size"] == pytest.approx(
+        flats_run.evaluate(flats(5, seed=3))["size"]
+    )
+
+
+def test_kept_columns_stay_as_written_and_never_hide_an_answer(flats_run, here):
+    (here / "new.csv").write_text("id,area,noise,town,price\n007,50,0,=west,1.50\n008,,0,south,\n")
+    result = cli(
+        "predict",
+        flats_run.path,
+        "new.csv",
+        "-o",
+        "out/new.csv",
+        *(f"--keep={name}" for name in ("id", "town", "price")),
+    )
+    with (here / "out/new.csv").open() as file:
+        first, second = csv.DictReader(file)
+    assert (first["id"], first["town"], first["given price"]) == ("007", "'=west", "1.50")
+    assert 100_000 < float(first["price"]) < float(second["price"])
+    assert "area: 1 row missing, and filled" in result.stderr
+    assert "town: 1 row with a label that training did not keep" in result.stderr
+
+
+def test_the_data_itself_is_not_taken_as_the_place_to_write(flats_run, here):
+    flats(2).to_csv(here / "new.csv", index=False)
+    assert "the data itself" in cli("predict", flats_run.path, "new.csv", "-o", "./new.csv", status=2).stderr
+
+
+def test_chunks_give_what_one_piece_does(flats_run, here, monkeypatch):
+    flats(100, seed=4).to_csv(here / "new.csv", index=False)
+    whole = flats_run.predict("new.csv", keep="id")
+    monkeypatch.setattr("graphdsl.data.new_rows.piece_rows", lambda row_bytes: 30)
+    assert [len(chunk) for chunk in flats_run.predictions("new.csv")] == [30, 30, 30, 10]
+    pd.testing.assert_frame_equal(flats_run.predict("new.csv", keep="id"), whole, rtol=1e-4)
+    assert len(cli("predict", flats_run.path, "new.csv").stdout.splitlines()) == 101
+
+
+def test_several_numbers_tags_and_rows_that_cannot_be_answered(here):
+    frame = flats().assign(tags=lambda frame: frame["town"] + "," + frame["size"], floor=[1, 2, 10] * 40)
+    softmax = {"apply": {"Dense": {"units": "$target", "activation": "softmax"}}, "loss": "categorical_crossentropy"}
+    sigmoid = {"apply": {"Dense": {"units": "$target", "activation": "sigmoid"}}, "loss": "binary_crossentropy"}
+    outputs = {
+        "both": {"apply": {"Dense": 2}, "target": {"number": ["area", "noise"]}, "loss": "mse"},
+        "tags": {**sigmoid, "target": {"tags": "tags"}},
+        "floor": {**softmax, "target": {"category": "floor"}},
+    }
+    inputs = {"facts": {"read": {"number": {"columns": "area", "missing": "drop"}}}}
+    spec = flats_spec(inputs=inputs, outputs={name: node | {"from": "hidden"} for name, node in outputs.items()})
+    run = graphdsl.load(spec, {"train.epochs": 1}).train(frame, verbose=False)
+    (here / "new.csv").write_text("id,area\na,\nb,60\n")
+    empty, answered = cli_json("predict", run.path, "new.csv", "-o", "out.parquet")["predictions"]
+    assert (empty["both"], empty["tags"], empty["floor"]) == ({"area": None, "noise": None}, None, None)
+    assert answered["floor"] == max((1, 2, 10), key=lambda label: answered[f"floor.{label}"])
+    likely = [key.removeprefix("tags.") for key, chance in answered.items() if key.startswith("tags.") and chance > 0.5]
+    assert answered["tags"] == ",".join(likely)
+    assert pd.read_parquet("out.parquet")["both.area"].tolist()[1] == answered["both"]["area"]
+    with pytest.warns(UserWarning, match="area: 1 row missing, and left out"):
+        assert run.predict({"area": [np.nan]})["floor"].tolist() == [None]
+
+
+def test_bare_images_in_and_pictures_out(here):
+    random = np.random.default_rng(0)
+    for number in range(20):
+        (here / ("dark", "light")[number % 2]).mkdir(exist_ok=True)
+        pixels = random.integers(0, 100, (4, 4), np.uint8) + np.uint8(150 * (number % 2))
+        Image.fromarray(pixels).save(here / ("dark", "light")[number % 2] / f"{number}.png")
+    spec = {
+        "data": {"files": "{label}/*.png"},
+        "inputs": {"photo": {"shape": [4, 4, 1], "read": {"image": "path"}}},
+        "outputs": {
+            "shade": {
+                "from": "photo",
+                "apply": ["Flatten", {"Dense": {"units": 2, "activation": "softmax"}}],
+                "target": {"category": "label"},
+                "loss": "categorical_crossentropy",
+            },
+            "negative": {"compute": "1 - photo", "target": {"input": "photo"}, "loss": "mse", "loss_weight": 0},
+        },
+        "train": {"optimizer": {"Adam": 0.2}, "epochs": 40},
+    }
+    run = graphdsl.load(spec).train(verbose=False)
+    assert sorted(run.splits["path"]) == sorted(path.relative_to(here).as_posix() for path in here.glob("*/*.png"))
+    shown = dict(line.split(maxsplit=1) for line in cli("predict", run.path, "light/1.png").stdout.splitlines())
+    assert (shown["path"], shown["shade"]) == ("light/1.png", "light")
+    assert float(shown["shade.light"]) > 0.5 > float(shown["shade.dark"])
+    cli("predict", run.path, "light/1.png", "dark/0.png", "-o", "out.csv")
+    for source, drawn in pd.read_csv("out.csv")[["path", "negative"]].to_numpy():
+        assert np.array_equal(Image.open(drawn), 255 - np.asarray(Image.open(source)))

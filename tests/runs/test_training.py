@@ -1,0 +1,166 @@
+import json
+
+import numpy as np
+import pytest
+from sklearn.utils.class_weight import compute_sample_weight
+
+import graphdsl
+from graphdsl.engine.startup import load_keras
+from graphdsl.runs.callbacks import higher_is_better
+from tests.runs.examples import cli, cli_json, flats, flats_spec, one_output, rows_in, same_weights, write_project
+
+PRICE = {"apply": {"Dense": 1}, "target": {"number": "price"}, "loss": "mse"}
+SIZE = flats_spec()["outputs"]["size"]
+
+
+def test_the_runs_own_spec_trains_again_to_the_same_weights_under_a_free_name(flats_run, here):
+    (here / "runs" / "flats").mkdir(parents=True)
+    fields = cli_json("train", flats_run.path / "spec.yaml")
+    assert fields["run"] == "runs/flats-2"
+    assert (fields["epochs"], fields["rows"]) == (12, {"train": 72, "validation": 24, "test": 24})
+    assert (fields["test"], fields["diagnostics"]) == (flats_run.metrics["test"], [])
+    assert fields["seconds"] > 0
+    assert same_weights(graphdsl.open_run(fields["run"]), flats_run)
+
+
+def test_plain_keras_opens_the_model_and_agrees_with_the_history(flats_run):
+    frame = flats()
+    train, held = rows_in(flats_run, "train", frame), rows_in(flats_run, "validation", frame)
+    numbers = ["area", "noise", "price"]
+    scaled = (held[numbers] - train[numbers].mean()) / train[numbers].std(ddof=0)
+    x = np.column_stack([scaled[["area", "noise"]], *(held["town"] == town for town in ("=west", "east", "north"))])
+    y = {
+        "price": scaled[["price"]].to_numpy(),
+        "size": held["size"].map({"large": 0, "medium": 1, "small": 2}).to_numpy(),
+    }
+    model = load_keras().saving.load_model(flats_run.path / "model.keras")
+    plain = model.evaluate({"facts": x}, y, return_dict=True, verbose=0)
+    last = flats_run.history.iloc[-1]
+    assert {name: last[f"val_{name}"] for name in plain} == pytest.approx(plain, rel=1e-4)
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {"large": 5}])
+def test_class_weights_weigh_the_training_rows_only(here, class_weight):
+    spec = flats_spec(train={"optimizer": {"SGD": 0.0}, "epochs": 1})
+    spec["outputs"]["size"]["class_weight"] = class_weight
+    run = graphdsl.load(spec).train(flats(), verbose=False)
+
+    def losses(split):
+        rows = rows_in(run, split, flats())
+        answers = run.predict(rows)
+        return rows["size"], -np.log([answers.loc[at, f"size.{label}"] for at, label in rows["size"].items()])
+
+    labels, training = losses("train")
+    weighted = np.mean(compute_sample_weight(class_weight, labels) * training)
+    assert run.history.loc[0, "size_loss"] == pytest.approx(weighted, rel=1e-4)
+    assert run.history.loc[0, "val_size_loss"] == pytest.approx(losses("validation")[1].mean(), rel=1e-4)
+
+
+def test_a_class_weight_for_no_class_is_refused(here):
+    with pytest.raises(graphdsl.DataError, match=r"(?s)names `larg`.*did you mean `large`"):
+        graphdsl.load(one_output(SIZE | {"class_weight": {"larg": 2}})).train(flats())
+    assert not list(here.iterdir())
+
+
+def test_stages_go_on_from_given_weights_and_callbacks_write_inside_the_run(flats_run, here):
+    callbacks = [
+        "CSVLogger",
+        {"ModelCheckpoint": {"monitor": "val_size_accuracy", "save_best_only": True}},
+        "TensorBoard",
+    ]
+    stages = [
+        {"epochs": 2, "freeze": ["hidden", "size"]},
+        {"epochs": 1, "freeze": ["hidden", "price"], "callbacks": callbacks},
+    ]
+    spec = graphdsl.load(flats_spec(train={"stages": stages, "seed": 5}))
+    run = spec.train(flats(), output="{odd}", weights=flats_run.path / "model.keras", verbose=False)
+
+    def moved(name):
+        return not np.array_equal(run.model.get_layer(name).kernel, flats_run.model.get_layer(name).kernel)
+
+    assert [moved(name) for name in ("hidden", "price", "size")] == [False, True, True]
+    assert run.history[["epoch", "stage"]].to_numpy().tolist() == [[1, 1], [2, 1], [3, 2]]
+    assert [path.name for path in here.iterdir()] == ["{odd}"]
+    written = sorted(path.name for path in (run.path / "callbacks" / "stage-2").iterdir())
+    assert written == ["CSVLogger.csv", "ModelCheckpoint.keras", "TensorBoard"]
+
+
+def test_which_way_is_better_is_known_for_each_output():
+    spec = flats_spec()
+    spec["outputs"]["size"]["metrics"] += ["sparse_top_k_categorical_accuracy", "sparse_categorical_crossentropy"]
+    graph = graphdsl.load(spec).definition.graph
+    higher = ["val_size_accuracy", "price_R2Score", "val_size_sparse_top_k_categorical_accuracy"]
+    lower = ["val_loss", "val_price_loss", "val_price_mae", "size_sparse_categorical_crossentropy"]
+    assert [name for name in [*higher, *lower] if higher_is_better(graph, name)] == higher
+
+
+def test_an_output_to_minimize_and_one_with_no_loss(here):
+    outputs = {
+        "small": {"compute": "mean(square(hidden - 1), axis=-1)", "loss": "minimize"},
+        "code": {"from": "hidden"},
+    }
+    run = graphdsl.load(flats_spec(outputs=outputs)).train(flats(), verbose=False)
+    answers = run.predict(rows_in(run, "test", flats()))
+    assert run.metrics["test"] == {"small": {"loss": pytest.approx(answers["small"].mean(), rel=1e-4)}}
+    assert np.square(np.stack(answers["code"]) - 1).mean() == pytest.approx(answers["small"].mean(), rel=1e-4)
+    assert run.history["loss"].iloc[-1] < run.history["loss"].iloc[0]
+
+
+def test_folds_are_reported_each_and_with_their_mean_and_spread(here):
+    spec = write_project(here, one_output(SIZE, train={"epochs": 3}))
+    text = cli("train", spec, "--folds", 3).stdout
+    folds = json.loads((here / "runs/flats/metrics.json").read_text())["folds"]
+    losses = [fold["y"]["loss"] for fold in folds["each"]]
+    assert len(set(losses)) == 3
+    assert folds["mean"]["y"]["loss"] == pytest.approx(np.mean(losses))
+    assert folds["spread"]["y"]["loss"] == pytest.approx(np.std(losses, ddof=1))
+    assert all(words in text for words in ("fold 3", "spread", "always guessing", "`small`, the commonest class"))
+
+
+def test_a_fold_is_neither_trained_on_nor_watched_and_has_its_own_features():
+    from graphdsl.runs.plan import make_plan, prepare
+
+    spec = graphdsl.load(one_output(SIZE, train={"callbacks": ["EarlyStopping"]}))
+    plan = make_plan(spec.checked, flats(), folds=4)
+    outside_test = sorted(set(range(120)) - set(plan.dataset.split.test))
+    assert sorted(np.concatenate([fold.test for fold in plan.folds])) == outside_test
+    for fold in plan.folds:
+        assert len(fold.validation) and sorted([*fold.train, *fold.validation, *fold.test]) == outside_test
+        numbers = prepare(spec.definition, plan.dataset, fold)[1].features.inputs["facts"].encoders[0]
+        assert numbers.centre[0] == pytest.approx(flats()["area"][fold.train].mean())
+
+
+@pytest.mark.parametrize(
+    ("node", "optimizer", "cause"),
+    [
+        (PRICE, "sgd", "the target of `y` holds values as large as"),
+        (PRICE | {"target": {"number": "noise"}}, {"SGD": 1e6}, "the learning rate is too high"),
+        (PRICE | {"apply": [{"Dense": 1}, "ops.log"], "target": {"number": "noise"}}, "adam", "`log` met a value"),
+    ],
+)
+def test_a_loss_that_is_not_finite_stops_the_run_with_its_cause(here, node, optimizer, cause):
+    spec = write_project(here, one_output(node, train={"optimizer": optimizer, "epochs": 30}))
+    (fault,) = [it for it in cli_json("train", spec, "-o", "run", status=1)["diagnostics"] if it["severity"] == "error"]
+    assert (fault["code"], fault["line"]) == ("non-finite-loss", 1)
+    assert cause in fault["message"]
+    assert not (here / "run").exists()
+
+
+def test_a_folder_that_holds_anything_is_never_written_to(here):
+    spec = write_project(here, flats_spec())
+    for options in ([], ["--resume"]):
+        assert (
+            "exists already, and a run overwrites nothing" in cli("train", spec, "-o", here, *options, status=1).stderr
+        )
+    assert sorted(path.name for path in here.iterdir()) == ["flats.csv", "flats.yaml"]
+
+
+def test_a_fault_in_the_data_leaves_no_run(here):
+    with pytest.raises(graphdsl.DataError, match="area"):
+        graphdsl.load(flats_spec()).train(flats().drop(columns="area"))
+    assert not list(here.iterdir())
+
+
+def test_a_spec_with_no_loss_has_nothing_to_train(here):
+    with pytest.raises(graphdsl.SpecError, match="no output has a loss"):
+        graphdsl.load(one_output({})).train(flats())
