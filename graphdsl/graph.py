@@ -221,9 +221,18 @@ class Interpreter(Protocol[Tensor]):
     def shape(self, tensor: Tensor) -> Shape | Unknown: ...
 
 
-def walk(graph: Graph, interpreter: Interpreter[Tensor], sizes: DataSizes) -> dict[int, Sequence[Tensor]]:
-    """Run the graph in order, and give the results of every input and call by id."""
-    results: dict[int, Sequence[Tensor]] = {node.id: [interpreter.start(node)] for node in graph.inputs}
+def walk(
+    graph: Graph,
+    interpreter: Interpreter[Tensor],
+    sizes: DataSizes,
+    results: dict[int, Sequence[Tensor]] | None = None,
+) -> dict[int, Sequence[Tensor]]:
+    """Run the graph in order, and give the results of every input and call by id.
+
+    A nested graph adds to the `results` of the one around it, whose shapes it may use.
+    """
+    results = {} if results is None else results
+    results.update({node.id: [interpreter.start(node)] for node in graph.inputs})
 
     def run(call: Call) -> Sequence[Tensor]:
         def tensor(ref: Ref) -> Tensor:

@@ -29,6 +29,12 @@ def freeze(built: Built, patterns: Sequence[str], place: Place = None) -> None:
         raise SpecError(*faults)
     for layer in built.layers.values():
         _set_trainable(layer, frozen)
+    for part in built.fixed - {part for layer in built.layers.values() for part in _within(layer)}:
+        part.trainable = False  # out of the patterns' reach, as the LSTM inside Bidirectional is
+
+
+def _within(layer: Any) -> list[Any]:
+    return [layer, *(inner for part in _parts(layer) for inner in _within(part))]
 
 
 def leaves(layer: Any, trail: Trail = ()) -> Iterator[tuple[Any, Trail]]:

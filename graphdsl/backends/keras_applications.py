@@ -25,7 +25,7 @@ def preprocessor(application: str) -> Callable[[Any], Any]:
 
 
 @contextlib.contextmanager
-def _weights_skipped() -> Iterator[None]:
+def weights_skipped() -> Iterator[None]:
     """`weights=None` would not do: it lifts Keras' checks on sizes, and takes a layer out of EfficientNet."""
     with mock.patch.object(keras.src.utils.file_utils, "get_file"), mock.patch.object(keras.Model, "load_weights"):
         yield
@@ -38,7 +38,7 @@ def make_application(op: Obj, shape: tuple[int | None, ...], name: str, pretrain
         overrides["weights"] = None
     try:
         # Keras announces a download on standard output, which belongs to `--json`.
-        with fresh_names(), contextlib.redirect_stdout(sys.stderr) if pretrained else _weights_skipped():
+        with fresh_names(), contextlib.redirect_stdout(sys.stderr) if pretrained else weights_skipped():
             model = construct(op, make, **overrides)
     except SpecError as refusal:
         cause = refusal.__cause__

@@ -41,6 +41,8 @@ def open_model(path: Path, compiled: bool = True) -> Any:
         raise SpecError(error("bad-model-file", "a model file ends in .keras, .h5 or .json", place))
     try:
         configs = _configs(path)
+        if not isinstance(configs[0], dict) or "class_name" not in configs[0]:
+            raise ValueError("it is not the config of one")
         if refusals := list(dict.fromkeys(_refusals(configs if compiled else _uncompiled(configs[0]), place))):
             raise SpecError(*refusals)
         with fresh_names(), deep_graphs(), warnings.catch_warnings(action="ignore"):

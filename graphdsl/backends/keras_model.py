@@ -2,13 +2,14 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from graphdsl.backends.keras_applications import make_application, preprocessor
-from graphdsl.backends.keras_objects import construct, factory
+from graphdsl.backends.keras_objects import construct, factory, make
 from graphdsl.backends.keras_session import complaint, deep_graphs, fresh_names, keras
+from graphdsl.backends.keras_sharing import crossing_layers, distributed_one_by_one, keep_sharing_when_saved
 from graphdsl.diagnostics import Diagnostic, Origin, SpecError, error, tidied
 from graphdsl.graph import (
     BROKEN,
@@ -29,7 +30,7 @@ from graphdsl.graph import (
 )
 
 # The parameters of ops that take a tensor but not a plain list.
-_OPERANDS = ("x", "x1", "x2", "condition", "indices", "values", "kernel", "weights", "segment_ids")
+_OPERANDS = ("x", "x1", "x2", "condition", "indices", "values", "kernel", "weights", "segment_ids", "bins")
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,12 @@ class Built:
     layers: Mapping[Layer, Any]
     tensors: Mapping[Ref, Any]
     fixed: frozenset[Any]  # the Keras layers that the spec itself made untrainable
+    nesting: frozenset[int]  # the calls that return more structure than a tensor or a row of them
 
 
 def trace(graph: Graph, sizes: DataSizes | None = None) -> Traced:
     """Ask Keras about every call, and collect its complaints. This reads no weights and downloads nothing."""
-    builder = _Builder(sizes or DataSizes(), pretrained=False)
+    builder = _Builder(graph, sizes or DataSizes(), pretrained=False)
     with fresh_names(), deep_graphs():
         tensors = builder.run(graph)
     return Traced(builder.layers, tensors, tidied(builder.faults))
@@ -64,7 +66,7 @@ def build_model(graph: Graph, sizes: DataSizes | None = None, seed: int = 0, pre
     Without `pretrained`, applications start from random weights.
     """
     keras.utils.set_random_seed(seed % 2**32)
-    builder = _Builder(sizes or DataSizes(), pretrained)
+    builder = _Builder(graph, sizes or DataSizes(), pretrained)
     with fresh_names(), deep_graphs():
         tensors = builder.run(graph)
         if builder.faults:
@@ -75,33 +77,12 @@ def build_model(graph: Graph, sizes: DataSizes | None = None, seed: int = 0, pre
         inputs = {node.name: tensors[Ref(node.id)] for node in graph.inputs}
         outputs = {output.name: tensors[output.ref] for output in graph.outputs}
         model = keras.Model(inputs, outputs, name=model_name(graph.name))
-    if _shares_across_models(graph):
-        _keep_sharing_when_saved(model)
-    fixed = frozenset(layer for layer in model._flatten_layers() if not layer.trainable)
-    return Built(graph, model, builder.layers, tensors, fixed)
-
-
-def _layers_by_graph(graph: Graph) -> Iterator[Layer]:
-    for layer in dict.fromkeys(call.layer for call in graph.calls):
-        yield layer
-        for nested in find(layer.op, Graph):
-            yield from _layers_by_graph(nested)
-
-
-def _shares_across_models(graph: Graph) -> bool:
-    layers = list(_layers_by_graph(graph))
-    return len(set(layers)) < len(layers)
-
-
-def _keep_sharing_when_saved(model: Any) -> None:
-    """Keras marks a layer as shared only from its second sight on, and then cannot load the file. So look twice."""
-    get_config = model.get_config
-
-    def second_config() -> Any:
-        get_config()
-        return get_config()
-
-    model.get_config = second_config
+    if builder.crossing:
+        keep_sharing_when_saved(model)
+    fixed = frozenset(
+        part for layer in model._flatten_layers() if not layer.trainable for part in layer._flatten_layers()
+    )
+    return Built(graph, model, builder.layers, tensors, fixed, frozenset(builder.nesting))
 
 
 def model_name(name: str) -> str:
@@ -138,25 +119,26 @@ def for_keras(arguments: Mapping[str, Value], tensor: type, constant: Callable[[
 class _Builder:
     """Interprets a graph on Keras tensors. A call that fails gives UNKNOWN, so that each fault is told once."""
 
-    def __init__(self, sizes: DataSizes, pretrained: bool) -> None:
+    def __init__(self, graph: Graph, sizes: DataSizes, pretrained: bool) -> None:
         self.sizes = sizes
         self.pretrained = pretrained
+        self.crossing = crossing_layers(graph)
         self.layers: dict[Layer, Any] = {}
         self.faults: list[Diagnostic] = []
         self.unknown: Origin | None = None  # the first place that lacks a size
         self.examples: dict[Input, Any] = {}  # for the inputs of nested graphs, a tensor like the one to come
+        self.nesting: set[int] = set()
         self.named: set[Any] = set()
-        self.tensors: dict[Ref, Any] = {}  # those of nested graphs too
+        self.results: dict[int, Sequence[Any]] = {}  # those of nested graphs too
 
     def run(self, graph: Graph) -> dict[Ref, Any]:
-        results = walk(graph, self, self.sizes)
+        results = walk(graph, self, self.sizes, self.results)
         for output in graph.outputs:
             tensor = self.pick(results[output.ref.call], output.ref, output.origin)
             if tensor is not UNKNOWN and not isinstance(tensor, keras.KerasTensor):
                 self.faults.append(error("constant-step", f"`{output.name}` depends on no input", output.origin))
         made = ((Ref(call, index), tensor) for call, some in results.items() for index, tensor in enumerate(some))
-        self.tensors.update((ref, tensor) for ref, tensor in made if tensor is not UNKNOWN)
-        return self.tensors
+        return {ref: tensor for ref, tensor in made if tensor is not UNKNOWN}
 
     def start(self, node: Input) -> Any:
         if node in self.examples:
@@ -200,11 +182,20 @@ class _Builder:
             self.faults.append(error("keras-refused", message, call.origin))
         return [UNKNOWN]
 
+    def _results(self, call: Call, returned: Any) -> list[Any]:
+        results = keras.tree.flatten(returned)
+        is_row = (
+            isinstance(returned, list | tuple) and len(results) > 1 and not any(map(keras.tree.is_nested, returned))
+        )
+        if keras.tree.is_nested(returned) and not is_row:
+            self.nesting.add(call.id)
+        return results
+
     def _compute(self, call: Call, op: Obj, arguments: dict[str, Value]) -> list[Any]:
         preprocessing = op.name.startswith(PREPROCESS)
         function = preprocessor(op.name.removeprefix(PREPROCESS)) if preprocessing else factory("op", op.name)
         positional, keywords = spread(function, arguments)
-        results = keras.tree.flatten(function(*positional, **keywords))
+        results = self._results(call, function(*positional, **keywords))
         self._name_operations(results, call.layer.name)
         return results
 
@@ -237,11 +228,18 @@ class _Builder:
         positional, keywords = spread(layer.call, arguments)
         if not positional:
             positional = [keywords.pop(next(iter(keywords)))]
-        return keras.tree.flatten(layer(*positional, **keywords))
+        return self._results(call, layer(*positional, **keywords))
 
     def _construct(self, op: Obj, tensors: list[Any], **overrides: Any) -> Any:
+        if op.name == "Equalization" and overrides:
+            # Its shape rule returns its very input, which Keras then takes for a cycle. A Pipeline has its own.
+            return keras.layers.Pipeline([construct(op, make)], **overrides)
         if op.name == "TimeDistributed":
             tensors = [keras.KerasTensor((None, *tensor.shape[2:]), tensor.dtype) for tensor in tensors]
+        for nested in find(op, Graph):
+            if self.crossing.intersection(call.layer for call in nested.calls):
+                self._nested_model(nested, tensors)
+                return distributed_one_by_one(op, nested, self.layers, overrides)
 
         def convert(value: Value) -> Value:
             if isinstance(value, Graph):

@@ -37,6 +37,8 @@ class ObjectWriter:
         entry = catalog.lookup(obj.kind, obj.name)
         leading = [key for key, parameter in entry.parameters.items() if parameter.required][:1] if entry else []
         positional = [keywords.pop(key) for key in leading if entry and key == next(iter(entry.parameters))]
+        if obj.name == "Equalization" and overrides is not None:  # wrapped as the builder wraps it
+            return invocation(self.path("layer", "Pipeline"), [[self.construction(obj)]], overrides)
         return invocation(self.path(obj.kind, obj.name), positional, {**keywords, **(overrides or {})})
 
     def value(self, value: Value, kind: str | None = None) -> Value:

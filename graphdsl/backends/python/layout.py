@@ -1,6 +1,8 @@
-"""Break a line of generated Python where it is too long, as ruff's formatter would."""
+"""Lines of generated Python: statements broken where they are too long, and comments."""
 
 import ast
+import re
+import textwrap
 from collections.abc import Iterator
 
 WIDTH = 88
@@ -44,3 +46,11 @@ def _parts(expression: ast.expr) -> tuple[str, list[tuple[str, ast.expr]], str]:
         case ast.Tuple(elts):
             return "(", [("", item) for item in elts], ")"
     return "", [], ""
+
+
+def comment(text: str, indent: str) -> list[str]:
+    """On safe characters alone. Tools obey `noqa`, `type:` and `coding:` in a comment, so those are broken up."""
+    safe = "".join(char if char.isprintable() and char != "#" else " " for char in text)
+    safe = re.sub(r"(?i)\b(\w*coding|type|fmt|ruff|isort|flake8|yapf)\s*[:=]", r"\1 -", safe)
+    safe = re.sub(r"(?i)noqa", "no-qa", safe)
+    return textwrap.wrap(safe, WIDTH, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ")
