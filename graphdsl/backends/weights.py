@@ -9,7 +9,7 @@ from typing import Any
 
 import h5py
 
-from graphdsl.backends.importer import end_names
+from graphdsl.backends.importer.original_names import end_names
 from graphdsl.backends.importer.private_layers import public_layer
 from graphdsl.backends.keras_files import holds_weights_alone, open_model
 from graphdsl.backends.keras_model import Built

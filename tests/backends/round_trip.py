@@ -5,7 +5,10 @@ import sys
 
 import numpy as np
 
-from graphdsl.backends.importer import end_names, import_model
+from graphdsl.backends.freezing import freeze
+from graphdsl.backends.importer import import_model
+from graphdsl.backends.importer.original_names import end_names
+from graphdsl.backends.keras_applications import weights_skipped
 from graphdsl.backends.keras_model import build_model
 from graphdsl.backends.keras_objects import compile_model
 from graphdsl.backends.keras_session import keras
@@ -41,7 +44,9 @@ def built_from(text, folder):
     path.write_text(text, encoding="utf-8")
     definition = read_spec(path)
     assert not [str(found) for found in definition.diagnostics if found.severity == "error"], text
-    model = build_model(definition.graph).model
+    built = build_model(definition.graph, pretrained=False)
+    freeze(built, definition.train.stages[0].freeze)
+    model = built.model
     compile_model(model, definition.graph, definition.train.stages[0])
     return definition, model
 
@@ -49,7 +54,8 @@ def built_from(text, folder):
 def run_python(source):
     namespace = {}
     exec(compile(source, "model.py", "exec"), namespace)
-    return namespace["build_model"]()
+    with weights_skipped():
+        return namespace["build_model"]()
 
 
 def ruff(folder, *arguments):
@@ -72,9 +78,9 @@ def assert_same_outputs(original, copy):
         np.testing.assert_allclose(actual[name], wanted, rtol=1e-4, atol=1e-6, err_msg=name)
 
 
-def round_trip(model, folder):
+def round_trip(model, folder, prepare=shake):
     """The spec's text."""
-    shake(model)
+    prepare(model)
     text = import_model(model).text
     definition, rebuilt = built_from(text, folder)
     assert_same_outputs(model, rebuilt)

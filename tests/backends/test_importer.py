@@ -109,6 +109,14 @@ def frozen_base():
     return keras.Model(image, L.Dense(2)(L.Concatenate()([L.Flatten()(maps), pooled])))
 
 
+def transfer():
+    base = keras.applications.VGG16(include_top=False, weights=None, pooling="max")
+    base.trainable = False
+    photo = keras.Input((32, 32, 3), name="photo")
+    features = base(keras.applications.vgg16.preprocess_input(photo), training=False)
+    return keras.Model(photo, L.Dense(2, "softmax", name="label")(features))
+
+
 def wrappers():
     frames = keras.Input((3, 4, 4, 1))
     cnn = keras.Sequential([keras.Input((4, 4, 1)), L.Conv2D(2, 3), L.Flatten()], name="cnn")
@@ -128,7 +136,7 @@ def adapted():
 
 MODELS = [
     *(mlp, wide_and_deep, twins_of_a_model, twins_of_layers, encoder_decoder, transformer),
-    *(unet, arithmetic, frozen_base, wrappers, adapted),
+    *(unet, arithmetic, frozen_base, transfer, wrappers, adapted),
 ]
 
 
@@ -142,6 +150,13 @@ def test_a_saved_model_imports_as_the_live_one_does(make, tmp_path):
     model = make()
     model.save(tmp_path / "model.keras")
     assert import_model(tmp_path / "model.keras").document == import_model(model).document
+
+
+def test_a_model_that_only_has_an_applications_name_is_written_out(tmp_path):
+    base = keras.applications.VGG16(include_top=False, weights=None)
+    base.get_layer("block1_conv1").activation = keras.activations.tanh
+    photo = keras.Input((32, 32, 3))
+    assert "applications" not in import_model(keras.Model(photo, base(photo))).text
 
 
 def test_the_text_holds_the_document(tmp_path):

@@ -5,7 +5,6 @@ import pytest
 from graphdsl.analysis import analyse
 from graphdsl.backends.freezing import freeze
 from graphdsl.backends.importer import import_model
-from graphdsl.backends.keras_applications import weights_skipped
 from graphdsl.backends.keras_model import build_model
 from graphdsl.backends.keras_objects import compile_model
 from graphdsl.backends.python import python_source
@@ -70,8 +69,7 @@ def test_a_bundled_spec_survives_import_and_export(name, tmp_path):
     assert compile_settings(again) == compile_settings(model)
 
     source = exported(definition, tmp_path)
-    with weights_skipped():
-        plain = run_python(source)
+    plain = run_python(source)
     assert_same_outputs(model, plain)
     assert len(plain.trainable_weights) == len(model.trainable_weights)
     assert compile_settings(plain)["loss"] == compile_settings(model)["loss"]

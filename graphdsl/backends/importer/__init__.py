@@ -7,14 +7,13 @@ from typing import Any
 
 from graphdsl.backends.importer.blocks import condense
 from graphdsl.backends.importer.layout import spec_text
-from graphdsl.backends.importer.names import node_identifier
-from graphdsl.backends.importer.reader import chosen_name, read_model
+from graphdsl.backends.importer.original_names import chosen_name, end_names
+from graphdsl.backends.importer.reader import read_model
 from graphdsl.backends.importer.training import CompileSettings
 from graphdsl.backends.importer.writer import Writer, written
 from graphdsl.backends.keras_files import open_model, saved_by
-from graphdsl.backends.keras_session import deep_graphs, fresh_names, keras
+from graphdsl.backends.keras_session import deep_graphs, fresh_names
 from graphdsl.backends.keras_uses import functional
-from graphdsl.backends.syntax import unique
 from graphdsl.diagnostics import Diagnostic, Span, SpecError, warning
 
 _FIRST_KERAS_WITHOUT_DEFAULTS = (3, 16)
@@ -46,7 +45,8 @@ def import_model(source: Any) -> Imported:
         settings = CompileSettings(model, graph, place)
         for output, entries in zip(outputs, settings.outputs(), strict=True):
             document["outputs"][output].update(entries)
-        if train := settings.train():
+        freezing = {"freeze": [f"*.{name}" for name in outline.frozen]} if outline.frozen else {}
+        if train := settings.train() | freezing:
             document["train"] = train
     comment = f"Imported from Keras: {model.count_params():,} parameters."
     diagnostics = (*left_out, *_input_warnings(graph, place), *dict.fromkeys(settings.diagnostics))
@@ -62,21 +62,6 @@ def _open(path: Path) -> tuple[Any, list[Diagnostic]]:
         return model, [
             warning("left-out", f"{said}: {each.message}", each.span, each.hint) for each in refusal.diagnostics
         ]
-
-
-def end_names(graph: Any) -> tuple[list[str], list[str]]:
-    """What the spec calls a functional model's inputs and outputs, in their order."""
-    names: list[str] = []
-    for ends, lone in ((graph.input, "x"), (graph.output, "output")):
-        flat = keras.tree.flatten_with_path(ends)
-        for path, tensor in flat:
-            operation = tensor._keras_history.operation
-            is_keyed = path and isinstance(path[-1], str)
-            # Where there are several, even a numbered name is one that the owner's code knows them by.
-            wish = path[-1] if is_keyed else operation.name if len(flat) > 1 else chosen_name(operation) or lone
-            index = 0 if is_keyed else tensor._keras_history.tensor_index
-            names.append(unique(node_identifier(f"{wish}_{index}" if index else wish), names))
-    return names[: len(graph.inputs)], names[len(graph.inputs) :]
 
 
 def _input(tensor: Any) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Find repeated structure, and make blocks of it. Greedily: each round takes the pattern that saves the most text."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from graphdsl.graph import Obj, find
 _LONGEST_PATTERN = 16
 _MOST_ROUNDS = 32
 # Rough sizes in characters, by which a block must earn its keep.
-_STEP, _VALUE, _NODE, _BLOCK, _WORTHWHILE = 12, 6, 25, 25, 40
+_STEP, _VALUE, _NODE, _BLOCK, _ARGUMENT, _WORTHWHILE = 12, 6, 25, 25, 20, 30
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,13 @@ class _Shapes:
     def of(self, step: Step) -> int:
         if step not in self.by_step:
             objects = {key: value for key, value in step.values.items() if any(find(value, (Obj, Defined, dict)))}
-            form = step.kind, step.name, step.keywords, repr(objects), step.body and self._wiring(step.body)
+            form = (
+                step.kind,
+                step if step.kind == "application" else step.name,
+                step.keywords,
+                repr(objects),
+                step.body and self._wiring(step.body),
+            )
             self.by_step[step] = self.numbers.setdefault(form, len(self.numbers))
         return self.by_step[step]
 
@@ -130,6 +136,7 @@ def _patterns(outline: Outline) -> Iterator[list[_Run]]:
     """Each set of like runs that do not overlap."""
     shapes = _Shapes()
     runs = [_Run(node, at, at) for body in outline.bodies() for node in body.nodes for at in range(len(node.steps))]
+    counts = Counter(shapes.of(run.node.steps[run.start]) for run in runs)
     groups = [runs]
     for _ in range(_LONGEST_PATTERN):
         longer: dict[Hashable, list[_Run]] = defaultdict(list)
@@ -139,13 +146,17 @@ def _patterns(outline: Outline) -> Iterator[list[_Run]]:
                 if step and not step.pinned and not step.several:
                     longer[number, run.width, shapes.of(step)].append(_Run(run.node, run.start, run.stop + 1))
         groups = [group for group in longer.values() if len(group) > 1 and not _stutters(group[0].steps, shapes)]
-        yield from (apart for apart in map(_apart, groups) if len(apart) > 1)
+        for apart in map(_apart, groups):
+            nests = [counts[shapes.of(step)] for step in apart[0].steps if step.body]
+            # Several nests make one block only where they always come together.
+            if len(apart) > 1 and (len(nests) < 2 or max(nests) == len(apart)):
+                yield apart
 
 
 def _stutters(steps: list[Step], shapes: _Shapes) -> bool:
     """Whether it ends in a pattern said twice, which is better taken by itself first."""
     numbers = [shapes.of(step) for step in steps]
-    halves = range(1 if steps[-1].body else 2, len(numbers) // 2 + 1)
+    halves = range(1 if steps[-1].kind in ("nest", "block") else 2, len(numbers) // 2 + 1)
     return any(numbers[-half:] == numbers[-2 * half : -half] for half in halves)
 
 
@@ -167,7 +178,7 @@ def _size(steps: list[Step]) -> int:
 def _cost(outline: Outline, runs: list[_Run]) -> int:
     """Of defining the block and using it. A use straight after another is cheap: it folds into `each`."""
     common = generalise(outline, [run.steps for run in runs])
-    cost = _BLOCK + _STEP * len(common.columns) + (_NODE if runs[0].width > 1 else 0)
+    cost = _BLOCK + _ARGUMENT * len(common.columns) + (_NODE if runs[0].width > 1 else 0)
     if is_minor(runs[0].steps[0]):
         cost += _STEP * len(runs)  # a block that ends in its activation reads better than one that starts with it
     for at, run in enumerate(runs):

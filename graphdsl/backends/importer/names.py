@@ -36,6 +36,8 @@ _MOST_WORDS = 3
 def _word(step: Step) -> str:
     if step.kind == "compute":
         return "sum" if re.fullmatch(r"\S+ \+ .*", step.name) else "computed"
+    if step.kind == "application":
+        return "backbone"
     if step.name == "Activation" and isinstance(step.values.get("activation"), str):
         return step.values["activation"]
     known = (word for pattern, word in _WORDS.items() if re.fullmatch(pattern, step.name))

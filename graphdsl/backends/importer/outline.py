@@ -118,6 +118,7 @@ class Outline:
     main: Body = field(default_factory=lambda: Body([], []))
     blocks: dict[str, Block] = field(default_factory=dict)
     shared: dict[str, Body] = field(default_factory=dict)
+    frozen: list[str] = field(default_factory=list)  # the names of applications, which take no `trainable`
 
     def bodies(self) -> list[Body]:
         """Those that have a name, and all that are nested in them."""

@@ -1,12 +1,13 @@
 """Read a Keras model into an outline that has a node for each use of a layer."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from graphdsl import catalog
+from graphdsl.backends.importer.applications import recognise
 from graphdsl.backends.importer.operations import Term, compute_step, fits_a_chain, operation_settings, term_of
+from graphdsl.backends.importer.original_names import chosen_name, end_names, name_pattern, names_its_class
 from graphdsl.backends.importer.outline import (
     CALL,
     Block,
@@ -22,18 +23,11 @@ from graphdsl.backends.importer.private_layers import private_name, public_layer
 from graphdsl.backends.importer.settings import Describer, NoSpecForm, plain
 from graphdsl.backends.keras_session import keras
 from graphdsl.backends.keras_uses import Use, functional, maker, tensors_in, uses, wrapped
+from graphdsl.backends.syntax import unique
 from graphdsl.diagnostics import Diagnostic, Place, SpecError, error
 from graphdsl.graph import Value, substitute
 
 _MOST_TERMS = 8
-
-
-def chosen_name(operation: Any) -> str | None:
-    """A layer's or model's name, unless it was numbered off from its class."""
-    kinds = ["functional", "model"] if isinstance(operation, keras.Model) else ["input"]
-    kinds.append(type(operation).__name__.lower())
-    generated = re.fullmatch(rf"({'|'.join(map(re.escape, kinds))})\d*", re.sub(r"[_-]", "", operation.name))
-    return None if generated else operation.name
 
 
 def read_model(model: Any, place: Place, records_defaults: bool = False) -> Outline:
@@ -55,9 +49,10 @@ class _Reader:
         self.counts: Counter[Any] = Counter()
         self.names: dict[Any, str] = {}  # of the layers that have become shared steps or blocks
         self.training_of: dict[Any, bool | None] = {}  # how each shared model is called
+        self.ends = [name for names in end_names(functional(model, place)) for name in names]
         self._count(model)
         chosen = (chosen_name(layer) for layer in self.counts)
-        self.name_patterns = Counter(_pattern(name) for name in chosen if name)
+        self.name_patterns = Counter(name_pattern(name) for name in chosen if name)
 
     def _count(self, layer: Any) -> None:
         self.counts[layer] += 1
@@ -107,7 +102,7 @@ class _Reader:
 
     def _is_telling(self, label: str | None, kind: str) -> bool:
         """`bottleneck` is; `block2_conv1` among its like is not, and nor is `encoder_dense_1`."""
-        return bool(label and self.name_patterns[_pattern(label)] == 1 and not names_its_class(label, kind))
+        return bool(label and self.name_patterns[name_pattern(label)] == 1 and not names_its_class(label, kind))
 
     def _term(self, use: Use, lone_terms: dict[Any, Term]) -> Term | None:
         if private_name(use.operation) == "CustomScaleLayer":
@@ -167,11 +162,32 @@ class _Reader:
             fed = [fed[tensor.name] for tensor in tensors]
         if tensors_in([arguments.get("mask")]) or len(tensors_in([fed])) != len(tensors):
             raise NoSpecForm("a model called with a mask or without all of its inputs")
+        if not self._is_shared(model) and (step := self._application_step(model, tensors_in([fed])[0], training)):
+            return step, tensors_in([fed])
         if self._is_shared(model):
             if self.training_of.setdefault(model, training) != training:
                 raise NoSpecForm("a model that is used with different values of `training`")
             return Step("shared", self._shared(model, None, training)), tensors_in([fed])
         return Step("nest", body=self.body(model, training)), tensors_in([fed])
+
+    def _application_step(self, model: Any, images: Any, training: bool | None) -> Step | None:
+        """One that is frozen in part, or whose layers are used elsewhere too, is written out instead."""
+        parts = [layer for layer in model._flatten_layers(include_self=False) if layer.weights]
+        states = {model.trainable and layer.trainable for layer in parts}
+        if len(states) != 1 or any(map(self._is_shared, parts)):
+            return None
+        application = recognise(model, tuple(images.shape[1:]))
+        if application is None:
+            return None
+        step = Step("application", application.name, dict(application.args))
+        if training is not None:
+            step.values[f"{CALL}training"] = training
+        if states == {False}:
+            step.values["name"] = unique(
+                "base", {*self.outline.frozen, *(layer.name for layer in self.counts), *self.ends}
+            )
+            self.outline.frozen.append(step.values["name"])
+        return step
 
     def _shared(self, layer: Any, step: Step | None, training: bool | None = None) -> str:
         if layer not in self.names:
@@ -193,14 +209,6 @@ class _Reader:
             self.names[layer] = self.outline.step_name(chosen_name(layer) or "inner")
             self.outline.blocks[self.names[layer]] = Block(body)
         return Defined(self.names[layer]) if is_model else None
-
-
-def _pattern(name: str) -> str:
-    return re.sub(r"\d+[a-z]?(?![a-z])", "", name).strip("_")
-
-
-def names_its_class(label: str, kind: str) -> bool:
-    return re.search(rf"{kind.lower()}\d*$", label.replace("_", "")) is not None
 
 
 def _is_activation(operation: Any) -> bool:

@@ -15,7 +15,7 @@ _FEWEST_LAYERS_IN_EACH = 3
 
 def _can_fold(node: Node, at: int) -> bool:
     step = node.steps[at]
-    return not (step.pinned or step.several or step.body) and (at > 0 or node.continues)
+    return not (step.pinned or step.several or step.body or step.kind == "application") and (at > 0 or node.continues)
 
 
 def _settings(step: Step) -> str:

@@ -9,8 +9,8 @@ from graphdsl import catalog
 from graphdsl.backends.importer.generalise import same
 from graphdsl.backends.importer.names import node_identifier, node_names
 from graphdsl.backends.importer.operations import formula
+from graphdsl.backends.importer.original_names import names_its_class
 from graphdsl.backends.importer.outline import CALL, REPEAT, Block, Body, Defined, Node, Outline, Port, Step, Symbol
-from graphdsl.backends.importer.reader import names_its_class
 from graphdsl.backends.keras_session import keras
 from graphdsl.backends.keras_uses import in_order
 from graphdsl.backends.syntax import unique
@@ -85,8 +85,8 @@ class Writer:
         for port, name in zip(main.outputs, outputs, strict=True):
             if port.at == 0:
                 given.setdefault(port.node, name)
-        names = node_names(main, given, outputs, labelled=True)
-        labels = Counter([*names.values(), *outputs])
+        names = node_names(main, given, [*outputs, *self.outline.frozen], labelled=True)
+        labels = Counter([*names.values(), *outputs, *self.outline.frozen])
         labels.update(_label(step) for node in main.nodes for step in node.steps[:-1])
         nodes = {names[node]: self._node(node, names, labels) for node in main.nodes}
         ends = {
