@@ -33,7 +33,7 @@ class Derived:
 
     @classmethod
     def of(cls, derive: Mapping[str, Formula], features: Features, has_doubles: bool) -> Derived:
-        numbers, far, categories = set(), set(), set()
+        numbers, far, categories = set[str](), set[str](), set[str]()
         for encoder in features.input_encoders.values():
             columns = list(map(folded, encoder.columns))
             if isinstance(encoder, NumberEncoder):

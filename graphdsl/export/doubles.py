@@ -45,7 +45,7 @@ def less(doubles: Tensor, centre: Sequence[float]) -> Tensor:
     shift, fixed_centre = _fixed_point(centre)
     fixed = tf.cast(_from_bits(_bits(doubles) + shift * _EXPONENT_ONE), "int64")
     near = tf.cast(fixed - fixed_centre, "float32") * np.float32(2.0**-shift)
-    far = tf.cast(doubles, "float32") - np.float32(centre)
+    far = tf.cast(doubles, "float32") - np.array(centre, "float32")
     return tf.where(_is_near(far, centre), near, far)
 
 
@@ -54,7 +54,7 @@ def plus(offsets: Tensor, centre: Sequence[float]) -> Tensor:
     shift, fixed_centre = _fixed_point(centre)
     fixed = tf.cast(offsets * np.float32(2.0**shift), "int64") + fixed_centre
     near = _bits(tf.cast(fixed, "float64")) - shift * _EXPONENT_ONE
-    far = _bits(tf.cast(offsets + np.float32(centre), "float64"))
+    far = _bits(tf.cast(offsets + np.array(centre, "float32"), "float64"))
     return _from_bits(tf.where(_is_near(offsets, centre), near, far))
 
 

@@ -20,10 +20,11 @@ def quiet() -> Iterator[None]:
             kept = os.dup(descriptor)
             stack.callback(os.close, kept)
             stack.callback(os.dup2, kept, descriptor)
+            stack.callback(stream.flush)
             os.dup2(nowhere.fileno(), descriptor)
-        stack.enter_context(contextlib.redirect_stdout(nowhere))
-        stack.enter_context(contextlib.redirect_stderr(nowhere))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable()
+        # A first message to the root logger gives it a handler, which would outlive the export.
+        stack.callback(setattr, logging.root, "handlers", list(logging.root.handlers))
         yield

@@ -94,10 +94,10 @@ def _ids(encoder: CategoryEncoder, at: int, labels: tuple[str, ...]) -> np.ndarr
 
 def _places_of_numbers(cells: Tensor, labels: tuple[str, ...]) -> Tensor:
     places = numeric_labels(labels) or {0.0: 0}
-    narrow = len(set(np.float32(list(places)).tolist())) == len(places)
+    narrow = len(np.unique(np.array(list(places), "float32"))) == len(places)
     dtype = "float32" if narrow else cells.dtype
     matches = tf.equal(tf.reshape(tf.cast(cells, dtype), (-1, 1)), tf.cast(np.array(list(places)), dtype))
-    return tf.reduce_max(tf.cast(matches, "int32") * np.int32(list(places.values())), axis=1)
+    return tf.reduce_max(tf.cast(matches, "int32") * np.array(list(places.values()), "int32"), axis=1)
 
 
 def _answer(output: Output, target: Target | None, decoded: Tensor) -> Tensor:

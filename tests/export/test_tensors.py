@@ -96,5 +96,5 @@ def test_layer_families(tmp_path, family, suffix):
     model, features, derive = samples.untrained(over_pixels(LAYERS[family]))
     path = export(model, features, derive, tmp_path / f"model{suffix}").path
     photos = np.random.default_rng(2).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
-    expected = model({"photo": photos / (1 if family == "application" else 255)})["price"][:, 0]
+    expected = model({"photo": photos / (1 if family == "application" else 255)}, training=False)["price"][:, 0]
     np.testing.assert_allclose(answers(path, {"photo": photos})["price"], expected, rtol=1e-3, atol=1e-3)
