@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -93,6 +94,13 @@ class Target:
         if self.encoder:
             return self.encoder.names
         return tuple(map(str, range(self.source.id_count or 0))) if self.is_classes else (self.node,)
+
+    @property
+    def answer_labels(self) -> np.ndarray:
+        """Classes named 1, 2 and 10 are those numbers. `01` is text, and then so are its siblings."""
+        if all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", name) for name in self.names):
+            return np.array([int(name) for name in self.names])
+        return np.array(self.names, object)
 
     def class_ids(self, batch: Batch) -> Tensor:
         """Each row's or pixel's place among `names`."""

@@ -9,9 +9,10 @@ from typing import Literal
 
 import numpy as np
 
-What = Literal["filled", "dropped", "no target", "unseen", "unknown class", "no window"]
+What = Literal["refused", "filled", "dropped", "no target", "unseen", "unknown class", "no window"]
 
 _ACTIONS: dict[What, str] = {
+    "refused": "left out",
     "filled": "missing, and filled",
     "dropped": "missing, and left out",
     "no target": "without a target, and left out",
@@ -42,6 +43,9 @@ class Tally:
     def add(self, what: What, key: str, masks: Mapping[str, np.ndarray]) -> None:
         for column, mask in masks.items():
             self._rows[what, column, key] += int(np.count_nonzero(mask))
+
+    def refused(self, rows: int) -> None:
+        self._rows["refused", "where", ""] += rows
 
     def counts(self) -> tuple[Count, ...]:
         """A column that several features read is counted once."""

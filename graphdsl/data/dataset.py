@@ -14,7 +14,6 @@ import numpy as np
 from graphdsl.config import DataConfig, Files
 from graphdsl.data import formulas, splits
 from graphdsl.data.counts import Count, Tally
-from graphdsl.data.encoders.base import Encoder
 from graphdsl.data.fitted import Features, Layout
 from graphdsl.data.fitting import bind, fit_encoders, keyed_features, plan_encoders
 from graphdsl.data.holdings import Holdings
@@ -44,10 +43,18 @@ class Prepared:
 
 def read_dataset(config: DataConfig, slots: Sequence[Slot], data: Any = None, seed: int = 0) -> Dataset:
     """`data` replaces the spec's source or its folder: a path, a list of paths, a DataFrame or a dict of arrays."""
-    slots = [replace(slot, features=tuple(_as_meant(feature, config) for feature in slot.features)) for slot in slots]
     needs = [need for slot in slots for feature in slot.features for need in needs_of(feature)]
-    head, rest = _head_of(config, read_chunks(config, needs, data))
-    return Dataset(config, slots, data, seed, head, rest)
+    tally = Tally()
+    head, rest = _head_of(config, read_chunks(config, needs, data, tally.refused))
+    return Dataset(config, slots, seed, _Read(data, head, rest, tally))
+
+
+@dataclass(frozen=True)
+class _Read:
+    data: Any
+    head: Rows
+    rest: Iterator[Rows] | None  # None where the head is all the rows
+    tally: Tally  # of the rows that `where` left out
 
 
 def _as_meant(feature: Feature, config: DataConfig) -> Feature:
@@ -72,18 +79,15 @@ def _head_of(config: DataConfig, chunks: Iterator[Rows]) -> tuple[Rows, Iterator
 class Dataset:
     """Indices count the rows that are held, which leaves out those that `where` refuses or that have no target."""
 
-    def __init__(
-        self, config: DataConfig, slots: Sequence[Slot], data: Any, seed: int, head: Rows, rest: Iterator[Rows] | None
-    ) -> None:
+    def __init__(self, config: DataConfig, slots: Sequence[Slot], seed: int, read: _Read) -> None:
         self.config, self.slots, self.seed = config, slots, seed
-        self._data = data
-        self._all_rows = head if rest is None else None
-        self._layout = Layout(head.names, time_format_of(config, head))
+        self._read = read
+        self._layout = Layout(read.head.names, time_format_of(config, read.head))
+        meant = [replace(slot, features=tuple(_as_meant(part, config) for part in slot.features)) for slot in slots]
         targets = {key for key, (slot, _) in keyed_features(slots).items() if slot.role == "target"}
-        self._holdings = Holdings(config, plan_encoders(slots, head), targets, self._layout.time_format)
-        self._holdings.add(head, keep_columns=rest is None)
-        for chunk in rest or ():
-            self._holdings.add(chunk, keep_columns=False)
+        self._holdings = Holdings(config, plan_encoders(meant, read.head), targets, self._layout.time_format)
+        for chunk in itertools.chain([read.head], read.rest or ()):
+            self._holdings.add(chunk, keep_columns=read.rest is None)
         self._holdings.finish()
 
     def __len__(self) -> int:
@@ -98,7 +102,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """Changes with any value that reaches the model, the pixels of an image file included."""
         parts = (self.split.train, self.split.validation, self.split.test)
-        digest = hashlib.sha256(self._holdings.digest().encode())
+        digest = hashlib.sha256(self._holdings.hashes.data)
         for indices in parts:
             digest.update(indices.astype(np.int64).tobytes() + b"\0")
         return digest.hexdigest()
@@ -107,7 +111,10 @@ class Dataset:
         return self.rows.span(index)
 
     def cells_of(self, index: int) -> dict[str, str]:
-        return shown_cells(self.rows, index)
+        """One row's plain cells as text. Arrays and images are left out."""
+        plain = {name: cells for name, cells in self.rows.columns.items() if not isinstance(cells, np.ndarray)}
+        values = {name: cells[index].as_py() for name, cells in plain.items() if name.isprintable()}
+        return {name: "" if cell is None else str(cell) for name, cell in values.items() if not isinstance(cell, bytes)}
 
     @cached_property
     def split(self) -> Split:
@@ -121,24 +128,19 @@ class Dataset:
 
     def for_slots(self, slots: Sequence[Slot], config: DataConfig | None = None) -> Dataset:
         """The same data under another trial's slots, and perhaps its `data` section, with no needless reading."""
-        if config is not None and config != self.config:
-            return read_dataset(config, slots, self._data, self.seed)
-        if _asked(slots) == _asked(self.slots):
+        config = config or self.config
+        if config == self.config and _asked(slots) == _asked(self.slots):
             return self
         columns = {need.column for slot in slots for feature in slot.features for need in needs_of(feature)}
-        if (
-            self._all_rows is None
-            or isinstance(self.config.source, Files)
-            or not all(map(self._all_rows.covers, columns))
-        ):
-            return read_dataset(self.config, slots, self._data, self.seed)
-        return Dataset(self.config, slots, self._data, self.seed, self._all_rows, None)
+        if config == self.config and self._read.rest is None and all(map(self._read.head.covers, columns)):
+            return Dataset(config, slots, self.seed, self._read)
+        return read_dataset(config, slots, self._read.data, self.seed)
 
     def prepare(self, split: Split | None = None) -> Prepared:
         """Fit the features to the training rows alone, and hold every part against them."""
         split, tally = split or self.split, Tally()
         holdings, layout = self._holdings, self._layout
-        if self.config.derive and self.rows.columns and self._all_rows is not None:
+        if self.config.derive and self._read.rest is None:
             layout = replace(layout, counts=formulas.learn_counts(self.config, self.rows.take(split.train)))
             if layout.counts:
                 holdings = holdings.reread(formulas.derived(self.config, self.rows, layout.counts))
@@ -160,7 +162,7 @@ class Dataset:
         if not holdings.windows and (identical := identical_rows(holdings.hashes, self.rows, Split(*usable.values()))):
             warnings.append(identical)
         train, validation, test = (Part(features, holdings, indices) for indices in usable.values())
-        counts = (*self._holdings.tally.counts(), *tally.counts())
+        counts = (*self._read.tally.counts(), *self._holdings.tally.counts(), *tally.counts())
         return Prepared(features, train, validation, test, counts, tuple(warnings))
 
     def _usable(self, holdings: Holdings, name: str, indices: np.ndarray, tally: Tally) -> np.ndarray:
@@ -175,7 +177,9 @@ class Dataset:
     def _classes(self) -> np.ndarray | None:
         """The first target's classes, to stratify on."""
         holdings = self._holdings
-        keys = [key for key, encoder in holdings.encoders.items() if key in holdings.targets and _is_class(encoder)]
+        keys = [
+            key for key, encoder in holdings.encoders.items() if key in holdings.targets and encoder.answer == "classes"
+        ]
         if not keys:
             return None
         return np.concatenate([cells.values.reshape(-1) for cells in holdings.pieces(keys[0], np.arange(len(self)))])
@@ -186,17 +190,6 @@ class Dataset:
         return next((it.format for it in features if isinstance(it, Date) and it.column == self.config.time), None)
 
 
-def _is_class(encoder: Encoder) -> bool:
-    return encoder.answer == "classes"
-
-
 def _asked(slots: Sequence[Slot]) -> list[Slot]:
     """The slots without their places in the spec."""
     return [replace(slot, origin=None) for slot in slots]  # type: ignore[arg-type]
-
-
-def shown_cells(rows: Rows, index: int) -> dict[str, str]:
-    """One row's plain cells as text. Arrays are left out."""
-    plain = {name: cells for name, cells in rows.columns.items() if not isinstance(cells, np.ndarray)}
-    values = {name: cells[index].as_py() for name, cells in plain.items() if name.isprintable()}
-    return {name: "" if value is None else str(value) for name, value in values.items()}

@@ -107,18 +107,18 @@ class Holdings:
     def _read(self, key: str, rows: Rows) -> np.ndarray:
         """Store one feature's cells, and give a hash of each row's."""
         encoder, hashes = self.encoders[key], [np.zeros(0, np.uint64)]
-        step = piece_rows(encoder.cell_bytes)
+        step = piece_rows(encoder.cell_bytes(rows))
         with progress(f"Reading {key.rpartition('.')[0]}", len(rows)) as advance:
             for start in range(0, len(rows), step):
                 cells = encoder.read(rows.take(slice(start, start + step)), self._reading)
                 if encoder.on_gap(self._role(key)) == "fill":
                     self.tally.add("filled", key, encoder.filled(cells))
-                rows_to_come = len(rows) - start - len(cells)
                 coming = cells.values.nbytes * (len(rows) - start) // len(cells)
                 if coming + sum(store.nbytes for store in self._stores.values()) > self._budget:
                     for store in self._stores.values():
                         store.move_to_disk()
-                hashes.append(_hashes_of(self._stores[key].append(cells, rows_to_come)))
+                self._stores[key].append(cells, len(rows) - start - len(cells))
+                hashes.append(_hashes_of(cells))
                 advance(len(cells))
         return np.concatenate(hashes)
 
@@ -140,12 +140,8 @@ class Holdings:
 
     @property
     def hashes(self) -> np.ndarray:
+        """Of each row's cells, the content of the files that it points to included."""
         return self._hashes[0]
-
-    def digest(self) -> str:
-        """Of what was read from all sources, the files that rows point to included."""
-        words = [store.words for store in self._stores.values()]
-        return hashlib.sha256(self.hashes.data).hexdigest() + hashlib.sha256(ascii(words).encode()).hexdigest()
 
     @cached_property
     def windows(self) -> Windows | None:
@@ -196,9 +192,16 @@ class Holdings:
 
 
 def _hashes_of(cells: Cells) -> np.ndarray:
+    """A word counts by its text rather than its code, which hangs on how the rows were cut into pieces."""
+    values = cells.values
+    if cells.words:
+        digests = (hashlib.blake2b(word.encode(errors="replace"), digest_size=8).digest() for word in cells.words)
+        values = np.frombuffer(b"".join([*digests, b"\xff" * 8]), np.uint64)[values]
+    elif values.dtype == np.int32:  # perhaps codes that are all missing, which must hash as they would above
+        values = values.astype(np.int64).view(np.uint64)
     if cells.counts is None:
-        return row_hashes([cells.values.reshape(len(cells), -1)])
+        return row_hashes([values.reshape(len(cells), -1)])
     _, places = cells.owners()
-    mixed = ((places.astype(np.uint64) << np.uint64(32)) + cells.values.astype(np.uint64) + np.uint64(1)) * _SPREADER
+    mixed = (values + places.astype(np.uint64)) * _SPREADER
     totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum((mixed ^ (mixed >> np.uint64(29))) * _SPREADER)])
     return np.diff(totals[np.concatenate([[0], np.cumsum(cells.counts)])])

@@ -50,10 +50,10 @@ def read_for_scoring(features: Features, config: DataConfig, data: Any = None) -
     """All the rows that `where` keeps and that have a target, as one part."""
     config = for_evaluating(config, features.layout.header)
     holdings = Holdings(config, features.encoders, features.target_encoders, features.layout.time_format)
-    for rows in _chunks(features, config, _needs(features.encoders.values()), data):
-        holdings.add(rows, keep_columns=False)
-    holdings.finish()
     tally = Tally()
+    for rows in read_chunks(config, _needs(features.encoders.values()), data, tally.refused):
+        holdings.add(formulas.derived(config, rows, features.layout.counts), keep_columns=False)
+    holdings.finish()
     usable = holdings.usable(np.arange(len(holdings.rows)), tally)
     indices, warnings = of_known_classes(features.encoders, holdings, "given", usable, tally)
     survey(features, holdings, indices, tally)
@@ -74,7 +74,9 @@ def read_for_prediction(
     needs = [*_needs(features.input_encoders.values()), *map(Need, keep)]
     # A file without a header may have the targets' columns or not; naming them lets either be read.
     needs += [replace(need, optional=True) for need in _needs(features.target_encoders.values())]
-    chunks: Iterable[Rows] = _chunks(features, config, needs, data)
+    chunks: Iterable[Rows] = (
+        formulas.derived(config, rows, features.layout.counts) for rows in read_chunks(config, needs, data)
+    )
     if has_windows(features.input_encoders.values()):
         chunks = [concatenate(list(chunks))]
     return itertools.chain.from_iterable(parse_rows(features, config, rows) for rows in chunks)
@@ -105,12 +107,10 @@ def parse_rows(features: Features, config: DataConfig, rows: Rows) -> Iterator[P
             bounds[key].check(encoder, cells, rows, indices)
         return cells
 
-    step = piece_rows(max(parsed_bytes(encoders), sum(encoder.cell_bytes for encoder in encoders.values())))
+    step = piece_rows(max(parsed_bytes(encoders), sum(encoder.cell_bytes(rows) for encoder in encoders.values())))
     for start in range(0, len(rows), step):
-        piece, mask = (
-            rows if step >= len(rows) else rows.take(slice(start, start + step)),
-            answerable[start : start + step],
-        )
+        piece = rows if step >= len(rows) else rows.take(slice(start, start + step))
+        mask = answerable[start : start + step]
         indices, chosen = start + np.flatnonzero(mask), piece if mask.all() else piece.take(mask)
         arrays = {key: encoder.parse(cells_of(key, encoder, indices, chosen)) for key, encoder in encoders.items()}
         if not reading.failed:  # else go on only to find the other files that fail
@@ -121,10 +121,6 @@ def parse_rows(features: Features, config: DataConfig, rows: Rows) -> Iterator[P
 
 def _needs(encoders: Iterable[Encoder]) -> list[Need]:
     return [Need(column) for encoder in encoders for column in encoder.columns]
-
-
-def _chunks(features: Features, config: DataConfig, needs: Sequence[Need], data: Any) -> Iterator[Rows]:
-    return (formulas.derived(config, rows, features.layout.counts) for rows in read_chunks(config, needs, data))
 
 
 def _for_bare_files(features: Features) -> Features:

@@ -67,11 +67,6 @@ class Part:
         cells = (self.holdings.cells(key_of(output, 0), rows) for rows in self._pieces())
         return np.concatenate([target.source.truth(piece) for piece in cells])
 
-    def picture(self, index: int) -> np.ndarray | None:
-        """One row's first input image as uint8, if the model reads any."""
-        keys = [key for key, encoder in self.features.input_encoders.items() if encoder.kind == "image"]
-        return self.holdings.cells(keys[0], self.rows[[index]]).values[0] if keys else None
-
     def source(self, encode: Encode, batch_size: int, seed: int | None = None) -> Source:
         """The engine shuffles arrays itself. A stream is shuffled here, if there is a `seed`."""
         if not self.streams:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,8 +28,13 @@ def read_rows(config: DataConfig, needs: Iterable[Need], data: Any = None) -> Ro
     return concatenate(list(read_chunks(config, needs, data)))
 
 
-def read_chunks(config: DataConfig, needs: Iterable[Need], data: Any = None) -> Iterator[Rows]:
-    """The same rows in pieces of bounded size, none of them empty, all with the same names for their columns."""
+def read_chunks(
+    config: DataConfig, needs: Iterable[Need], data: Any = None, on_refused: Callable[[int], None] | None = None
+) -> Iterator[Rows]:
+    """The same rows in pieces of bounded size, none of them empty, all with the same names for their columns.
+
+    `on_refused` is told at the end how many rows `where` left out.
+    """
     sources = locate(config, data)
     splitting = config.validation != 0 or config.test != 0
     keys = [
@@ -45,6 +50,8 @@ def read_chunks(config: DataConfig, needs: Iterable[Need], data: Any = None) -> 
         read, kept = read + len(chunk), kept + len(rows)
         if len(rows):
             yield rows
+    if on_refused:
+        on_refused(read - kept)
     if not read:
         raise DataError(error("no-rows", f"{chunk.files[0].name} has no rows of data", Span(chunk.files[0].name)))
     if not kept and config.where:

@@ -50,19 +50,19 @@ class CellStore:
     def __init__(self) -> None:
         self._values: _InMemory | _OnDisk = _InMemory()
         self._codes: dict[str, int] = {}
-        self.words: list[str] = []
+        self._words: list[str] = []
         self._counts = _InMemory()
         self._starts = _InMemory()
         self._entries = 0
         self.rows = 0
         self.nbytes = 0
 
-    def append(self, cells: Cells, rows_to_come: int = 0) -> Cells:
-        """Returns the cells under the store's codes. Room is made at once for the rows that are known to follow."""
+    def append(self, cells: Cells, rows_to_come: int = 0) -> None:
+        """Room is made at once for the rows that are known to follow."""
         values = cells.values
         if cells.words:
             values = cells.looked_up((self._codes.setdefault(word, len(self._codes)) for word in cells.words), -1)
-            self.words += [word for word in cells.words if self._codes[word] >= len(self.words)]
+            self._words += [word for word in cells.words if self._codes[word] >= len(self._words)]
         if cells.counts is not None:
             self._counts.append(cells.counts, rows_to_come)
             self._starts.append(self._entries + np.cumsum(cells.counts) - cells.counts, rows_to_come)
@@ -70,7 +70,6 @@ class CellStore:
         self._entries += len(values)
         self.rows += len(cells)
         self.nbytes += values.nbytes
-        return Cells(values, self.words, cells.counts)
 
     def move_to_disk(self) -> None:
         if isinstance(self._values, _InMemory):
@@ -80,10 +79,10 @@ class CellStore:
 
     def take(self, indices: np.ndarray) -> Cells:
         if not self._counts.used:
-            return Cells(self._values.take(indices), self.words)
+            return Cells(self._values.take(indices), self._words)
         counts = self._counts.take(indices)
         entries = np.repeat(self._starts.take(indices), counts) + _places(counts)
-        return Cells(self._values.take(entries), self.words, counts)
+        return Cells(self._values.take(entries), self._words, counts)
 
 
 class _InMemory:

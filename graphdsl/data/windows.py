@@ -16,6 +16,8 @@ from graphdsl.data.rows import Rows
 from graphdsl.data.splits import timeline
 from graphdsl.diagnostics import DataError, error
 
+_PROBED = 10_000
+
 
 def has_windows(encoders: Iterable[Encoder]) -> bool:
     return any(isinstance(encoder, WindowEncoder) for encoder in encoders)
@@ -23,8 +25,11 @@ def has_windows(encoders: Iterable[Encoder]) -> bool:
 
 def time_format_of(config: DataConfig, rows: Rows) -> str | None:
     """How the time column spells its days, if it holds days."""
+    if not config.time or not rows.has(config.time):
+        return None
+    spread = rows.only(config.time).take(np.arange(0, len(rows), len(rows) // _PROBED + 1))
     try:
-        return dates(rows.take(slice(10_000)), config.time, config.time_format).format if config.time else None
+        return dates(spread, config.time, config.time_format).format
     except DataError:
         return None
 

@@ -54,8 +54,7 @@ class ArrayEncoder(Encoder):
     def passes_values(self) -> bool:
         return self.dtype != "string"
 
-    @property
-    def cell_bytes(self) -> int:
+    def cell_bytes(self, rows: Rows) -> int:
         return 8 * int(np.prod(self.shape))
 
     def gaps(self, rows: Rows) -> Masks:

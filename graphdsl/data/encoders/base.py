@@ -72,8 +72,7 @@ class Encoder(ABC):
         """Whether the cells' own numbers reach the model, and may therefore lie outside what a layer takes."""
         return False
 
-    @property
-    def cell_bytes(self) -> int:
+    def cell_bytes(self, rows: Rows) -> int:
         """About how much memory one row takes while it is read."""
         return 8 * len(self.columns)
 

@@ -20,6 +20,7 @@ from graphdsl.diagnostics import DataError, error
 from graphdsl.slots import Slot
 
 _PROBED = 16
+_FILE_BYTES = 2**18
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,10 +36,12 @@ class PixelEncoder(Encoder):
     def parsed_dtype(self) -> str:
         return "uint8"
 
-    @property
-    def cell_bytes(self) -> int:
-        # Never so few that the decoded files of one pass, which are kept by name, outweigh their pixels.
-        return max(int(np.prod(self.size)), 8192)
+    def cell_bytes(self, rows: Rows) -> int:
+        # A file counts for more than its pixels, so that progress shows while large photos become small ones.
+        return max(int(np.prod(self.size)), 1 if self._is_pixels(rows) else _FILE_BYTES)
+
+    def _is_pixels(self, rows: Rows) -> bool:
+        return not self.grid and holds_pixels(rows, self.columns[0])
 
     @property
     def _content(self) -> Content:
@@ -64,8 +67,8 @@ class PixelEncoder(Encoder):
         return replace(self, size=(sizes[0][0] * down, sizes[0][1] * across, max(shape[2] for shape in shapes)))
 
     def gaps(self, rows: Rows) -> Masks:
-        names_files = self.grid or not (holds_files(rows, self.columns[0]) or holds_pixels(rows, self.columns[0]))
-        return super().gaps(rows) if names_files else {}
+        lies_in_the_column = self._is_pixels(rows) or (not self.grid and holds_files(rows, self.columns[0]))
+        return {} if lies_in_the_column else super().gaps(rows)
 
     def read(self, rows: Rows, reading: Reading) -> Cells:
         down, across = len(self.grid) or 1, len(self.grid[0]) if self.grid else 1
@@ -86,7 +89,7 @@ class PixelEncoder(Encoder):
             paths = [paths_from_template(rows, template) for line in self.grid for template in line]
         elif holds_files(rows, self.columns[0]):
             return [stored_pictures(rows, self.columns[0], form, reading)]
-        elif holds_pixels(rows, self.columns[0]):
+        elif self._is_pixels(rows):
             return [pixel_pictures(rows, self.columns[0], form)]
         else:
             paths = [paths_in_column(rows, self.columns[0])]

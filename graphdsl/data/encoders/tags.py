@@ -46,8 +46,7 @@ class TagsEncoder(Encoder):
     def names(self) -> tuple[str, ...]:
         return self.vocabulary
 
-    @property
-    def cell_bytes(self) -> int:
+    def cell_bytes(self, rows: Rows) -> int:
         return 500
 
     @cached_property

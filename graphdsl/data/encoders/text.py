@@ -88,8 +88,7 @@ class TextEncoder(Encoder):
     def names(self) -> tuple[str, ...]:
         return (*_RESERVED, *self.vocabulary)
 
-    @property
-    def cell_bytes(self) -> int:
+    def cell_bytes(self, rows: Rows) -> int:
         return 50_000 if self.path else 2_000
 
     @cached_property

@@ -27,7 +27,9 @@ def holds_pixels(rows: Rows, column: str) -> bool:
     cells = rows.column(column)
     if isinstance(cells, np.ndarray):
         return cells.dtype == object or cells.ndim > 1
-    return any(map(_WRITTEN_PIXELS.fullmatch, texts(rows.only(column).take(slice(1)), column)))
+    return not holds_files(rows, column) and any(
+        map(_WRITTEN_PIXELS.fullmatch, texts(rows.only(column).take(slice(1)), column))
+    )
 
 
 def pixel_pictures(rows: Rows, column: str, form: Form) -> np.ndarray | list[np.ndarray | None]:

@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from typing import BinaryIO, Literal
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 # Pillow knows more, but some of them run an outside program on the file.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
-_QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+_TURNS = {  # what sets a picture upright, by its EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_QUARTER_TURNS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
 _DEEP_MODES = ("I;16", "I;16L", "I;16B", "I", "F")
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 # `classes`: each pixel is an id. `shades`: a picture, unless it is a two-valued mask, which becomes 0 and 255.
 Content = Literal["picture", "classes", "shades"]
+
+# These speak of odd EXIF tags, without naming the file. A filter around each call would not be safe among threads.
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
 
 
 class BadImage(Exception):
@@ -35,16 +48,25 @@ class Form:
 def decode_file(file: str | BinaryIO, form: Form) -> np.ndarray:
     try:
         with Image.open(file, formats=_FORMATS) as image:
-            turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+            turn = _turn_of(image)
             if form.height and form.width and form.content == "picture":
                 # A JPEG can be decoded at a half, a quarter or an eighth of its size, for much less work.
-                image.draft(None, (form.height, form.width) if turned else (form.width, form.height))
-            ImageOps.exif_transpose(image, in_place=True)
-            return conform(image, form)
+                image.draft(None, (form.height, form.width) if turn in _QUARTER_TURNS else (form.width, form.height))
+            image.load()
+            return conform(image if turn is None else image.transpose(turn), form)
     except UnidentifiedImageError:
         raise BadImage("is not a JPEG, PNG, BMP, GIF, PPM, TIFF, WebP or AVIF image") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as fault:
+    except (BadImage, MemoryError):
+        raise
+    except Exception as fault:  # on a damaged file, Pillow's decoders raise errors of every kind
         raise BadImage(f"cannot be read: {getattr(fault, 'strerror', None) or fault}") from None
+
+
+def _turn_of(image: Image.Image) -> Image.Transpose | None:
+    """`ImageOps.exif_transpose` also writes the tags back, and so fails on good photos with one odd tag."""
+    if image.format == "TIFF":  # Pillow turns these as it loads them
+        return None
+    return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
 
 
 def conform(image: Image.Image, form: Form) -> np.ndarray:

@@ -1,10 +1,14 @@
+import contextlib
+import io
 import os
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
 
 from graphdsl.data.images import loading, pixel_cache
 from graphdsl.data.images.decoding import BadImage, Form, decode_file
@@ -74,6 +78,30 @@ def test_a_photo_is_turned_as_its_exif_says_and_is_close_to_a_plain_resize(tmp_p
     upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "a.jpg", exif=exif, quality=95)
     expected = upright.resize((30, 40), Image.Resampling.BILINEAR)
     np.testing.assert_allclose(decode_file(tmp_path / "a.jpg", Form(40, 30, 3)), np.asarray(expected, float), atol=4)
+
+
+def tagged(orientation, format):
+    exif, file = Image.Exif(), io.BytesIO()
+    exif.update({0x0112: orientation, 0x010F: "maker", 0x011A: 72.0})
+    Image.fromarray(np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)).save(file, format, exif=exif)
+    return file
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_every_orientation_is_as_pillow_has_it(format):
+    for file in (tagged(orientation, format) for orientation in range(1, 9)):
+        expected = ImageOps.exif_transpose(Image.open(file)).convert("L")
+        np.testing.assert_array_equal(decode_file(file, Form(None, None, 1))[..., 0], expected)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@given(st.sampled_from(["JPEG", "PNG", "WEBP"]), st.dictionaries(st.integers(0, 90), st.integers(0, 12), max_size=3))
+def test_a_damaged_file_gives_pixels_or_a_reason(format, damage):
+    content = bytearray(tagged(6, format).getvalue())
+    for at, value in damage.items():
+        content[at] = value
+    with contextlib.suppress(BadImage):
+        assert decode_file(io.BytesIO(content), Form(3, 3, 3)).shape == (3, 3, 3)
 
 
 def test_a_format_that_would_run_another_program_is_not_opened(tmp_path):
@@ -198,7 +226,7 @@ def test_an_image_output_decodes_to_pixels(tmp_path):
     spec = spec_of({"image": {"path": "{id}.png", "range": [-1, 1]}}, output, shape=[4, 4, 3])
     train = prepare(spec, table_of(tmp_path, {"a": ORANGE})).train
     np.testing.assert_allclose(train.features.decode({"y": targets(train)})["y"][0, 0, 0], ORANGE, atol=1e-3)
-    assert train.truth("y")[0, 0, 0].tolist() == train.picture(0)[0, 0].tolist() == list(ORANGE)
+    assert train.truth("y")[0, 0, 0].tolist() == list(ORANGE)
 
 
 def test_a_second_read_decodes_only_what_changed_and_writes_nothing_beside_the_data(tmp_path, decodings):

@@ -102,6 +102,11 @@ def test_rows_without_a_target_are_left_out_before_the_split():
     assert sorted([*prepared.train.truth("y").ravel(), *prepared.test.truth("y").ravel()]) == list(range(10))
 
 
+def test_the_rows_that_where_leaves_out_are_counted():
+    prepared = prepare(spec_of({"number": "a"}, data={"where": "a < 7"}), {"a": np.arange(10)})
+    assert [str(count) for count in prepared.counts] == ["where: 3 rows left out"]
+
+
 def test_no_target_at_all_is_an_error():
     found = fault(spec_of({"number": "a"}, regressor({"number": "y"})), {"a": [1, 2], "y": [None, None]})
     assert found.message == "every row lacks a value in `y`"

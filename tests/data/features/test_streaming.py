@@ -15,7 +15,9 @@ from graphdsl.engine.sources import Arrays, Stream
 from tests.data.features.samples import classifier, dataset_of, prepare, slots_of, spec_of
 
 ROWS = 60_000
-MIXED = spec_of([{"number": {"columns": "at", "scale": "none"}}, {"category": "c"}, {"text": "t"}], classifier(), {})
+MIXED = spec_of(
+    [{"number": {"columns": "at", "scale": "none"}}, {"category": ["c", "t"]}, {"text": "t"}], classifier(), {}
+)
 
 
 @pytest.fixture(scope="module")
