@@ -10,6 +10,7 @@ from graphdsl.engine.meter import Logs, Meter
 from graphdsl.engine.pacing import Pace
 from graphdsl.engine.parallel import Cluster
 from graphdsl.engine.passes import make_pass
+from graphdsl.engine.programs import trace
 from graphdsl.engine.sources import Encode, Source
 from graphdsl.engine.strategy import Strategy, Workload
 
@@ -68,10 +69,7 @@ class Predictor:
         key = repr(keras.tree.map_structure(lambda _: None, columns)), *dtypes, *shapes
         if key not in self._traces:
             signature = [tf.TensorSpec([None, *shape], dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
-            function = tf.function(
-                lambda *batch: self._answer(keras.tree.pack_sequence_as(columns, batch)), autograph=False
-            )
-            traced = function.get_concrete_function(*signature)
+            traced = trace(lambda *batch: self._answer(keras.tree.pack_sequence_as(columns, batch)), signature)
             largest = Workload.of(traced.graph, batch_size=1).largest_per_row
             self._traces[key] = traced, max(_FEW_ROWS, _NUMBERS_PER_BATCH // largest)
         return self._traces[key]

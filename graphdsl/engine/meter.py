@@ -44,8 +44,8 @@ class Meter:
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self.reset = Program(model.reset_metrics, [], xla=False)
-        self._read = Program(self._trace, [], xla=False)
+        self.reset = Program(model.reset_metrics, [])
+        self._read = Program(self._trace, [])
 
     @classmethod
     def of(cls, model: Any) -> "Meter":

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from graphdsl.engine.libraries import keras, replaced, tf
+from graphdsl.engine.programs import trace
 
 _BROKEN_EXCHANGE = (
     tf.errors.AbortedError,
@@ -72,7 +73,7 @@ class Cluster:
         def gather(value: Any) -> Any:
             return self.strategy.reduce("SUM", self.strategy.run(in_own_place, (value,)), axis=None)
 
-        return tf.function(gather, autograph=False).get_concrete_function(tf.TensorSpec([]))
+        return trace(gather, [tf.TensorSpec([])])
 
     def run(self, step: Callable[[Any], None], model: Any, batch: Sequence[Any]) -> None:
         """Run `step` on each replica's share of a batch."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphdsl.engine.libraries import keras, replaced, tf
 from graphdsl.engine.parallel import Cluster
-from graphdsl.engine.programs import Program, kept
+from graphdsl.engine.programs import Program, kept, trace
 from graphdsl.engine.sources import Arrays, Encode, Source, Stream
 from graphdsl.engine.state import changing_variables, read, write
 from graphdsl.engine.steps import Method, Step, tensors_of
@@ -104,8 +104,7 @@ class StreamPass:
         return 1
 
     def _loop(self) -> Any:
-        loop = tf.function(partial(_read, _compiled(self.step)), autograph=False)
-        return loop.get_concrete_function(tf.data.IteratorSpec(self._iterator.element_spec), _COUNT)
+        return trace(partial(_read, _compiled(self.step)), [tf.data.IteratorSpec(self._iterator.element_spec), _COUNT])
 
 
 Pass = ArrayPass | StreamPass
@@ -169,8 +168,9 @@ def _read(function: Any, iterator: Any, count: Any) -> Any:
 def _compiled(step: Step) -> Any:
     if step.strategy is Strategy.GRAPH:
         return step.function
-    function = tf.function(lambda *batch: step.function(*batch), autograph=False, jit_compile=True)
-    return kept(step.model, (step, "xla"), lambda: function.get_concrete_function(*step.signature))
+    return kept(
+        step.model, (step, "xla"), lambda: trace(lambda *batch: step.function(*batch), step.signature, xla=True)
+    )
 
 
 def _run_or_leave_xla(step: Step, run: Callable[[], object]) -> None:

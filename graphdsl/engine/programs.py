@@ -1,28 +1,58 @@
 """Traced loops. They are kept with their model, and what XLA compiled is shared between models of the same form."""
 
+import gc
 import hashlib
-from collections.abc import Callable, Hashable
+import importlib
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
-from graphdsl.engine.libraries import tf
+from graphdsl.engine.libraries import replaced, tf
 
 T = TypeVar("T")
 
 _MOST_SHARED = 8
 _NAMING_ATTRIBUTES = {"_user_specified_name", "_class", "_XlaScope", "_gradient_op_type"}
+# TensorFlow holds XLA's executables in a resource that has no Python name. The number is the hash of its C++ type.
+_XLA_CACHE = {"container": "localhost", "name": "xla_device_compiler", "hash_code": 7728295535150465279}
 _compiled: dict[bytes, Any] = {}
+
+
+def trace(function: Callable[..., Any], signature: Sequence[Any], *, xla: bool = False) -> Any:
+    """The concrete function. Its operations carry no Python stacks: TensorFlow would never free them."""
+    operations = importlib.import_module("tensorflow.python.framework.ops")
+    with replaced(operations, "_create_c_op", partial(operations._create_c_op, extract_traceback=False)):
+        return tf.function(function, autograph=False, jit_compile=xla or None).get_concrete_function(*signature)
 
 
 class Program:
     """A function of tensors. A model's variables reach it as arguments, so a twin's compiled code serves as well."""
 
-    def __init__(self, function: Callable[..., Any], signature: list[Any], *, xla: bool) -> None:
-        traced = tf.function(function, autograph=False, jit_compile=xla or None).get_concrete_function(*signature)
+    def __init__(self, function: Callable[..., Any], signature: list[Any], *, xla: bool = False) -> None:
+        traced = trace(function, signature, xla=xla)
         self._traced, self._captured = traced, traced.captured_inputs
         self._code = _first_of_its_form(traced) if xla else traced
 
     def __call__(self, *arguments: Any) -> Any:
         return self._code._call_flat(list(arguments), self._captured)
+
+
+def release_compiled_code() -> None:
+    """Free what TensorFlow compiled for earlier models, which it otherwise keeps for ever.
+
+    Call this between models, while no thread runs TensorFlow. It acts only once there is much to free, since
+    whatever is still needed has to be compiled again.
+    """
+    if len(_compiled) < _MOST_SHARED:
+        return
+    _compiled.clear()
+    gc.collect()
+    importlib.import_module("tensorflow.python.eager.context").context().clear_kernel_cache()
+    protos = importlib.import_module("tensorflow.core.framework.tensor_pb2")
+    handle = protos.TensorProto(dtype=tf.resource.as_datatype_enum)
+    with tf.device("CPU:0"):
+        handle.resource_handle_val.add(device=tf.constant(0).device, **_XLA_CACHE)
+        tf.raw_ops.DestroyResourceOp(resource=tf.io.parse_tensor(handle.SerializeToString(), tf.resource))
 
 
 def _first_of_its_form(traced: Any) -> Any:
@@ -54,7 +84,8 @@ def _fingerprint(graph: Any, functions: dict[str, bytes]) -> bytes:
         attributes = operation.node_def.attr
         values = [(name, contents(attributes[name])) for name in sorted(attributes) if name not in _NAMING_ATTRIBUTES]
         after = sorted(places[other.name] for other in operation.control_inputs)
-        digest.update(repr((operation.type, wires(operation.inputs), after, values)).encode())
+        shapes = [output._shape_tuple() for output in operation.outputs]
+        digest.update(repr((operation.type, wires(operation.inputs), after, values, shapes)).encode())
     return digest.digest()
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from graphdsl.engine.libraries import keras, replaced, tf
 from graphdsl.engine.parallel import Cluster
+from graphdsl.engine.programs import trace
 from graphdsl.engine.shortcuts import fused_kernels
 from graphdsl.engine.sources import Encode
 from graphdsl.engine.strategy import Strategy, Workload, choose_strategy
@@ -29,7 +30,7 @@ class Step:
         with cluster.scope():
             self._build_variables()
         with cluster.tracing(model) if cluster.replicas > 1 else fused_kernels(model):
-            self.function = tf.function(self._run, autograph=False).get_concrete_function(*self.signature)
+            self.function = trace(self._run, self.signature)
         self.workload = Workload.of(self.function.graph, batch_size)
         self.strategy = Strategy.GRAPH if cluster.replicas > 1 else choose_strategy(model, self.workload)
 

@@ -85,8 +85,13 @@ class Trainer:
         """Make `train` return after the compiled call in progress. Safe in a signal handler or another thread."""
         self._stop_requested = True
 
-    def train(self, epochs: int, on_progress: Callable[[Progress], object] | None = None) -> Any:
-        """Train until `epochs` are finished, and return the `History`. `on_progress` runs between compiled calls."""
+    def train(
+        self, epochs: int, on_progress: Callable[[Progress], object] | None = None, pauses: Sequence[int] = ()
+    ) -> Any:
+        """Train until `epochs` are finished, and return the `History`.
+
+        `on_progress` runs between compiled calls, and no call runs past one of the epoch counts in `pauses`.
+        """
         self._on_progress = on_progress
         self._callbacks.set_params(self._callback_params(epochs))
         self.model.stop_training = False
@@ -99,7 +104,7 @@ class Trainer:
             while self.epoch < epochs and not (self.model.stop_training or self.interrupted):
                 if loop is None:
                     self._run_epoch()
-                elif not self._run_ahead(loop, epochs):
+                elif not self._run_ahead(loop, min([epochs, *(pause for pause in pauses if pause > self.epoch)])):
                     loop = None
         self.interrupted &= self.epoch < epochs and not self.model.stop_training
         if self.interrupted:

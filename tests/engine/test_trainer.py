@@ -1,9 +1,10 @@
 import io
+from functools import partial
 
 import numpy as np
 import pytest
 
-from graphdsl.engine import epochs, passes
+from graphdsl.engine import epochs, passes, programs
 from graphdsl.engine.libraries import keras, tf
 from graphdsl.engine.sources import Arrays, Stream
 from graphdsl.engine.strategy import Strategy
@@ -119,17 +120,31 @@ def test_a_loss_that_is_not_finite_ends_the_run():
 
 
 def test_twins_share_compiled_code_and_keep_their_own_weights():
-    def trained(activation):
-        model = chain(layers.Dense(2, activation), layers.Dense(1))
+    def prepared(units, activation):
+        model = chain(layers.Dense(units, activation), layers.Dense(1))
         trainer = Trainer(model, ROWS, batch_size=16)
         return model, trainer, trainer._epoch_loop()._program._code
 
-    (first, _, code), (twin, trainer, twin_code), (_, _, other_code) = map(trained, ["tanh", "tanh", "sigmoid"])
-    assert twin_code is code and other_code is not code
+    (first, _, code), (twin, trainer, twin_code) = prepared(2, "tanh"), prepared(2, "tanh")
+    assert twin_code is code
+    assert prepared(3, "tanh")[2] is not code and prepared(2, "sigmoid")[2] is not code
     first_before, twin_before = first.get_weights()[0], twin.get_weights()[0]
     trainer.train(1)
     assert np.array_equal(first.get_weights()[0], first_before)
     assert not np.array_equal(twin.get_weights()[0], twin_before)
+
+
+def test_released_code_leaves_tensorflows_cache_and_is_compiled_again_when_needed(monkeypatch):
+    model = regression()
+    Trainer(model, ROWS, batch_size=16).train(1)
+    monkeypatch.setattr(programs, "_MOST_SHARED", 1)
+    # Only a handle that names the cache rightly gets past this.
+    monkeypatch.setattr(
+        tf.raw_ops, "DestroyResourceOp", partial(tf.raw_ops.DestroyResourceOp, ignore_lookup_error=False)
+    )
+    programs.release_compiled_code()
+    Trainer(model, ROWS, batch_size=16).train(1)
+    assert model.optimizer.iterations.numpy() == 6
 
 
 @pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="the choices for a processor")
