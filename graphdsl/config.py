@@ -71,6 +71,7 @@ class DataConfig:
     group: str | None = None
     time: str | None = None
     time_format: str | None = None
+    seed: int | None = None  # draws the split; else `train.seed` does
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,25 @@ class Spec:
 
         return train(self.definition, data, output, resume, folds, weights, devices, verbose)
 
+    def tune(
+        self,
+        data: Any = None,
+        *,
+        output: PathLike | None = None,
+        trials: int | None = None,
+        folds: int | None = None,
+        resume: bool = False,
+        storage: str | None = None,
+        verbose: bool = True,
+    ) -> Run | None:
+        """Search `tune.space`, and give the winner's run; see its `best` and `trials`.
+
+        Only a worker that shares a `storage` can get None: when another wrote the run on a disk that it cannot see.
+        """
+        from graphdsl.runs.tune.tuning import tune
+
+        return tune(self.definition, data, output, trials, folds, resume, storage, verbose).run
+
     def to_yaml(self) -> str:
         """The spec as text, with its overrides and includes written in."""
         return self._text or write_yaml(self.definition.document)

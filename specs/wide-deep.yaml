@@ -2,6 +2,7 @@
 # Data: California housing (Pace and Barry, 1997), which scikit-learn downloads once.
 name: wide-deep
 data: {dataset: sklearn/california_housing, validation: 0.1875, test: 0.25}
+params: {width: 30, depth: 2, rate: 1e-3}
 
 inputs:
   wide: {shape: [5], read: {number: MedInc..Population}}
@@ -11,8 +12,8 @@ layers:
   hidden:
     from: deep
     apply:
-      - Dense: {units: 30, activation: relu}
-        repeat: 2
+      - Dense: {units: $width, activation: relu}
+        repeat: $depth
 
 outputs:
   value:
@@ -22,5 +23,12 @@ outputs:
     loss: mse
 
 train:
-  optimizer: {SGD: 1e-3}
+  optimizer: {SGD: $rate}
   epochs: 20
+
+tune:  # for `graphdsl tune wide-deep`
+  trials: 30
+  space:
+    params.width: [15, 30, 60]
+    params.depth: {int: [1, 3]}
+    params.rate: {log: [3e-4, 3e-2]}

@@ -32,6 +32,7 @@ def read_data(section: Placed, folder: Path, names: Names, diagnostics: list[Dia
         group=group,
         time=time,
         time_format=split.setting("format"),
+        seed=section.setting("seed"),
         **shares,
     )
     fractions = [share for share in (config.validation, config.test) if isinstance(share, float)]

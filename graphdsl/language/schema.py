@@ -165,6 +165,7 @@ _DATA = {
     "validation": _said("A fraction of all rows, a row count, or another source. Default 0.1.", _SHARE),
     "test": _said("A fraction of all rows, a row count, or another source. Default 0.2.", _SHARE),
     "split": _said("random, or by a group column, a time column or both.", _either(_TEXT, _SPLIT)),
+    "seed": _said("Draws the split. Default: train.seed.", _integer(0)),
 }
 
 _INPUT = {

@@ -31,6 +31,9 @@ METRICS = "metrics.json"
 REPORT = "report.html"
 CHECKPOINT = "checkpoint.npz"
 CALLBACKS = "callbacks"
+SEARCH = "search.json"
+TRIALS = "trials.csv"
+STUDY = "study.db"
 
 PARTS = ("train", "validation", "test")
 
@@ -45,14 +48,14 @@ def default_places(name: str) -> Iterator[Path]:
         yield RUNS / f"{plain}-{number}"
 
 
-def latest_run(name: str) -> Path | None:
-    """The run of a spec with this name that was last started in the default place."""
+def latest_run(name: str, marker: str = RECORD) -> Path | None:
+    """The run of a spec with this name that was last started in the default place, of those with a `marker` file."""
     first = next(default_places(name))
     numbered = re.compile(re.escape(first.name) + r"(?:-(\d+))?")
     runs = {
         int(match[1] or 1): path
         for path in RUNS.glob(f"{first.name}*")
-        if (match := numbered.fullmatch(path.name)) and is_run(path)
+        if (match := numbered.fullmatch(path.name)) and (path / marker).is_file()
     }
     return runs[max(runs)] if runs else None
 
@@ -65,7 +68,8 @@ def refuse_taken(path: Path) -> None:
     """An empty folder has nothing to lose, and neither has one with only the draft of a process that was killed."""
     if not os.path.lexists(path) or (path.is_dir() and set(os.listdir(path)) <= {f".draft-{RECORD}"}):  # noqa: PTH208
         return
-    hint = "name another folder with -o" + (", or go on with this run by adding --resume" if is_run(path) else "")
+    can_go_on = is_run(path) or (path / SEARCH).is_file()
+    hint = "name another folder with -o" + (", or go on with this run by adding --resume" if can_go_on else "")
     raise SpecError(
         error("run-exists", f"`{path}` exists already, and a run overwrites nothing", Span(str(path)), hint)
     )

@@ -63,8 +63,8 @@ def _write_csv(chunks: Iterator[Predictions], path: Path) -> None:
     with path.open("wb") as file:
         for number, chunk in enumerate(chunks):
             columns = dict(flat for name, cells in chunk.columns.items() for flat in _flattened(name, cells))
-            names = _as_inert_text(pa.array(list(columns))).to_pylist()
-            table = pa.table([_as_inert_text(_arrow(cells)) for cells in columns.values()], names=names)
+            names = as_inert_text(pa.array(list(columns))).to_pylist()
+            table = pa.table([as_inert_text(_arrow(cells)) for cells in columns.values()], names=names)
             csv.write_csv(table, file, csv.WriteOptions(include_header=number == 0))
 
 
@@ -74,7 +74,7 @@ def _flattened(name: str, cells: np.ndarray) -> Iterator[tuple[str, np.ndarray]]
         yield ".".join([name, *map(str, position)]), cells[:, *position]
 
 
-def _as_inert_text(cells: pa.Array) -> pa.Array:
+def as_inert_text(cells: pa.Array) -> pa.Array:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front. A number such as `-1` needs none."""
     if not pa.types.is_string(cells.type):
         return cells

@@ -86,6 +86,24 @@ class Run:
             ]
         return pd.concat(map(pd.DataFrame, parts)).sort_values(["file", "row"], ignore_index=True)
 
+    @property
+    def best(self) -> dict[str, Any] | None:
+        """After `tune`, the winner's value for each path in the space."""
+        if not (self.path / folder.SEARCH).exists():
+            return None
+        with folder.reading(self.path / folder.SEARCH) as file:
+            return json.loads(file.read_bytes())["best"]
+
+    @property
+    def trials(self) -> pd.DataFrame | None:
+        """After `tune`, a row for each trial."""
+        import pandas as pd
+
+        if not (self.path / folder.SEARCH).exists():
+            return None
+        with folder.reading(self.path / folder.SEARCH) as file:
+            return pd.DataFrame(json.loads(file.read_bytes())["trials"])
+
     def predict(self, data: Any, keep: str | Sequence[str] = ()) -> pd.DataFrame:
         """One row out for each row in. `keep` names columns to copy over, such as an id.
 
@@ -97,6 +115,8 @@ class Run:
         _warn(total_counts(count for chunk in chunks for count in chunk.counts))
         frames = [chunk.to_frame() for chunk in chunks]
         frame = frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
+        for name in self._tabulator.flags:
+            frame[name] = frame[name].str.lower().map({"false": False, "true": True})
         if isinstance(data, pd.DataFrame) and len(data) == len(frame):
             frame.index = data.index
         return frame

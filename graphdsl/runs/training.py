@@ -31,7 +31,7 @@ def train(
     """Train, score on the test rows and write a run. With `resume`, a run that does not exist yet is started."""
     started = time.monotonic()
     check_statically(definition).sound()
-    _refuse_untrainable(definition)
+    refuse_untrainable(definition)
     if weights is not None and not Path(weights).is_file():
         raise SpecError(error("missing-file", f"there is no file `{weights}`", Span(str(weights))))
     # A cluster has to be set up before TensorFlow's first operation, which checking may be.
@@ -60,7 +60,7 @@ def train(
     return carry_out(plan, place, earlier, cluster, started, verbose)
 
 
-def _refuse_untrainable(definition: Definition) -> None:
+def refuse_untrainable(definition: Definition) -> None:
     outputs = definition.graph.outputs
     if all(output.loss is None for output in outputs):
         message = "no output has a loss, so there is nothing to train"

@@ -1,0 +1,70 @@
+"""`graphdsl tune`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from graphdsl.diagnostics import error
+from graphdsl.runs.progress import figure
+from graphdsl_cli.console import Outcome, data_option, reports, set_option
+from graphdsl_cli.tables import aligned
+from graphdsl_cli.train import summary
+
+if TYPE_CHECKING:
+    from graphdsl.runs.report.content import Search
+
+_TRIALS_SHOWN = 5
+
+
+@click.command("tune")
+@click.argument("spec")
+@data_option
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="The winner's run.  [default: runs/NAME]")
+@click.option("--trials", type=click.IntRange(min=1), metavar="N", help="How many in all.  [default: tune.trials]")
+@click.option("--folds", type=click.IntRange(min=2), metavar="K", help="Rank on K folds of the non-test rows.")
+@click.option("--resume", is_flag=True, help="Go on with the search at -o, or with the latest one of this name.")
+@click.option("--storage", metavar="URL", help="Share the search with other workers through this database.")
+@set_option
+@reports
+def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
+    """Search a spec's tune.space, and write the winner as a run."""
+    from graphdsl.language import read_spec
+    from graphdsl.runs.tune.results import table_of
+    from graphdsl.runs.tune.tuning import tune
+
+    try:
+        result = tune(read_spec(spec, overrides), **options)
+    except KeyboardInterrupt:
+        hint = "finished trials are kept; run the same command with --resume to go on"
+        return Outcome(diagnostics=[error("interrupted", "the search was stopped", hint=hint)], status=130)
+    search, run = result.search, result.run
+    fields = {
+        "best": result.best.parameters,
+        "run": result.place,
+        "metric": search.metric,
+        "value": result.best.value,
+        "trials": table_of(search.trials, search.metric),
+        **(run.metrics if run else {}),
+    }
+    text = _leaders(search) + (summary(run) if run else f"\nanother worker wrote {result.place}")
+    # People have seen the warnings already, before the wait.
+    return Outcome(text, fields, result.diagnostics if click.get_current_context().params["as_json"] else ())
+
+
+def _leaders(search: Search) -> str:
+    from graphdsl.runs.tune.space import shown_briefly
+
+    complete = [
+        (trial, trial.value) for trial in search.trials if trial.state == "complete" and trial.value is not None
+    ]
+    ranked = sorted(complete, key=lambda pair: pair[1], reverse=search.maximise)[:_TRIALS_SHOWN]
+    rows = [["trial", search.metric, *search.trials[0].parameters]]
+    rows += [[str(it.number), figure(value), *map(shown_briefly, it.parameters.values())] for it, value in ranked]
+    states = ", ".join(
+        f"{count:,} {state}" for state, count in sorted(Counter(it.state for it in search.trials).items())
+    )
+    return f"\n{aligned(rows, left=0)}\n\ntrials: {states}; the winner is trial {search.best}\n"

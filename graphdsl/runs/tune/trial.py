@@ -1,0 +1,103 @@
+"""One trial: check its spec, train it, and give it up once it has fallen behind."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from graphdsl.backends.keras_session import complaint
+from graphdsl.check import check
+from graphdsl.diagnostics import Diagnostic, GraphdslError, SpecError, error
+from graphdsl.engine.trainer import Progress as Position
+from graphdsl.engine.trainer import Trainer
+from graphdsl.runs.fitting import Fit, Supervisor
+from graphdsl.runs.progress import Display, Progress
+from graphdsl.runs.tune.fairness import refuse_unfair
+from graphdsl.runs.tune.objective import Objective
+from graphdsl.runs.tune.space import Space, Values
+from graphdsl.runs.tune.trial_data import TrialData
+
+# Told how far a trial has come, in epochs or folds, and its value there. Says whether it has fallen behind.
+Referee = Callable[[int, float], bool]
+
+# A slow starter often wins, so no trial is judged before this share of its epochs.
+_SHARE_BEFORE_JUDGING = 1 / 8
+
+
+@dataclass(frozen=True)
+class Ending:
+    state: Literal["complete", "pruned", "failed"]
+    value: float | None = None
+    cause: Diagnostic | None = None
+
+
+class _FallenBehindError(Exception):
+    def __init__(self, value: float) -> None:
+        self.value = value
+
+
+class TrialRunner:
+    def __init__(self, space: Space, data: TrialData, objective: Objective) -> None:
+        self._space, self._data, self._objective = space, data, objective
+
+    def run(self, values: Values, referee: Referee, title: str, display: Display | None) -> Ending:
+        try:
+            return Ending("complete", self._train(values, referee, title, display))
+        except _FallenBehindError as behind:
+            return Ending("pruned", behind.value)
+        except GraphdslError as fault:
+            return Ending("failed", cause=next(found for found in fault.diagnostics if found.severity == "error"))
+        except (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError) as fault:
+            return Ending("failed", cause=error("training-failed", f"Keras stopped the training: {complaint(fault)}"))
+
+    def _train(self, values: Values, referee: Referee, title: str, display: Display | None) -> float:
+        definition = self._space.spec_with(values)
+        checked = check(definition).sound()
+        refuse_unfair(self._space, definition, "this trial", self._space.settings.origin.at("space"))
+        rounds, scores = self._data.rounds(checked), []
+        for number, rows in enumerate(rounds, 1):
+            fit = Fit(check(definition, rows.prepared.features.sizes()).sound(), rows.prepared)
+            measure = self._objective.measure(definition.graph, fit.built.model, rows)
+            if len(rounds) == 1:
+                fit.train(_TrialSupervisor(title, display, measure, referee))
+            else:
+                fit.train(_TrialSupervisor(f"{title}fold {number}/{len(rounds)}  ", display, measure, None))
+            scores.append(measure())
+            if not math.isfinite(scores[-1]):
+                raise SpecError(error("non-finite-loss", f"`{self._objective.name}` came out as {scores[-1]}"))
+            if number < len(rounds) and referee(number, statistics.fmean(scores)):
+                raise _FallenBehindError(statistics.fmean(scores))
+        return statistics.fmean(scores)
+
+
+def judged_epochs(epochs: int) -> list[int]:
+    """Powers of two, so that trials of different lengths meet. There are at most three, however long the training."""
+    return [2**power for power in range((epochs - 1).bit_length()) if 2**power >= epochs * _SHARE_BEFORE_JUDGING]
+
+
+class _TrialSupervisor(Supervisor):
+    """Looks at the model after a few epochs only. Between them the engine runs as it would for `train`."""
+
+    def __init__(
+        self, title: str, display: Display | None, measure: Callable[[], float], referee: Referee | None
+    ) -> None:
+        self._title, self._display, self._measure, self._referee = title, display, measure, referee
+
+    def run_stage(self, fit: Fit, trainer: Trainer) -> None:
+        lengths = [stage.epochs for stage in fit.checked.definition.train.stages]
+        before, referee = sum(lengths[: len(fit.stages)]), self._referee
+        pauses = [epoch - before for epoch in judged_epochs(sum(lengths)) if epoch > before] if referee else []
+        progress = Progress(self._title, sum(lengths), True, self._display) if self._display else None
+
+        def on_progress(position: Position) -> None:
+            if progress:
+                progress.update(before + position.epoch + position.step / (position.steps or 1), position.logs)
+            if referee and position.epoch in pauses and not position.step and not trainer.model.stop_training:
+                value = self._measure()
+                if referee(before + position.epoch, value):
+                    raise _FallenBehindError(value)
+
+        trainer.train(fit.stage.epochs, on_progress, pauses)

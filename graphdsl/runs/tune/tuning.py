@@ -1,0 +1,74 @@
+"""`tune`: everything that can be refused is refused first, while TensorFlow loads; then the search is carried out."""
+
+from __future__ import annotations
+
+import importlib.util
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graphdsl.check import check, check_statically
+from graphdsl.config import Definition, TuneConfig
+from graphdsl.diagnostics import SpecError, error
+from graphdsl.engine.startup import preload_keras
+from graphdsl.runs import folder
+from graphdsl.runs.training import refuse_untrainable
+from graphdsl.runs.tune.fairness import refuse_unfair_space
+from graphdsl.runs.tune.space import Space
+
+if TYPE_CHECKING:
+    from graphdsl.runs.tune.search import Result
+
+
+def tune(
+    definition: Definition,
+    data: Any = None,
+    output: str | Path | None = None,
+    trials: int | None = None,
+    folds: int | None = None,
+    resume: bool = False,
+    storage: str | None = None,
+    verbose: bool = True,
+) -> Result:
+    """`trials` and `folds` replace those under `tune`. `storage` is the URL of a database that workers share."""
+    check_statically(definition).sound()
+    refuse_untrainable(definition)
+    settings = _settings_of(definition)
+    trials, folds = settings.trials if trials is None else trials, settings.folds if folds is None else folds
+    if trials < 1:
+        raise SpecError(error("bad-value", f"a search needs at least 1 trial, not {trials}"))
+    if folds is None and definition.data.validation == 0:
+        message = "trials are ranked on validation rows or on folds, and this spec has neither"
+        hint = "set `validation` under `data` above 0, or ask for folds with `tune.folds` or --folds"
+        raise SpecError(error("no-validation", message, definition.data.origin.at("validation"), hint))
+    space = Space(definition, settings)
+    refuse_unfair_space(space)
+    if importlib.util.find_spec("optuna") is None:
+        hint = 'in the folder of graphdsl\'s source, run: pip install ".[tune]"'
+        raise SpecError(error("missing-extra", "tuning needs `optuna`, from graphdsl's `tune` extra", hint=hint))
+    place = Path(output) if output is not None else None
+    # Workers that share a study may all name the folder that one of them has begun.
+    if place and not ((resume or storage is not None) and (place / folder.SEARCH).is_file()):
+        folder.refuse_taken(place)
+
+    from graphdsl.runs.tune.storage import Database
+
+    database = None if storage is None else Database(storage)
+    preload_keras()
+
+    from graphdsl.runs.tune.trial_data import TrialData
+
+    trial_data = TrialData(check(definition).sound(), data, folds)
+    if verbose:
+        trial_data.plan.announce()
+
+    from graphdsl.runs.tune.search import Searcher
+
+    searcher = Searcher(space, trial_data, trials, verbose)
+    return searcher.together(database, place, resume) if database else searcher.alone(place, resume)
+
+
+def _settings_of(definition: Definition) -> TuneConfig:
+    if definition.tune is None:
+        hint = "add values to try by their paths, as in `tune: {space: {train.batch_size: [16, 32, 64]}}`"
+        raise SpecError(error("nothing-to-tune", f"`{definition.name}` has no `tune` section", hint=hint))
+    return definition.tune
