@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import re
 import warnings
 import zipfile
@@ -45,7 +46,9 @@ def open_model(path: Path, compiled: bool = True) -> Any:
             raise ValueError("it is not the config of one")
         if refusals := list(dict.fromkeys(_refusals(configs if compiled else _uncompiled(configs[0]), place))):
             raise SpecError(*refusals)
-        with fresh_names(), deep_graphs(), warnings.catch_warnings(action="ignore"):
+        with fresh_names(), deep_graphs(), _quietly():
+            if path.suffix == ".json" and "module" not in configs[0]:  # from Keras 2
+                return keras.src.legacy.saving.saving_utils.model_from_config(configs[0])
             if path.suffix == ".json":
                 return keras.models.model_from_json(json.dumps(configs[0]))
             return keras.saving.load_model(path.resolve(), compile=compiled, safe_mode=True)
@@ -53,6 +56,18 @@ def open_model(path: Path, compiled: bool = True) -> Any:
         raise
     except Exception as fault:
         raise SpecError(error("bad-model-file", f"Keras cannot read this model: {complaint(fault)}", place)) from fault
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Keras remarks on optimizer state and unbuilt metrics, neither of which is wanted from the file."""
+    logger = logging.getLogger("absl")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.disabled = was_disabled
 
 
 def holds_weights_alone(path: Path) -> bool:

@@ -87,7 +87,7 @@ def build_model(graph: Graph, sizes: DataSizes | None = None, seed: int = 0, pre
 
 def model_name(name: str) -> str:
     """A spec's name in the characters that TensorFlow allows in a scope."""
-    return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip("_-") or "model"
+    return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip("_.-") or "model"
 
 
 def spread(function: Callable[..., Any], arguments: Mapping[str, Value]) -> tuple[list[Value], dict[str, Value]]:

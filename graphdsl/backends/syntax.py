@@ -75,7 +75,8 @@ def arithmetic(op: str, arguments: Mapping[str, Value], function: str) -> ast.ex
     if op == "ops.get_item" and isinstance(arguments["x"], ast.expr):
         return ast.Subscript(arguments["x"], _index(arguments["key"]))
     entry = catalog.lookup("op", op)
-    positional, keywords = [], dict(arguments)
+    positional: list[Value] = []
+    keywords = dict(arguments)
     for name, parameter in entry.parameters.items() if entry else ():
         if name not in keywords or not (parameter.required or parameter.tensor):
             break

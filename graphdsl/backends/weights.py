@@ -72,7 +72,7 @@ class _Pairing:
             repr(leaf) for leaf in keras.tree.flatten(use.arguments) if not isinstance(leaf, keras.KerasTensor)
         ]
         activation = getattr(getattr(layer, "activation", None), "__name__", None)
-        detail = self.number((type(layer), activation, *constants, *(source.detail for source in sources)))
+        detail = self.number((type(layer).__name__, activation, *constants, *(source.detail for source in sources)))
         if getattr(layer, "weights", None):
             vertex = _Vertex(layer.name, _form(public_layer(use), layer), layer, tuple(sources))
         else:

@@ -41,7 +41,9 @@ def wide_and_deep():
 
 
 def twins_of_a_model():
-    tower = keras.Sequential([keras.Input((4, 4)), L.Flatten(), L.Dense(8, "relu"), L.Dense(3)], name="tower")
+    tower = keras.Sequential(
+        [keras.Input((4, 4)), L.Flatten(), L.Dense(8, "relu"), L.Dense(3, name="code")], name="tower"
+    )
     left, right = keras.Input((4, 4), name="left"), keras.Input((4, 4), name="right")
     distance = ops.sqrt(ops.sum(ops.square(tower(left) - tower(right)), axis=-1, keepdims=True) + 1e-7)
     return keras.Model([left, right], {"same": L.Dense(1, "sigmoid")(distance)})
@@ -101,8 +103,8 @@ def arithmetic():
 
 def frozen_base():
     inner = keras.Input((8, 8, 1))
-    x = L.BatchNormalization()(L.Conv2D(2, 3, kernel_regularizer=keras.regularizers.L2(1e-4))(inner))
-    base = keras.Model(inner, [x, L.GlobalMaxPooling2D()(x)], name="base")
+    x = L.BatchNormalization()(L.Conv2D(2, 3, name="edges", kernel_regularizer=keras.regularizers.L2(1e-4))(inner))
+    base = keras.Model(inner, [x, L.GlobalMaxPooling2D(name="peaks")(x)], name="base")
     base.trainable = False
     image = keras.Input((8, 8, 1))
     maps, pooled = base(L.RandomFlip()(image), training=False)
@@ -225,6 +227,38 @@ def test_everything_without_a_form_is_named_at_once(snapshot):
 def test_what_has_no_wiring_is_refused(make, said):
     with pytest.raises(SpecError, match=said):
         import_model(make())
+
+
+def test_weights_tied_out_of_the_wirings_sight_are_not_untied_in_silence():
+    x, cell = keras.Input((3, 2)), L.SimpleRNNCell(2)
+    with pytest.raises(SpecError, match="the spec would have 20 parameters, and the model has 10"):
+        import_model(keras.Model(x, L.RNN(cell)(L.RNN(cell, return_sequences=True)(x))))
+
+
+def test_a_config_from_keras_2_imports(tmp_path):
+    def layer(kind, name, reads=(), **config):
+        nodes = [[[read, 0, 0, {}] for read in reads]] if reads else []
+        return {"class_name": kind, "name": name, "config": {"name": name, **config}, "inbound_nodes": nodes}
+
+    glorot = {"class_name": "GlorotUniform", "config": {"seed": None}}
+    layers = [
+        layer("InputLayer", "input_1", batch_input_shape=[None, 4], dtype="float32"),
+        layer("Dense", "dense", ["input_1"], units=4, activation="relu", kernel_initializer=glorot),
+        layer("Add", "total", ["input_1", "dense"]),
+    ]
+    config = {
+        "name": "model",
+        "layers": layers,
+        "input_layers": [["input_1", 0, 0]],
+        "output_layers": [["total", 0, 0]],
+    }
+    (tmp_path / "old.json").write_text(json.dumps({"class_name": "Functional", "config": config}))
+    assert import_model(tmp_path / "old.json").document == {
+        "name": "old",
+        "inputs": {"x": {"shape": [4]}},
+        "layers": {"main": {"from": "x", "apply": {"Dense": {"units": 4, "activation": "relu"}}}},
+        "outputs": {"total": {"from": ["x", "main"], "apply": "Add"}},
+    }
 
 
 def test_a_loss_of_ones_own_is_left_out_with_a_warning(tmp_path):

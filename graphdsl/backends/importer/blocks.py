@@ -9,7 +9,7 @@ from graphdsl.backends.importer.names import block_name, is_minor
 from graphdsl.backends.importer.outline import Block, Body, Defined, Node, Outline, Port, Step, all_steps, chain_body
 from graphdsl.backends.importer.regions import nest_cones, nest_regions, spread_nests
 from graphdsl.backends.importer.runs import fold_each, fold_repeats, lengthen_shared
-from graphdsl.graph import Obj, find
+from graphdsl.graph import Obj, Value, find
 
 _LONGEST_PATTERN = 16
 _MOST_ROUNDS = 32
@@ -75,10 +75,14 @@ def _spread(outline: Outline) -> None:
 def _keep_named_models(outline: Outline) -> None:
     for node in outline.main.nodes:
         for step in all_steps(node.steps):
-            if step.body and step.label:
+            if step.body and step.body.nodes and step.label:
                 name = outline.step_name(step.label)
-                outline.blocks[name] = Block(step.body)
+                outline.blocks[name] = Block(step.body, is_model=True)
                 step.kind, step.name, step.body, step.pinned = "block", name, None, True
+
+
+def _is_plain(value: Value) -> bool:
+    return not any(list(find(value, kind)) for kind in (Obj, Defined, dict))
 
 
 class _Shapes:
@@ -90,7 +94,7 @@ class _Shapes:
 
     def of(self, step: Step) -> int:
         if step not in self.by_step:
-            objects = {key: value for key, value in step.values.items() if any(find(value, (Obj, Defined, dict)))}
+            objects = {key: value for key, value in step.values.items() if not _is_plain(value)}
             form = (
                 step.kind,
                 step if step.kind == "application" else step.name,

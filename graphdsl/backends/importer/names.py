@@ -97,7 +97,7 @@ def node_names(body: Body, given: dict[Node, str], taken: Collection[str], label
     for node in body.nodes:
         if node not in names:
             label = _node_label(node) if labelled else None
-            if node.steps[-1].kind == "shared" and node.sources[0].node in body.inputs:
+            if node.steps[-1].kind == "shared" and node.continues and node.sources[0].node in body.inputs:
                 label = f"{names[node.sources[0].node]}_{node.steps[-1].name}"
             names[node] = unique(node_identifier(label or roles.get(node) or _role(node)), used)
             used.add(names[node])
@@ -114,8 +114,10 @@ def _node_label(node: Node) -> str | None:
 
 def _residual_roles(body: Body) -> dict[Node, str]:
     """In a body that is one sum of two paths, the longer is `main` and the shorter `skip`."""
-    *paths, last = body.nodes or [None]
-    if last is None or len(paths) > 2 or len(last.sources) != 2 or _word(last.steps[0]) != "sum":
+    if not body.nodes:
+        return {}
+    *paths, last = body.nodes
+    if len(paths) > 2 or len(last.sources) != 2 or _word(last.steps[0]) != "sum":
         return {}
     paths.sort(key=lambda node: (any(step.kind == "block" for step in node.steps), len(node.steps)), reverse=True)
     is_parallel = all(port.node in body.inputs for node in paths for port in node.sources)
@@ -129,7 +131,7 @@ def node_identifier(text: str) -> str:
 
 
 def _role(node: Node) -> str:
-    if len(node.sources) > 1 and node.steps[0].kind == "layer":
+    if node.steps[0].kind == "shared" or (len(node.sources) > 1 and node.steps[0].kind == "layer"):
         return _word(node.steps[0])
     words = [word for step in node.steps for word in _word(step).split("_") if not word.isdigit()]
     return next((word for word in words if word not in _MINOR), words[0])

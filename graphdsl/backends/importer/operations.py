@@ -40,15 +40,12 @@ class Term:
 
 
 @functools.cache
-def _op_name(operation: type) -> str:
-    wanted = _ABBREVIATED.get(operation.__name__, operation.__name__.lower())
+def _op_name(module: str, operation: str) -> str:
+    wanted = _ABBREVIATED.get(operation, operation.lower())
     for name in catalog.names("op"):
-        if (
-            name.rpartition(".")[2].replace("_", "") == wanted
-            and factory("op", name).__module__ == operation.__module__
-        ):
+        if name.rpartition(".")[2].replace("_", "") == wanted and factory("op", name).__module__ == module:
             return name
-    raise NoSpecForm(f"the operation `{operation.__name__}`, which is not in `keras.ops`", "write it as a layer")
+    raise NoSpecForm(f"the operation `{operation}`, which is not in `keras.ops`", "write it as a layer")
 
 
 def operation_settings(operation: Any) -> dict[str, Any]:
@@ -61,7 +58,7 @@ def operation_settings(operation: Any) -> dict[str, Any]:
 
 
 def term_of(use: Use) -> Term:
-    op = _op_name(type(use.operation))
+    op = _op_name(type(use.operation).__module__, type(use.operation).__name__)
     given = {**operation_settings(use.operation), **use.arguments}
     entry = catalog.lookup("op", op)
     arguments = {}

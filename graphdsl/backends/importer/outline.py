@@ -110,6 +110,7 @@ class Block:
     body: Body
     parameters: list[str] = field(default_factory=list)
     defaults: dict[str, Value] = field(default_factory=dict)
+    is_model: bool = False  # one nested model, rather than a pattern, so that its layers' names are its own
 
 
 @dataclass

@@ -123,16 +123,14 @@ class _Reader:
     def _layer_step(self, use: Use, training: bool | None) -> tuple[Step, list[Any]]:
         layer, arguments = use.operation, dict(use.arguments)
         if _is_activation(layer):
-            described = self.describer.describe("layer", keras.layers.ReLU(**operation_settings(layer)))
-            return Step("layer", "ReLU", dict(described.args)), use.tensors
+            return self._described(keras.layers.ReLU(**operation_settings(layer))), use.tensors
         if isinstance(layer, keras.Model):
             return self._model_step(layer, arguments, training)
         if getattr(layer, "stateful", False):
             raise NoSpecForm("a stateful layer, which needs a fixed batch size", "pass `initial_state` instead")
-        described = self.describer.describe("layer", public_layer(use))
-        step = Step("layer", described.name, dict(described.args))
+        step = self._described(public_layer(use))
         self._drop_idle_settings(step, layer, len(use.tensors[0].shape))
-        call = _call_parameters(described.name)
+        call = _call_parameters(step.name)
         if private_name(layer):
             arguments = {"inputs": use.tensors[0]}
         if "training" in call and self.records_defaults and arguments.get("training") is call["training"].default:
@@ -142,6 +140,10 @@ class _Reader:
         if self._is_shared(layer):
             step = Step("shared", self._shared(layer, step))
         return step, _wire(step, arguments, call)
+
+    def _described(self, layer: Any) -> Step:
+        described = self.describer.describe("layer", layer)
+        return Step("layer", described.name, dict(described.args))
 
     def _drop_idle_settings(self, step: Step, layer: Any, rank: int) -> None:
         """Those that, for this layer on this tensor, say the same as the default."""
@@ -202,12 +204,11 @@ class _Reader:
         if is_model and layer not in self.uses:
             self._count(layer)
         if self._is_shared(layer):
-            described = None if is_model else self.describer.describe("layer", layer)
-            return Defined(self._shared(layer, described and Step("layer", described.name, dict(described.args))))
+            return Defined(self._shared(layer, None if is_model else self._described(layer)))
         if is_model and layer not in self.names:
             body = self.body(layer, None)
             self.names[layer] = self.outline.step_name(chosen_name(layer) or "inner")
-            self.outline.blocks[self.names[layer]] = Block(body)
+            self.outline.blocks[self.names[layer]] = Block(body, is_model=True)
         return Defined(self.names[layer]) if is_model else None
 
 

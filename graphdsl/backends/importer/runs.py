@@ -101,7 +101,7 @@ def lengthen_shared(outline: Outline) -> None:
 
 def _lengthen(outline: Outline, name: str) -> bool:
     places: dict[str, list[tuple[Node, Step]]] = defaultdict(list)
-    wrapped = set()
+    wrapped: set[str] = set()
     for node in (node for body in outline.bodies() for node in body.nodes):
         for step in node.steps:
             wrapped.update(defined.name for defined in find(step.values, Defined))

@@ -8,7 +8,7 @@ from graphdsl import catalog
 from graphdsl.backends.importer.settings import Describer, NoSpecForm, spec_name
 from graphdsl.backends.importer.writer import written
 from graphdsl.backends.keras_session import keras
-from graphdsl.diagnostics import Diagnostic, Place, warning
+from graphdsl.diagnostics import Diagnostic, Place, choices_hint, warning
 from graphdsl.graph import MINIMIZE, Obj
 
 
@@ -65,7 +65,10 @@ class CompileSettings:
 
     def _scorer(self, kind: str, given: Any) -> Any:
         if isinstance(given, str):
-            return given.rpartition(">")[2]
+            name = given.rpartition(">")[2]
+            if catalog.lookup(kind, name) is None:
+                raise NoSpecForm(f"`{name}`, which a spec does not know", choices_hint(name, catalog.names(kind)))
+            return name
         if type(given).__name__ in ("MeanMetricWrapper", "LossFunctionWrapper"):
             given = getattr(given, "fn", None) or given._fn
         if inspect.isfunction(given):

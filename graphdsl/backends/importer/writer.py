@@ -39,7 +39,7 @@ def written(value: Value) -> Any:
 
 def _written_object(obj: Obj) -> Any:
     entry = catalog.lookup(obj.kind, obj.name)
-    lower = keras.src.utils.naming.to_snake_case(obj.name)
+    lower = obj.name.lower() if obj.kind == "optimizer" else keras.src.utils.naming.to_snake_case(obj.name)
     if not obj.args and obj.kind in ("initializer", "optimizer") and catalog.lookup(obj.kind, lower):
         return lower
     return _named(obj.name, obj.args, next(iter(entry.parameters), None) if entry else None)
@@ -78,23 +78,34 @@ class Writer:
 
     def sections(self, inputs: list[str], outputs: list[str]) -> dict[str, Any]:
         """`params`, `blocks`, `shared`, `layers` and `outputs`."""
-        shared = {name: self._shared(name, body) for name, body in self.outline.shared.items()}
-        blocks = {name: self._block(self.outline.blocks[name]) for name in self._in_order_of_use()}
         main = self.outline.main
         given = dict(zip(main.inputs, inputs, strict=True))
         for port, name in zip(main.outputs, outputs, strict=True):
             if port.at == 0:
                 given.setdefault(port.node, name)
         names = node_names(main, given, [*outputs, *self.outline.frozen], labelled=True)
-        labels = Counter([*names.values(), *outputs, *self.outline.frozen])
-        labels.update(_label(step) for node in main.nodes for step in node.steps[:-1])
-        nodes = {names[node]: self._node(node, names, labels) for node in main.nodes}
+        self._keep_layer_names([*names.values(), *outputs, *self.outline.frozen])
+        shared = {name: self._shared(name, body) for name, body in self.outline.shared.items()}
+        blocks = {name: self._block(self.outline.blocks[name]) for name in self._in_order_of_use()}
+        nodes = {names[node]: self._node(node, names) for node in main.nodes}
         ends = {
-            name: nodes.pop(name, None) or {"from": _reference(port, names)}
+            name: nodes.pop(name, {}) or {"from": _reference(port, names)}
             for port, name in zip(main.outputs, outputs, strict=True)
         }
         sections = {"params": self.params, "blocks": blocks, "shared": shared, "layers": nodes, "outputs": ends}
         return {key: section for key, section in sections.items() if section}
+
+    def _keep_layer_names(self, taken: list[str]) -> None:
+        """Layers that are made just once keep their names, where those are free. A node's last has the node's."""
+        outline = self.outline
+        once = [*outline.shared.values(), *(block.body for block in outline.blocks.values() if block.is_model)]
+        steps = [step for node in outline.main.nodes for step in node.steps[:-1]]
+        for body in once:
+            steps += [step for node in body.nodes for step in (node.steps if _is_chain(body) else node.steps[:-1])]
+        labels = Counter([*taken, *map(_label, steps)])
+        for step in steps:
+            if (label := _label(step)) and labels[label] == 1:
+                step.values["name"] = label
 
     def _in_order_of_use(self) -> list[str]:
         """Each block after those that it uses."""
@@ -109,7 +120,7 @@ class Writer:
         if _is_chain(body):
             return self._chain(body.nodes[0].steps)
         block = self.outline.step_name(f"{name}_block")
-        self.outline.blocks[block] = Block(body)
+        self.outline.blocks[block] = Block(body, is_model=True)
         return block
 
     def _block(self, block: Block) -> dict[str, Any]:
@@ -122,13 +133,13 @@ class Writer:
         inputs = ["x"] if len(body.inputs) == 1 else [f"x{at}" for at in range(1, len(body.inputs) + 1)]
         if len(inputs) > 1:
             entries["inputs"] = inputs
-        names = node_names(body, dict(zip(body.inputs, inputs, strict=True)), block.parameters, labelled=False)
+        names = node_names(body, dict(zip(body.inputs, inputs, strict=True)), block.parameters, labelled=block.is_model)
         entries["layers"] = {names[node]: self._node(node, names) for node in body.nodes}
         if len(body.outputs) > 1 or body.outputs[0].at or not body.nodes or body.nodes[-1].steps[-1].several:
             entries["outputs"] = [_reference(port, names) for port in body.outputs]
         return entries
 
-    def _node(self, node: Node, names: dict[Node, str], labels: Counter[Any] | None = None) -> dict[str, Any]:
+    def _node(self, node: Node, names: dict[Node, str]) -> dict[str, Any]:
         sources, first = [_reference(port, names) for port in node.sources], node.steps[0]
         if first.kind == "compute":
             entries: dict[str, Any] = {"compute": formula(first, sources)}
@@ -138,19 +149,15 @@ class Writer:
         else:
             entries = {"from": sources[0] if len(sources) == 1 else sources}
         if steps := node.steps[first.kind == "compute" :]:
-            entries["apply"] = self._chain(steps, labels)
+            entries["apply"] = self._chain(steps)
         return entries
 
-    def _chain(self, steps: list[Step], labels: Counter[Any] | None = None) -> Any:
-        """`labels` counts the names in use: a layer keeps its own where that is free. The last has the node's."""
-        chain = []
-        for step in steps:
-            label = _label(step)
-            chain.append(self._step(step, label if labels and step is not steps[-1] and labels[label] == 1 else None))
+    def _chain(self, steps: list[Step]) -> Any:
+        chain = [self._step(step) for step in steps]
         has_modifiers = isinstance(chain[0], dict) and len(chain[0]) > 1
         return chain if len(chain) > 1 or has_modifiers else chain[0]
 
-    def _step(self, step: Step, label: str | None) -> Any:
+    def _step(self, step: Step) -> Any:
         arguments = {key: value for key, value in step.values.items() if key != REPEAT and not key.startswith(CALL)}
         order = self._parameters(step)
         arguments = {
@@ -159,7 +166,7 @@ class Writer:
             if key in arguments and not self._goes_without_saying(step, key)
         }
         first = order[0] if order and step.kind != "op" else None
-        head = _named(step.name, arguments | ({"name": label} if label else {}), first)
+        head = _named(step.name, arguments, first)
         call = {key.removeprefix(CALL): value for key, value in step.values.items() if key.startswith(CALL)}
         repeat = step.values.get(REPEAT, 1)
         modifiers = {"each": step.each or None, REPEAT: None if repeat == 1 else repeat, "call": call or None}

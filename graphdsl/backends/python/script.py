@@ -60,7 +60,7 @@ class Script:
         self.scopes: tuple[Scope, ...] = ()
         self.needed: set[int] = set()
         self.parts: dict[Ref, list[Ref]] = {}  # what each formula that waits for its reader reads
-        self.node_ends = {node.ref: name for name, node in reversed(built.graph.nodes.items())}
+        self.node_ends = {node.ref: name for name, node in reversed([*built.graph.nodes.items()])}
         self._count(built.graph)
         self.names = LayerNames(built)
 
