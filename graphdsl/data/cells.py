@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -151,7 +152,12 @@ class Labels:
 
 def label_of(value: object) -> str:
     """One form for every way to write a label: ` 1.0` is `1` and `TRUE` is `true`, but `01` stays `01`."""
-    text = _tidied(str(value))
+    return _label_of_text(str(value))
+
+
+@lru_cache(maxsize=2**16)  # every chunk of a large file has the same labels again
+def _label_of_text(cell: str) -> str:
+    text = _tidied(cell)
     if whole := _WHOLE_WITH_POINT.fullmatch(text):
         return whole[1]
     return text.lower() if text.lower() in ("true", "false") else text

@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -129,6 +128,8 @@ def _with_any_time(cells: np.ndarray, day: str) -> np.ndarray:
 
 
 def _parsed(cells: np.ndarray, format: str) -> np.ndarray:
+    import pandas as pd
+
     # pandas reads `now` and `today` as the clock under any format.
     cells = np.where((cells == "now") | (cells == "today"), "?", cells)
     moments = pd.to_datetime(cells, format=format, errors="coerce", utc=True)

@@ -170,6 +170,9 @@ def test_published_files_train_unedited(shared, tmp_path, name, target, least_ac
         with tarfile.open(data) as archive:
             archive.extractall(data := tmp_path / "reviews", filter="data")
     spec = write_starter(data, target, tmp_path / "s.yaml").path
-    result = CliRunner().invoke(main, ["train", str(spec), "-o", str(tmp_path / "run"), "--json"])
+    result = CliRunner().invoke(
+        main, ["train", str(spec), "-o", str(tmp_path / "run"), "--json"], catch_exceptions=False
+    )
+    assert result.exit_code == 0, result.output
     (scores,) = json.loads(result.stdout)["test"].values()
     assert scores["accuracy"] >= least_accuracy
