@@ -149,22 +149,23 @@ def test_the_command_names_its_file_and_never_overwrites_one(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("name", "target", "least_accuracy"),
+    ("name", "target", "metric", "bound"),
     [
-        ("titanic.csv", "Survived", 0.72),
+        ("titanic.csv", "Survived", "accuracy", 0.72),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
-                ("adult-train.csv", "last", 0.83),
-                ("horse-colic.csv", "c24", 0.7),
-                ("breast-cancer.csv", "last", 0.6),
-                ("pollution.csv", "cbwd", 0.7),
-                ("review_polarity.tar.gz", None, 0.7),
+                ("adult-train.csv", "last", "accuracy", 0.83),
+                ("horse-colic.csv", "c24", "accuracy", 0.7),
+                ("breast-cancer.csv", "last", "accuracy", 0.6),
+                ("pollution.csv", "pm2.5", "mae", 45),
+                ("daily-min-temperatures.csv", "Temp", "mae", 2.5),
+                ("review_polarity.tar.gz", None, "accuracy", 0.7),
             ]
         ),
     ],
 )
-def test_published_files_train_unedited(shared, tmp_path, name, target, least_accuracy):
+def test_published_files_train_unedited(shared, tmp_path, name, target, metric, bound):
     data = shared / "data/wild" / name
     if target is None:
         with tarfile.open(data) as archive:
@@ -175,4 +176,4 @@ def test_published_files_train_unedited(shared, tmp_path, name, target, least_ac
     )
     assert result.exit_code == 0, result.output
     (scores,) = json.loads(result.stdout)["test"].values()
-    assert scores["accuracy"] >= least_accuracy
+    assert scores[metric] <= bound if metric == "mae" else scores[metric] >= bound
