@@ -11,7 +11,7 @@ from graphdsl.features import Image
 from graphdsl.graph import PREPROCESS, Call, Graph, Input, Layer, Obj, Ref, Value
 
 _BYTES = (0.0, 255.0)
-_RESCALERS = ("Rescaling", "Normalization", "ops.divide", "ops.multiply", "ops.true_divide")
+_RESCALERS = ("Rescaling", "Normalization", "ops.divide", "ops.multiply", "ops.true_divide", "ops.add", "ops.subtract")
 
 
 def settle_pixels(graph: Graph, diagnostics: list[Diagnostic]) -> Graph:
