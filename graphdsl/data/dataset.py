@@ -46,7 +46,7 @@ def read_dataset(config: DataConfig, slots: Sequence[Slot], data: Any = None, se
     needs = [need for slot in slots for feature in slot.features for need in needs_of(feature)]
     tally = Tally()
     head, rest = _head_of(config, read_chunks(config, needs, data, tally.refused))
-    return Dataset(config, slots, seed, _Read(data, head, rest, tally))
+    return Dataset(config, slots, seed if config.seed is None else config.seed, _Read(data, head, rest, tally))
 
 
 @dataclass(frozen=True)
