@@ -14,6 +14,7 @@ from graphdsl_cli.console import Outcome, reports
 from graphdsl_cli.tables import prediction_lines
 
 if TYPE_CHECKING:
+    from graphdsl.data.counts import Count
     from graphdsl.runs.predictions import Predictions
 
 
@@ -34,7 +35,7 @@ def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[
 
     as_json = click.get_current_context().params["as_json"]
     records: list[dict[str, Any]] = []
-    counts = []
+    counts: list[Count] = []
 
     def chunks() -> Iterator[Predictions]:
         for chunk in read_run(run).predictions(list(data), keep):

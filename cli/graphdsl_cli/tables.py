@@ -55,7 +55,8 @@ def _cell(value: Any, is_probability: bool = False) -> str:
     if getattr(value, "ndim", 0):
         if value.size > _MOST_ELEMENTS:
             return f"({' x '.join(map(str, value.shape))} values; write them with -o)"
-        return f"[{', '.join(map(_cell, value))}]"
+        cells = [_cell(element) for element in value]
+        return f"[{', '.join(cells)}]" if any(cells) else ""
     if value is None or value != value:
         return ""
     if getattr(value, "dtype", None) is not None and value.dtype.kind == "f":

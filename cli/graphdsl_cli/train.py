@@ -65,6 +65,7 @@ def summary(run: Run) -> str:
     if part != "test":
         notes.append(f"there are no test rows, so these are the scores on the {part} rows")
     kept = f", keeping the weights of epoch {metrics['kept_epoch']:,}" if metrics["kept_epoch"] else ""
-    notes.append(f"trained {metrics['epochs']:,} epochs in {duration(metrics['seconds'])}{kept}")
+    epochs = "1 epoch" if metrics["epochs"] == 1 else f"{metrics['epochs']:,} epochs"
+    notes.append(f"trained {epochs} in {duration(metrics['seconds'])}{kept}")
     notes.append(f"wrote {path}; see {path / 'report.html'}")
     return "\n" + "\n\n".join([*paragraphs, "\n".join(notes)])

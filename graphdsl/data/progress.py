@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from graphdsl.diagnostics import printable
@@ -16,6 +18,18 @@ if TYPE_CHECKING:
 _SECONDS_BEFORE_BAR = 1.0
 _SECONDS_BETWEEN_LINES = 5.0
 
+_silent = ContextVar("silent", default=False)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """No progress is shown in here. A download is still announced."""
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
+
 
 def announce(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
@@ -24,7 +38,7 @@ def announce(text: str) -> None:
 @contextmanager
 def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with each amount done. Slow work gets a bar on a terminal, and lines in a log."""
-    silent_since = time.monotonic()
+    silent_since = math.inf if _silent.get() else time.monotonic()
     done = 0.0
     bar: Progress | None = None
 

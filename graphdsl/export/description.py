@@ -18,7 +18,7 @@ from graphdsl.data.encoders.tags import TagsEncoder
 from graphdsl.data.encoders.text import TextEncoder
 from graphdsl.data.names import folded
 from graphdsl.export.interface import Input, Output
-from graphdsl.export.serving import Serving, answer_labels
+from graphdsl.export.serving import Serving
 from graphdsl.features import LINEAR_DATE_PARTS
 
 VERSION = 1
@@ -102,7 +102,7 @@ def _output(output: Output, target: Target | None, answer: np.ndarray) -> dict[s
     if target is None:
         return found | {"holds": "the output as the model computes it"}
     if output.role == "probabilities":
-        labels = target.names if target.kind == "tags" else answer_labels(target).tolist()
+        labels = target.names if target.kind == "tags" else target.answer_labels.tolist()
         return found | {"holds": "the probability of each of `labels`, on the last axis", "labels": labels}
     if target.kind == "numbers":
         return found | {"holds": "`columns` in their own units, on the last axis if several", "columns": target.names}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -78,13 +77,6 @@ def spellings(labels: tuple[str, ...], spaces: Spaces = ()) -> dict[str, int]:
     return places
 
 
-def answer_labels(target: Target) -> np.ndarray:
-    """Classes named 1, 2 and 10 are those numbers. `01` is text, and then so are its siblings."""
-    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", name) for name in target.names):
-        return np.array([int(name) for name in target.names])
-    return np.array(target.names, object)
-
-
 def _ids(encoder: CategoryEncoder, at: int, labels: tuple[str, ...]) -> np.ndarray:
     """What the feature parses a missing cell, and then each label, to in its column `at`."""
     codes = np.full((len(labels) + 1, len(encoder.columns)), -1, np.int32)
@@ -116,7 +108,7 @@ def _labels(target: Target, probabilities: Tensor) -> Tensor:
     if target.kind == "tags":
         places = tf.cast(probabilities > 0.5, "int32") * np.arange(1, len(target.names) + 1, dtype="int32")
         return tf.gather(tf.constant(["", *target.names]), places)
-    return tf.gather(tf.constant(answer_labels(target)), tf.argmax(probabilities, axis=-1, output_type="int32"))
+    return tf.gather(tf.constant(target.answer_labels), tf.argmax(probabilities, axis=-1, output_type="int32"))
 
 
 @contextlib.contextmanager

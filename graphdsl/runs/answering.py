@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,17 +11,17 @@ from graphdsl.data.encoders.tags import TagsEncoder
 from graphdsl.data.rows import Column, Rows
 from graphdsl.runs.predictions import Predictions
 
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,14}")
-
 
 class Tabulator:
     """Lays out one model's answers. Node names have no dots, so `output.part` never clashes with an output."""
 
     def __init__(self, outputs: Sequence[str], targets: Mapping[str, Target]) -> None:
         self._outputs, self._targets = outputs, targets
-        self._labels = {name: _labels(target) for name, target in targets.items() if target.kind != "numbers"}
+        self._labels = {name: target.answer_labels for name, target in targets.items() if target.kind != "numbers"}
         self._parts = {name: target.names for name, target in targets.items() if _has_named_parts(target)}
         self._pictures = [name for name, target in targets.items() if _is_picture(target)]
+        # The outputs whose classes pandas would hold as booleans.
+        self.flags = [name for name, target in targets.items() if _is_flag(target)]
         self._probabilities = {f"{name}.{label}" for name in self._labels for label in targets[name].names}
 
     def table(
@@ -60,15 +59,12 @@ class Tabulator:
         return {name: chosen} | {f"{name}.{label}": answer[:, at] for at, label in enumerate(target.names)}
 
 
-def _labels(target: Target) -> np.ndarray:
-    """Classes named 1, 2 and 10 are those numbers. `01` is text, and then so are its siblings."""
-    if all(map(_WHOLE_NUMBER.fullmatch, target.names)):
-        return np.array([int(name) for name in target.names])
-    return np.array(target.names, object)
-
-
 def _has_named_parts(target: Target) -> bool:
     return target.kind == "numbers" and len(target.names) > 1
+
+
+def _is_flag(target: Target) -> bool:
+    return target.kind == "classes" and sorted(map(str.lower, target.names)) == ["false", "true"]
 
 
 def _is_picture(target: Target) -> bool:

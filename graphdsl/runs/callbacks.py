@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import inspect
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ def make_callbacks(graph: Graph, stage: Stage, folder: Path | None) -> list[Any]
     """Those that write files do so inside `folder`. Without one, as in a fold or a trial, they are left out."""
     made = []
     for position, callback in enumerate(stage.callbacks):
+        if callback.name == "TensorBoard" and importlib.util.find_spec("tensorboard") is None:
+            message = "this callback needs the `tensorboard` package"
+            raise SpecError(error("missing-extra", message, callback.origin, "pip install tensorboard"))
         parameters = inspect.signature(factory("callback", callback.name)).parameters
         settings = catalog.with_defaults(callback)
         supplied: dict[str, Any] = {}

@@ -22,7 +22,7 @@ from graphdsl.engine.trainer import NonFiniteLoss, Trainer
 from graphdsl.runs import divergence
 from graphdsl.runs.callbacks import make_callbacks
 from graphdsl.runs.class_weights import sample_weights, weights_by_class
-from graphdsl.runs.history import StageLogs, epochs_in
+from graphdsl.runs.history import StageLogs, as_numbers, epochs_in
 
 _ROWS_TO_BLAME = 1000
 
@@ -84,11 +84,11 @@ class Fit:
                     supervisor.run_stage(self, trainer)
             except NonFiniteLoss as fault:
                 raise self._diverged(fault) from fault
-            except tf.errors.OpError as fault:
-                message = f"TensorFlow stopped the training: {complaint(fault)}"
+            except (tf.errors.OpError, ValueError, TypeError) as fault:
+                message = f"Keras cannot train this model: {complaint(fault)}"
                 raise SpecError(error("training-failed", message, self.stage.origin)) from fault
             self.kept_epoch = self._kept_epoch(callbacks, trainer.epoch)
-            self.stages.append(self.built.model.history.history)
+            self.stages.append(as_numbers(self.built.model.history.history))
             self.interrupted = trainer.interrupted
 
     def local_model(self) -> Any:

@@ -40,9 +40,14 @@ PARTS = ("train", "validation", "test")
 _LONGEST_NAME = 100
 
 
+def plain_name(name: str) -> str:
+    """A spec's name, which may be any file's stem, cut down to one plain folder name."""
+    return re.sub(r"[^\w.-]+", "-", name)[:_LONGEST_NAME].strip(".-") or "run"
+
+
 def default_places(name: str) -> Iterator[Path]:
-    """`runs/NAME`, `runs/NAME-2`, ... The name is the spec's own text, so it is cut down to one plain folder name."""
-    plain = re.sub(r"[^\w.-]+", "-", name)[:_LONGEST_NAME].strip(".-") or "run"
+    """`runs/NAME`, `runs/NAME-2`, ..."""
+    plain = plain_name(name)
     yield RUNS / plain
     for number in itertools.count(2):
         yield RUNS / f"{plain}-{number}"

@@ -6,9 +6,21 @@ import csv
 import io
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 # One stage's values by Keras' log name, an entry for each epoch.
 StageLogs = Mapping[str, Sequence[float]]
+
+
+def as_numbers(logs: Mapping[str, Sequence[Any]]) -> StageLogs:
+    """A metric with a value for each class gives their mean. Text that a callback logged is left out."""
+    arrays = {name: np.asarray(values) for name, values in logs.items() if len(values)}
+    numbers = {name: values for name, values in arrays.items() if values.dtype.kind in "biuf"}
+    return {
+        name: values.reshape(len(values), -1).mean(axis=1, dtype=float).tolist() for name, values in numbers.items()
+    }
 
 
 def epochs_in(logs: StageLogs) -> int:

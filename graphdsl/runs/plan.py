@@ -13,6 +13,7 @@ import numpy as np
 from graphdsl.analysis import data_slots
 from graphdsl.check import Checked, check
 from graphdsl.config import Definition, Files
+from graphdsl.data.cells import texts
 from graphdsl.data.dataset import Dataset, Prepared, read_dataset
 from graphdsl.data.progress import announce
 from graphdsl.data.splits import Split
@@ -112,7 +113,7 @@ class Plan:
             arrays[name] = rows.positions[indices].astype(np.min_scalar_type(rows.positions.max()))
             arrays[f"{name}_files"] = rows.file_indices[indices].astype(np.min_scalar_type(len(rows.files)))
             if isinstance(self.dataset.config.source, Files) and rows.has("path"):
-                arrays[f"{name}_paths"] = np.array(rows.take(indices).column("path").to_pylist(), str)
+                arrays[f"{name}_paths"] = np.array(texts(rows.take(indices), "path"), str)
         return arrays
 
 

@@ -4,47 +4,73 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from graphdsl import catalog
 from graphdsl.config import Definition
+from graphdsl.language.values import DOLLAR_NAME
+from graphdsl.runs.folder import plain_name
 
 _SOURCES = ("table", "arrays", "files", "dataset")
 # A user name and password, and a query or fragment, which is where signed links keep their tokens.
-_URL = re.compile(r"(?P<scheme>://)(?:[^/\s]*@)?(?P<place>[^\s?#]*)\S*")
+_URL = re.compile(r"""://(?:[^/\s]*@|[^/:\s]*:(?!\d+/)\S*@)?(?P<place>[^\s?#'"]*)[^\s'"]*""")
 
 
 def portable_document(definition: Definition, data: object, run: Path) -> dict[str, Any]:
     """The spec's document, such that training it from inside the run reads the same data."""
     section = dict(definition.document.get("data") or {})
-    folder = definition.data.base
+    base = folder = definition.data.base
     if isinstance(data, str | os.PathLike):
-        path = Path(data)
-        folder = path if path.is_dir() else path.parent
+        path = Path(data).expanduser()
+        is_source = not path.is_dir() or path.suffix.lower() == ".parquet"
+        folder = path.parent if is_source else path
         section.pop("download", None)
-        if not path.is_dir():
+        if is_source:
             section = _with_source_file(section, path)
-    if "dataset" not in section or {*map(type, (section.get("test"), section.get("validation")))} & {dict, str}:
-        section["folder"] = Path(os.path.relpath(folder.resolve(), run.resolve())).as_posix()
-    return _without_secrets({"name": definition.name, **definition.document, "data": section})
+    if "download" in section:
+        section["download"] = _without_secrets(section["download"])
+    if "dataset" not in section or any(isinstance(section.get(key), dict | str) for key in ("validation", "test")):
+        section["folder"] = _relative(folder, run)
+    document = {"name": plain_name(definition.name), **_with_weights_moved(definition.document, base, folder)}
+    secretless = {key: _without_secrets(document[key]) for key in ("params", "tune") if key in document}
+    return document | secretless | {"data": section}
+
+
+def _relative(path: Path, start: Path) -> str:
+    """As a spec writes it, where a `$` before a word would start an expression."""
+    relative = Path(os.path.relpath(path.resolve(), start.resolve())).as_posix()
+    return DOLLAR_NAME.sub(r"$\g<0>", relative)
 
 
 def _with_source_file(section: dict[str, Any], file: Path) -> dict[str, Any]:
-    table = section.get("table")
-    source = {"table": {**table, "path": file.name} if isinstance(table, dict) else file.name}
+    name, table = DOLLAR_NAME.sub(r"$\g<0>", file.name), section.get("table")
+    source = {"table": {**table, "path": name} if isinstance(table, dict) else name}
     if file.suffix.lower() == ".npz":
-        source = {"arrays": file.name}
+        source = {"arrays": name}
     return source | {key: value for key, value in section.items() if key not in _SOURCES}
 
 
+def _with_weights_moved(document: dict[str, Any], base: Path, folder: Path) -> dict[str, Any]:
+    """An application's local `weights` file is relative to the data's folder, which may now be another."""
+
+    def moved(key: object, text: str) -> str:
+        return _relative(base / text, folder) if key == "weights" and (base / text).is_file() else text
+
+    return _with_texts(document, moved)
+
+
 def _without_secrets(value: Any) -> Any:
+    return _with_texts(value, lambda _, text: _URL.sub(r"://\g<place>", text))
+
+
+def _with_texts(value: Any, change: Callable[[object, str], str], key: object = None) -> Any:
     if isinstance(value, dict):
-        return {key: _without_secrets(item) for key, item in value.items()}
+        return {name: _with_texts(item, change, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [_without_secrets(item) for item in value]
-    return _URL.sub(r"\g<scheme>\g<place>", value) if isinstance(value, str) else value
+        return [_with_texts(item, change, key) for item in value]
+    return change(key, value) if isinstance(value, str) else value
 
 
 def differences(saved: dict[str, Any], given: dict[str, Any]) -> list[str]:

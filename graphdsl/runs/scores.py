@@ -58,7 +58,8 @@ class Examiner:
             piece, start = part.take(slice(start, start + rows)), start + rows
             for name, meter in meters.items():
                 truth, answer = _compared(targets.get(name), piece, batch, results[name])
-                meter.add(truth, answer, results[name])
+                with model_faults():
+                    meter.add(truth, answer, results[name])
                 if name in guesses:
                     padding = {key: value for key, value in results[name].items() if key == "_keras_mask"}
                     guess_meters[name].add(truth, np.broadcast_to(guesses[name].answer, answer.shape), padding)
@@ -94,7 +95,7 @@ def model_faults() -> Iterator[None]:
     try:
         with deep_graphs():
             yield
-    except tf.errors.OpError as fault:
+    except (tf.errors.OpError, ValueError, TypeError) as fault:
         raise SpecError(error("model-failed", f"the model cannot answer these rows: {complaint(fault)}")) from fault
 
 
@@ -143,7 +144,8 @@ class _Meter:
             value = metric.result()
             parts = value if isinstance(value, dict) else {name: value}
             results |= {key: float(np.mean(part)) for key, part in parts.items()}
-        return results
+        # By way of the shortest decimal, so that 27 right out of 30 is 0.9 and not 0.89999998.
+        return {name: float(str(np.array(value, self._dtype))) for name, value in results.items()}
 
     def _set_up(self, y_true: Any, y_pred: Any) -> None:
         output = self._output

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphdsl.check import check, check_statically
 from graphdsl.config import Definition
+from graphdsl.data.progress import silenced
 from graphdsl.diagnostics import Span, SpecError, error
 from graphdsl.engine.startup import preload_keras
 from graphdsl.runs import folder
@@ -38,13 +40,16 @@ def train(
     cluster = _find_cluster(devices) if devices != 1 or os.environ.get("TF_CONFIG") else None
     place = Path(output) if output is not None else folder.latest_run(definition.name) if resume else None
     earlier = folder.read_record(place) if resume and place and folder.is_run(place) else None
-    if place and not earlier and (cluster is None or cluster.is_chief):
+    if cluster and not cluster.is_chief:
+        verbose = False
+    elif place and not earlier:
         folder.refuse_taken(place)
     preload_keras()
 
     from graphdsl.runs.plan import make_plan
 
-    plan = make_plan(check(definition).sound(), data, folds, Path(weights) if weights else None)
+    with contextlib.nullcontext() if verbose else silenced():
+        plan = make_plan(check(definition).sound(), data, folds, Path(weights) if weights else None)
     if place and earlier:
         plan.refuse_changes(place, earlier)
     if verbose:

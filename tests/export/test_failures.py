@@ -2,7 +2,6 @@
 
 import sys
 
-import numpy as np
 import pytest
 
 import graphdsl
@@ -37,7 +36,8 @@ def test_a_wrong_number_fails_and_leaves_the_earlier_export(small_run, tmp_path,
 
 
 def test_wrong_labels_fail(small_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(serving, "answer_labels", lambda target: np.array(target.names[::-1], object))
+    labels = serving._labels
+    monkeypatch.setattr(serving, "_labels", lambda target, probabilities: labels(target, -probabilities))
     with pytest.raises(graphdsl.SpecError, match=r"in onnxruntime, `grade` is `.+` where `predict` gives `.+`"):
         small_run.export(tmp_path / "model.onnx")
     assert not contents(tmp_path)

@@ -68,12 +68,15 @@ def test_chunks_give_what_one_piece_does(flats_run, here, monkeypatch):
 
 
 def test_several_numbers_tags_and_rows_that_cannot_be_answered(here):
-    frame = flats().assign(tags=lambda frame: frame["town"] + "," + frame["size"], floor=[1, 2, 10] * 40)
+    frame = flats().assign(
+        tags=lambda frame: frame["town"] + "," + frame["size"], floor=[1, 2, 10] * 40, lift=[True, False] * 60
+    )
     softmax = {"apply": {"Dense": {"units": "$target", "activation": "softmax"}}, "loss": "categorical_crossentropy"}
     sigmoid = {"apply": {"Dense": {"units": "$target", "activation": "sigmoid"}}, "loss": "binary_crossentropy"}
     outputs = {
         "both": {"apply": {"Dense": 2}, "target": {"number": ["area", "noise"]}, "loss": "mse"},
         "tags": {**sigmoid, "target": {"tags": "tags"}},
+        "lift": {**sigmoid, "target": {"category": "lift"}},
         "floor": {**softmax, "target": {"category": "floor"}},
     }
     inputs = {"facts": {"read": {"number": {"columns": "area", "missing": "drop"}}}}
@@ -86,6 +89,7 @@ def test_several_numbers_tags_and_rows_that_cannot_be_answered(here):
     likely = [key.removeprefix("tags.") for key, chance in answered.items() if key.startswith("tags.") and chance > 0.5]
     assert answered["tags"] == ",".join(likely)
     assert pd.read_parquet("out.parquet")["both.area"].tolist()[1] == answered["both"]["area"]
+    assert run.predict({"area": [60]})["lift"].tolist() == [answered["lift.true"] > 0.5]
     with pytest.warns(UserWarning, match="area: 1 row missing, and left out"):
         assert run.predict({"area": [np.nan]})["floor"].tolist() == [None]
 

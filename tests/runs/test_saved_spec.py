@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ def saved(data_section, data=None, **changes):
         "https://ann:hunter2@example.org/a.zip",
         "https://hunter2@example.org/a.zip",
         "https://ann:p@hunter2@example.org/a.zip",
+        "https://ann:a/b#hunter2@example.org/a.zip",
         "https://example.org/a.zip?token=hunter2#hunter2",
     ],
 )
@@ -37,6 +39,31 @@ def test_the_data_that_was_given_takes_the_place_of_the_specs(here):
     }
     assert saved(section, "other")["data"]["table"]["path"] == "a.csv"
     assert saved({"dataset": "sklearn/iris"}, "b.npz")["data"] == {"arrays": "b.npz", "folder": "../.."}
+
+
+def test_odd_names_and_urls_in_formulas_are_read_back_as_they_were(here):
+    (here / "$data").mkdir()
+    spec = flats_spec(data={"where": "town != 'https://a.example/?q=1'"})
+    del spec["name"]
+    (here / "a: $b.yaml").write_text(json.dumps(spec))
+    definition = graphdsl.load("a: $b.yaml").definition
+    again = graphdsl.load(portable_document(definition, "$data/$x.csv", here)).definition
+    assert (again.name, again.data.base.name, again.data.source.path) == ("a-b", "$data", "$x.csv")
+    assert again.data.where.text == definition.data.where.text
+
+
+def test_local_weights_are_still_found_beside_other_data(here):
+    (here / "other").mkdir()
+    (here / "net.weights.h5").touch()
+    spec = {
+        "inputs": {"photo": {"shape": [32, 32, 3]}},
+        "outputs": {
+            "y": {"from": "photo", "apply": {"applications.VGG16": {"weights": "net.weights.h5", "include_top": False}}}
+        },
+    }
+    document = portable_document(graphdsl.load(spec).definition, "other", here)
+    weights = graphdsl.load(document).definition.graph.calls[-1].layer.op.args["weights"]
+    assert Path(weights).resolve() == here / "net.weights.h5"
 
 
 def test_where_the_data_lies_is_no_difference_but_any_setting_is():

@@ -48,6 +48,12 @@ def test_test_scores_are_scikit_learns_in_the_targets_own_units(flats_run):
     assert flats_run.metrics["test"]["price"]["R2Score"] > 0.9
 
 
+def test_a_share_of_rows_is_the_decimal_that_one_expects(flats_run):
+    rows = flats(10, seed=5).assign(size=lambda rows: flats_run.predict(rows)["size"])
+    rows.loc[0, "size"] = next(label for label in LABELS if label != rows.loc[0, "size"])
+    assert flats_run.evaluate(rows)["size"]["accuracy"] == 0.9
+
+
 def test_always_guessing_is_scikit_learns_dummy(flats_run):
     train, test = (rows_in(flats_run, split, flats()) for split in ("train", "test"))
     prices, sizes = DummyRegressor().fit(train, train["price"]), DummyClassifier().fit(train, train["size"])

@@ -1,7 +1,9 @@
 import json
+import sys
 
 import numpy as np
 import pytest
+from sklearn.metrics import f1_score
 from sklearn.utils.class_weight import compute_sample_weight
 
 import graphdsl
@@ -104,6 +106,20 @@ def test_an_output_to_minimize_and_one_with_no_loss(here):
     assert run.metrics["test"] == {"small": {"loss": pytest.approx(answers["small"].mean(), rel=1e-4)}}
     assert np.square(np.stack(answers["code"]) - 1).mean() == pytest.approx(answers["small"].mean(), rel=1e-4)
     assert run.history["loss"].iloc[-1] < run.history["loss"].iloc[0]
+
+
+def test_a_metric_for_each_class_is_given_as_their_mean(here):
+    node = SIZE | {"loss": "categorical_crossentropy", "metrics": ["F1Score"]}
+    run = graphdsl.load(one_output(node)).train(flats())
+    held, test = (rows_in(run, split, flats()) for split in ("validation", "test"))
+    f1 = [f1_score(rows["size"], run.predict(rows)["y"], average="macro") for rows in (held, test)]
+    assert [run.history["val_F1Score"].iloc[-1], run.metrics["test"]["y"]["F1Score"]] == pytest.approx(f1, rel=1e-4)
+
+
+def test_tensorboard_that_is_not_installed_is_said_before_training(here, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboard", None)
+    with pytest.raises(graphdsl.SpecError, match="needs the `tensorboard` package"):
+        graphdsl.load(flats_spec(train={"stages": [{}, {"callbacks": ["TensorBoard"]}]})).train(flats())
 
 
 def test_folds_are_reported_each_and_with_their_mean_and_spread(here):
