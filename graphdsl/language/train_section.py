@@ -55,4 +55,6 @@ def _axis(given: Placed, diagnostics: list[Diagnostic]) -> tuple[Value, ...] | R
     if low > high or (kind == "log" and low <= 0):
         needs = "from low to high" + (", above 0" if kind == "log" else "")
         diagnostics.append(error("bad-value", f"a `{kind}` range goes {needs}", given.span))
+    elif max(-low, high) > 1e15:  # a study holds every number as a float
+        diagnostics.append(error("bad-value", "a range's ends lie between -1e15 and 1e15", given.span))
     return Range(low, high, integer=kind != "uniform" and type(low) is type(high) is int, log=kind == "log")

@@ -98,7 +98,7 @@ def write_search(run: Path, identity: Identity, table: list[dict[str, Any]], bes
 def as_csv(table: list[dict[str, Any]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    for row in [table[0].keys(), *(row.values() for row in table)]:
+    for row in [list(table[0]), *(list(row.values()) for row in table)]:
         cells = pa.array(["" if cell is None else shown(cell) for cell in row], pa.string())
         writer.writerow(as_inert_text(cells).to_pylist())
     return text.getvalue()

@@ -126,7 +126,8 @@ class Searcher:
             raise SpecError(error("cannot-resume", message, hint=hint))
         rows = f"{self._data.folds} folds" if self._data.folds else "the validation rows"
         aim = f"the {'highest' if self._objective.maximise else 'lowest'} {self._objective.name} on {rows}"
-        self._say(f"{self._total:,} trials for {aim}" + (f"; {done:,} are done" if done else ""))
+        whole = ", which is every combination," if self._space.at_most(self._total + 1) == self._total else ""
+        self._say(f"trials: {self._total:,}{whole} for {aim}" + (f"; {done:,} done" if done else ""))
 
     def _look_for_other_studies(self, storage: Any, database: Database, resume: bool) -> None:
         ours, name = self._identity.study_name, self._space.base.name

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphdsl.check import check, check_statically
 from graphdsl.config import Definition, TuneConfig
-from graphdsl.diagnostics import SpecError, error
+from graphdsl.diagnostics import Span, SpecError, error
 from graphdsl.engine.startup import preload_keras
 from graphdsl.runs import folder
 from graphdsl.runs.training import refuse_untrainable
@@ -46,9 +46,8 @@ def tune(
         hint = 'in the folder of graphdsl\'s source, run: pip install ".[tune]"'
         raise SpecError(error("missing-extra", "tuning needs `optuna`, from graphdsl's `tune` extra", hint=hint))
     place = Path(output) if output is not None else None
-    # Workers that share a study may all name the folder that one of them has begun.
-    if place and not ((resume or storage is not None) and (place / folder.SEARCH).is_file()):
-        folder.refuse_taken(place)
+    if place:
+        _refuse_taken(place, resume, is_shared=storage is not None)
 
     from graphdsl.runs.tune.storage import Database
 
@@ -65,6 +64,20 @@ def tune(
 
     searcher = Searcher(space, trial_data, trials, verbose)
     return searcher.together(database, place, resume) if database else searcher.alone(place, resume)
+
+
+def _refuse_taken(place: Path, resume: bool, is_shared: bool) -> None:
+    """Workers that share a study may all name the folder that one of them has begun."""
+    is_search, has_study = (place / folder.SEARCH).is_file(), (place / folder.STUDY).exists()
+    if folder.is_run(place) and not is_search:
+        message = f"`{place}` is a run that was not started by `tune`"
+    elif is_shared and has_study:
+        message = f"`{place}` is a search that was started without --storage"
+    else:
+        if not (is_search and (resume or is_shared)):
+            folder.refuse_taken(place)
+        return
+    raise SpecError(error("run-exists", message, Span(str(place)), "name another folder with -o"))
 
 
 def _settings_of(definition: Definition) -> TuneConfig:

@@ -11,6 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from graphdsl.data.progress import announce
 from graphdsl.diagnostics import Diagnostic, Span, SpecError, error, printable
+from graphdsl.engine.programs import release_compiled_code
 from graphdsl.runs.progress import display_for_stderr, duration, figure
 from graphdsl.runs.report.content import Trial
 from graphdsl.runs.tune.ledger import CAUSE, Job, Ledger
@@ -85,6 +86,7 @@ class Worker:
             if display:
                 display.close(printable(title + outcome))
         gc.collect()  # a model and its graphs are full of cycles
+        release_compiled_code()
 
     def _outcome(self, ending: Ending, values: Values, seconds: float) -> str:
         best = self.best(self.finished())
