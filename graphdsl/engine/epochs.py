@@ -52,7 +52,7 @@ class EpochLoop:
         """The loop for a training pass and perhaps a validation pass, if their epochs are short enough."""
         arrays = [each for each in passes if isinstance(each, ArrayPass) and each.step.strategy is Strategy.XLA_LOOP]
         seconds = sum(each.step.workload.seconds * math.ceil(each.rows / each.batch_size) for each in arrays)
-        if len(arrays) < len(passes) or seconds > _SECONDS_PER_CALL:
+        if len(arrays) < len(passes) or seconds > _SECONDS_PER_CALL or not arrays[0].step.workload.is_short:
             return None
         model = arrays[0].step.model
         numbers = arrays[0].rows + (Layout(changing_variables(model)).size if rewindable else 0)

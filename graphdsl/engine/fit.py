@@ -3,10 +3,13 @@
 import random
 from typing import Any
 
+import numpy as np
+
 from graphdsl.engine.hooks import Attention
 from graphdsl.engine.libraries import keras, tf
 from graphdsl.engine.meter import Logs
 from graphdsl.engine.sources import Arrays, Source, Stream
+from graphdsl.engine.steps import tensors_of
 from graphdsl.engine.trainer import Trainer
 
 
@@ -79,12 +82,14 @@ def _source(x: Any, y: Any, sample_weight: Any, class_weight: Any) -> Source:
 
     adapter = data_adapters.get_data_adapter(x, y, sample_weight, class_weight=class_weight)
     if isinstance(adapter, data_adapters.ArrayDataAdapter):
-        return Arrays(data_adapters.array_slicing.convert_to_sliceable(adapter._inputs, target_backend="tensorflow"))
+        columns = data_adapters.array_slicing.convert_to_sliceable(adapter._inputs, target_backend="tensorflow")
+        if all(isinstance(column, np.ndarray | tf.Tensor) for column in tensors_of(columns)):
+            return Arrays(columns)
     if isinstance(x, tf.data.Dataset):
         dataset = adapter.get_tf_dataset()
         if all(isinstance(spec, tf.TensorSpec) for spec in keras.tree.flatten(dataset.element_spec)):
             return Stream(lambda epoch: dataset, rows=None)
-    raise TypeError("The engine reads only arrays, and datasets of dense tensors")
+    raise TypeError("The engine reads only dense arrays, and datasets of them")
 
 
 class _KerasFit(Trainer):

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.engine.libraries import keras, replaced, tf
+from graphdsl.engine.libraries import keras, tf
 from graphdsl.engine.meter import Logs, Meter
 from graphdsl.engine.pacing import Pace
 from graphdsl.engine.parallel import Cluster
 from graphdsl.engine.passes import make_pass
 from graphdsl.engine.programs import trace
 from graphdsl.engine.sources import Encode, Source
-from graphdsl.engine.strategy import Strategy, Workload
+from graphdsl.engine.steps import in_graph
+from graphdsl.engine.strategy import Workload
 
 # A batch whose largest tensor has about this many numbers stays in the processor's cache.
 _NUMBERS_PER_BATCH = 2**19
@@ -24,7 +25,7 @@ def evaluate(model: Any, source: Source, batch_size: int = 32, cluster: Cluster 
     cluster = cluster or Cluster()
     batches = make_pass(model, "test_step", source, batch_size, cluster)
     meter, pace = Meter.of(model), Pace(batches, cluster)
-    with cluster.watched(), replaced(batches.step, "strategy", Strategy.GRAPH):
+    with cluster.watched(), in_graph(batches.step):
         meter.reset()
         batches.begin(epoch=0)
         while pace.advance():

@@ -1,5 +1,6 @@
 """One pass of a step over a source's rows, run a stretch of batches at a time."""
 
+import contextlib
 import copy
 import math
 from collections.abc import Callable
@@ -8,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.engine.libraries import keras, replaced, tf
+from graphdsl.engine.libraries import keras, tf
 from graphdsl.engine.parallel import Cluster
 from graphdsl.engine.programs import Program, kept, trace
 from graphdsl.engine.sources import Arrays, Encode, Source, Stream
 from graphdsl.engine.state import changing_variables, read, write
-from graphdsl.engine.steps import Method, Step, tensors_of
+from graphdsl.engine.steps import Method, Step, in_graph, tensors_of
 from graphdsl.engine.strategy import Strategy
 
 # Rows that are no larger than this once encoded are encoded once, not in every epoch.
@@ -43,6 +44,9 @@ class ArrayPass:
         rows = np.arange(self.rows, dtype=np.int32)
         return rows if self._seed is None else np.random.default_rng([self._seed, epoch]).permutation(rows)
 
+    def is_over(self, step: int) -> bool:
+        return step == self.steps
+
     def begin(self, epoch: int, step: int = 0) -> None:
         self._batches, self._position = split_batches(tf.constant(self.order(epoch)), self.batch_size), step
 
@@ -53,13 +57,15 @@ class ArrayPass:
             if start < len(batches):
                 count = min(count, len(batches) - start)
                 arguments = batches, tf.constant(start), tf.constant(start + count), *self.columns
-                _run_or_leave_xla(self.step, lambda: self._program()(*arguments))  # noqa: B023
+                # One short batch an epoch is not worth compiling the step a second time.
+                with in_graph(self.step) if batches.shape[1] < self.batch_size else contextlib.nullcontext():
+                    _run_or_leave_xla(self.step, partial(self._run, arguments))
                 self._position += count
                 return count
             start -= len(batches)
         return 0
 
-    def _program(self) -> Program:
+    def _run(self, arguments: tuple[Any, ...]) -> None:
         step = self.step
 
         def make() -> Program:
@@ -67,7 +73,7 @@ class ArrayPass:
             signature = [tf.TensorSpec([None, None], tf.int32), _COUNT, _COUNT, *columns]
             return Program(partial(run_batches, step), signature, xla=step.strategy is Strategy.XLA_LOOP)
 
-        return kept(step.model, (step, step.strategy), make)
+        kept(step.model, (step, step.strategy), make)(*arguments)
 
 
 class StreamPass:
@@ -76,12 +82,17 @@ class StreamPass:
     def __init__(self, model: Any, method: Method, source: Stream, batch_size: int, cluster: Cluster) -> None:
         self._batches = source.batches
         dataset = source.batches(0)
-        known = int(dataset.cardinality())
-        self.steps = known if known >= 0 else None if source.rows is None else math.ceil(source.rows / batch_size)
+        self._length = int(dataset.cardinality())
+        expected = None if source.rows is None else math.ceil(source.rows / batch_size)
+        self.steps = self._length if self._length >= 0 else expected
         self.step = _kept_step(model, method, dataset.element_spec, source.encode, batch_size, cluster)
         # XLA would compile again for every length that it met.
         if not all(spec.shape[1:].is_fully_defined() for spec in self.step.signature):
             self.step.strategy = Strategy.GRAPH
+
+    def is_over(self, step: int) -> bool:
+        """A dataset that does not know its length is read to its end, however many batches were expected."""
+        return step == self._length
 
     def begin(self, epoch: int, step: int = 0) -> None:
         dataset = self._batches(epoch)
@@ -127,7 +138,7 @@ def raise_what_xla_hides(batches: Pass, epoch: int) -> None:
     values = read(variables)
     again = copy.copy(batches)
     again.begin(epoch)
-    with replaced(step, "strategy", Strategy.GRAPH):
+    with in_graph(step):
         while again.advance(_STEPS_BETWEEN_SIGNALS):
             pass
     write(variables, values)
@@ -185,7 +196,7 @@ def _run_or_leave_xla(step: Step, run: Callable[[], object]) -> None:
 
 
 def _kept_step(model: Any, method: Method, spec: Any, encode: Encode | None, batch_size: int, cluster: Cluster) -> Step:
-    key = method, repr(spec), encode, batch_size
+    key = method, repr(spec), encode, batch_size, cluster
     return kept(model, key, lambda: Step(model, method, spec, encode, batch_size, cluster))
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from graphdsl.engine.libraries import keras, replaced, tf
 from graphdsl.engine.parallel import Cluster
+from graphdsl.engine.portable import portable_operations
 from graphdsl.engine.programs import trace
 from graphdsl.engine.shortcuts import fused_kernels
 from graphdsl.engine.sources import Encode
@@ -29,7 +30,9 @@ class Step:
         self.signature = tensors_of(spec)
         with cluster.scope():
             self._build_variables()
-        with cluster.tracing(model) if cluster.replicas > 1 else fused_kernels(model):
+        with contextlib.ExitStack() as swaps:
+            for swap in [cluster.tracing] if cluster.replicas > 1 else [fused_kernels, portable_operations]:
+                swaps.enter_context(swap(model))
             self.function = trace(self._run, self.signature)
         self.workload = Workload.of(self.function.graph, batch_size)
         self.strategy = Strategy.GRAPH if cluster.replicas > 1 else choose_strategy(model, self.workload)
@@ -50,7 +53,7 @@ class Step:
         self._cluster.run(self._run_share, self.model, batch)
 
     def _run_share(self, batch: list[Any]) -> None:
-        with _losses_weighted_by_rows(self.model, tf.shape(batch[0])[0]), _ids_checked(self.model):
+        with _losses_weighted_by_rows(self.model, tf.shape(batch[0])[0]):
             logs = getattr(self.model, self._method)(self._keras_data(batch))
         if not all(tf.TensorShape(value.shape).is_fully_defined() for value in keras.tree.flatten(logs)):
             raise UntraceableStep("The results of the model's metrics must have fixed shapes")
@@ -72,6 +75,11 @@ class Step:
         return values
 
 
+def in_graph(step: Step) -> contextlib.AbstractContextManager[None]:
+    """Keep XLA away from a step for a while."""
+    return replaced(step, "strategy", Strategy.GRAPH)
+
+
 def tensors_of(nest: Any) -> list[Any]:
     return [leaf for leaf in keras.tree.flatten(nest) if leaf is not None]
 
@@ -86,21 +94,4 @@ def _losses_weighted_by_rows(model: Any, rows: Any) -> Iterator[None]:
     with contextlib.ExitStack() as swaps:
         for tracker in model._compile_loss.metrics if model._compile_loss else []:
             swaps.enter_context(replaced(tracker, "update_state", partial(update, tracker)))
-        yield
-
-
-@contextlib.contextmanager
-def _ids_checked(model: Any) -> Iterator[None]:
-    """XLA reads the nearest row for an id that is out of range. Make that a NaN, which does not pass unnoticed."""
-
-    def embed(layer: Any, ids: Any) -> Any:
-        vectors = type(layer).call(layer, ids)
-        ids = tf.cast(ids, tf.int64)
-        in_range = tf.reduce_all((ids >= -layer.input_dim) & (ids < layer.input_dim))
-        return vectors + tf.cast(tf.where(in_range, 0.0, float("nan")), vectors.dtype)
-
-    with contextlib.ExitStack() as swaps:
-        for layer in model._flatten_layers():
-            if type(layer) is keras.layers.Embedding:
-                swaps.enter_context(replaced(layer, "call", partial(embed, layer)))
         yield

@@ -1,5 +1,5 @@
-"""How a step is best run. This is read from its operations and never timed: dropout draws other masks under XLA,
-so a choice that hung on a timing would make one seed give two results."""
+"""How a step is best run. This is read from its operations and never timed: XLA rounds in its own way, so a
+choice that hung on a timing would make one seed give two results."""
 
 import enum
 import math
@@ -9,14 +9,19 @@ from typing import Any
 
 from graphdsl.engine.libraries import keras, tf
 
-_CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2d")
+_WINDOWED = ("Conv2D", "Conv3D", "DepthwiseConv2d", "MaxPool", "AvgPool", "Resize")
 _RECURRENT = (keras.layers.LSTM, keras.layers.GRU, keras.layers.Bidirectional)
 _PRODUCTS = ("MatMul", "BatchMatMul", "Einsum")
-# Cautious figures for one core. They only size the work given to a call, and never change a result.
+# Cautious figures for one core.
 _SECONDS_PER_OPERATION = 5e-8
 _SECONDS_PER_NUMBER = 1e-9
 _SECONDS_PER_MULTIPLICATION = 1e-10
 _UNKNOWN_LENGTH = 100
+# A step this short compiles in about a second, and XLA is quicker on it by a factor, not by a fraction.
+_SHORT_STEP = 500
+_SECONDS_TO_COMPILE_OPERATION = 2e-3
+_SECONDS_SAVED_PER_STEP = 1e-3
+_SHARE_SAVED_PER_STEP = 0.03
 
 
 class Strategy(enum.Enum):
@@ -27,27 +32,38 @@ class Strategy(enum.Enum):
 
 @dataclass(frozen=True)
 class Workload:
-    """What one traced step does."""
+    """What one traced step does: which operations, how many, and a high guess at how long they take."""
 
     operations: frozenset[str]
+    length: int
     seconds: float
     largest_per_row: int
 
     @classmethod
     def of(cls, graph: Any, batch_size: int) -> "Workload":
-        kinds, seconds, largest = set(), 0.0, 1
-        for operation, repeats in _operations(graph):
+        kinds, seconds, largest = [], 0.0, 1
+        lengths = [tensor.shape[1] or 0 for tensor in graph.inputs if (tensor.shape.rank or 0) > 1]
+        timesteps = max([_UNKNOWN_LENGTH, *lengths])
+        for operation, repeats in _operations(graph, timesteps):
             size = max((_size(output, batch_size) for output in operation.outputs), default=0)
             cost = _SECONDS_PER_OPERATION + size * _SECONDS_PER_NUMBER
             if operation.type.startswith(_PRODUCTS):
                 # An a x b matrix times a b x c one takes abc multiplications: the root of the three sizes' product.
                 sizes = [size, *(_size(factor, batch_size) for factor in operation.inputs)]
                 cost += math.sqrt(math.prod(sizes)) * _SECONDS_PER_MULTIPLICATION
-            kinds.add(operation.type)
+            kinds.append(operation.type)
             seconds += cost * repeats
             if any(output.shape.rank and output.shape[0] is None for output in operation.outputs):
                 largest = max(largest, size // batch_size)
-        return cls(frozenset(kinds), seconds, largest)
+        return cls(frozenset(kinds), len(kinds), seconds, largest)
+
+    @property
+    def is_short(self) -> bool:
+        return self.length <= _SHORT_STEP
+
+    def repays_compiling(self, steps: float) -> bool:
+        saved = steps * (_SECONDS_SAVED_PER_STEP + _SHARE_SAVED_PER_STEP * self.seconds)
+        return saved >= (self.length - _SHORT_STEP) * _SECONDS_TO_COMPILE_OPERATION
 
     def has(self, *prefixes: str) -> bool:
         return any(kind.startswith(prefixes) for kind in self.operations)
@@ -63,22 +79,22 @@ def choose_strategy(model: Any, workload: Workload) -> Strategy:
     # Recurrent layers opt out only for the sake of cuDNN, which a processor does not have.
     if not all(layer.supports_jit or type(layer) in _RECURRENT for layer in model._flatten_layers()):
         return Strategy.GRAPH
-    # On a processor, oneDNN's convolutions are quicker than XLA's, and far quicker than those in an XLA loop.
-    if workload.has(*_CONVOLUTIONS):
+    # On a processor, oneDNN slides a window over an image faster than XLA does, and far faster than an XLA loop.
+    if workload.has(*_WINDOWED):
         return Strategy.GRAPH
     return Strategy.XLA_LOOP
 
 
-def _operations(graph: Any, repeats: int = 1) -> Iterator[tuple[Any, int]]:
+def _operations(graph: Any, timesteps: int, repeats: int = 1) -> Iterator[tuple[Any, int]]:
     """Every operation, those in called functions and loop bodies too, with a guess at how often a step runs it."""
     for operation in graph.get_operations():
         yield operation, repeats
         for attribute in operation.op_def.attr:
             if attribute.type == "func":
                 function = graph._get_function(operation.get_attr(attribute.name).name)
-                inner_repeats = repeats * (_UNKNOWN_LENGTH if "While" in operation.type else 1)
+                inner_repeats = repeats * (timesteps if "While" in operation.type else 1)
                 if function is not None and function.graph is not None:
-                    yield from _operations(function.graph, inner_repeats)
+                    yield from _operations(function.graph, timesteps, inner_repeats)
 
 
 def _size(tensor: Any, batch_size: int) -> int:

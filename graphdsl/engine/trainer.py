@@ -1,9 +1,10 @@
 """The training loop: `model.fit`'s order of events, around compiled stretches of Keras' own steps."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from graphdsl.engine.pacing import Pace
 from graphdsl.engine.parallel import Cluster
 from graphdsl.engine.passes import Pass, make_pass, raise_what_xla_hides
 from graphdsl.engine.sources import Source
+from graphdsl.engine.steps import in_graph
 from graphdsl.engine.strategy import Strategy
 
 
@@ -59,6 +61,7 @@ class Trainer:
             size = validation_batch_size or batch_size
             self._passes.append(make_pass(model, "test_step", validation, size, self._cluster))
         self._paces = {each: Pace(each, self._cluster) for each in self._passes}
+        self._meter = Meter.of(model)
         self._callbacks = keras.callbacks.CallbackList(list(callbacks), add_history=True, model=model)
         # Keras would hand batch hooks to a pool of threads, which pays only when Python runs between all batches.
         self._callbacks._async_train = self._callbacks._async_test = self._callbacks._async_predict = False
@@ -76,10 +79,6 @@ class Trainer:
     @property
     def strategy(self) -> Strategy:
         return self._passes[0].step.strategy
-
-    @cached_property
-    def _meter(self) -> Meter:
-        return Meter.of(self.model)
 
     def request_stop(self) -> None:
         """Make `train` return after the compiled call in progress. Safe in a signal handler or another thread."""
@@ -99,7 +98,10 @@ class Trainer:
         # BackupAndRestore says here where to go on from.
         self.epoch = self.model._initial_epoch or self.epoch
         self._apply_restored()
-        with self._cluster.watched():
+        with self._cluster.watched(), contextlib.ExitStack() as choices:
+            for batches in self._passes:
+                if not batches.step.workload.repays_compiling(epochs * (batches.steps or math.inf)):
+                    choices.enter_context(in_graph(batches.step))
             loop = self._epoch_loop()
             while self.epoch < epochs and not (self.model.stop_training or self.interrupted):
                 if loop is None:
@@ -196,7 +198,7 @@ class Trainer:
     def _train_pass(self) -> Logs:
         batches = self._passes[0]
         batches.begin(self.epoch, self._step)
-        while self._step != batches.steps and not self.interrupted:
+        while not batches.is_over(self._step) and not self.interrupted:
             done = self._advance(batches, self._callbacks.on_train_batch_begin, self._step)
             if not done:
                 break
@@ -206,7 +208,7 @@ class Trainer:
             self._callbacks.on_train_batch_end(self._step - 1, logs)
             if self.model.stop_training:
                 break
-            if self._step != batches.steps:
+            if not batches.is_over(self._step):
                 self._report()
         return self._meter.read()[0]
 
@@ -216,7 +218,7 @@ class Trainer:
         self._callbacks.on_test_begin()
         self._meter.reset()
         batches.begin(self.epoch)
-        while step != batches.steps and not (self.interrupted or self.model.stop_evaluating):
+        while not (batches.is_over(step) or self.interrupted or self.model.stop_evaluating):
             done = self._advance(batches, self._callbacks.on_test_batch_begin, step)
             if not done:
                 break

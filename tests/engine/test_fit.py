@@ -4,8 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from graphdsl.engine import strategy
 from graphdsl.engine.fit import fit
 from graphdsl.engine.libraries import keras, tf
+from graphdsl.engine.steps import Step
+from graphdsl.engine.strategy import Strategy
 from tests.engine.models import assert_same_history, assert_same_weights, chain, layers, regression, seeded, table
 
 X, Y = table(rows=50)
@@ -14,11 +17,17 @@ OPPOSITE = (X[:16], -Y[:16])
 stock = keras.callbacks
 
 
+def uses_xla(model):
+    """A refusal by XLA leaves the results right, so only this shows it."""
+    steps = [item for item in vars(model)["_graphdsl_programs"].items.values() if isinstance(item, Step)]
+    return all(step.strategy is not Strategy.GRAPH for step in steps)
+
+
 @pytest.fixture
 def compare(monkeypatch):
     """Train twins both ways. The engine must do the work itself, and not hand it to `model.fit`."""
 
-    def compare(build, callbacks=list, tolerance=2e-5, eager_reference=False, **arguments):
+    def compare(build, callbacks=list, tolerance=2e-5, eager_reference=False, xla=True, **arguments):
         arguments = {"x": X, "y": Y, "batch_size": 16, "epochs": 3, "shuffle": False, "verbose": 0} | arguments
         ours, theirs = seeded(build), seeded(build)
         theirs.run_eagerly = eager_reference
@@ -26,6 +35,7 @@ def compare(monkeypatch):
         monkeypatch.setitem(vars(ours), "fit", None)
         history = fit(ours, **arguments, callbacks=callbacks())
         assert history is ours.history
+        assert uses_xla(ours) == xla
         assert history.epoch == expected.epoch
         assert history.params == expected.params
         assert_same_history(history.history, expected.history)
@@ -58,7 +68,7 @@ def test_convolutions_with_fused_batch_norm(compare):
         )
 
     images = table(rows=50, width=72)[0].reshape(50, 6, 6, 2)
-    compare(build, x=images, validation_data=(images[:7], Y[:7]), tolerance=1e-4)
+    compare(build, x=images, validation_data=(images[:7], Y[:7]), tolerance=1e-4, xla=False)
 
 
 def test_class_weights_and_a_metric_with_a_value_per_class(compare):
@@ -89,16 +99,19 @@ def test_a_schedule_with_weight_decay_clipping_and_averaging(compare):
 
 
 @pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
-def test_embeddings_with_masks_in_a_recurrent_layer(compare):
+def test_embeddings_with_masks_in_a_recurrent_layer(compare, monkeypatch):
+    monkeypatch.setattr(strategy, "_SECONDS_TO_COMPILE_OPERATION", 0)
+
     def build():
-        steps = layers.Embedding(9, 3, mask_zero=True), layers.GRU(3), layers.Dense(1)
+        steps = layers.Embedding(9, 3, mask_zero=True), layers.GRU(3, dropout=0.3), layers.Dense(1)
         return chain(*steps, shape=(5,), dtype="int32")
 
-    compare(build, x=np.random.default_rng(0).integers(0, 9, (48, 5)), y=Y[:48])
+    compare(build, x=np.random.default_rng(0).integers(0, 9, (50, 5)))
 
 
-def test_dropout_draws_the_masks_that_keras_draws_under_xla(compare):
-    compare(lambda: regression(layers.Dropout(0.5), jit_compile=True), **EVEN)
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_dropout_draws_the_masks_that_keras_draws(compare, jit_compile):
+    compare(lambda: regression(layers.Dropout(0.5), jit_compile=jit_compile), **EVEN)
 
 
 @pytest.mark.parametrize("restore", [True, False])
@@ -155,7 +168,7 @@ def test_a_step_that_xla_refuses_runs_in_a_graph(compare):
     def build():
         return chain(layers.Dense(1), layers.Lambda(lambda x: x + tf.strings.to_number(tf.strings.as_string(x)) * 0))
 
-    compare(build, **EVEN)
+    compare(build, **EVEN, xla=False)
 
 
 def test_a_custom_train_step(compare):

@@ -7,7 +7,7 @@ import pytest
 from graphdsl.engine import epochs, passes, programs
 from graphdsl.engine.libraries import keras, tf
 from graphdsl.engine.sources import Arrays, Stream
-from graphdsl.engine.strategy import Strategy
+from graphdsl.engine.strategy import Strategy, Workload
 from graphdsl.engine.trainer import NonFiniteLoss, Trainer
 from tests.engine.models import assert_same_history, assert_same_weights, chain, layers, regression, seeded, table
 
@@ -160,3 +160,9 @@ def test_released_code_leaves_tensorflows_cache_and_is_compiled_again_when_neede
 def test_the_strategy_follows_from_the_layers(make_layer, strategy):
     model = chain(make_layer(), layers.Flatten(), layers.Dense(1), shape=(2, 2, 1))
     assert Trainer(model, Arrays((X.reshape(48, 2, 2, 1), Y))).strategy is strategy
+
+
+def test_a_long_step_is_compiled_only_for_a_long_job():
+    short, long = (Workload(frozenset(), length, seconds=1e-3, largest_per_row=1) for length in (300, 3000))
+    assert short.repays_compiling(steps=1)
+    assert long.repays_compiling(steps=100_000) and not long.repays_compiling(steps=100)
