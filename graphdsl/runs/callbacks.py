@@ -22,7 +22,8 @@ def make_callbacks(graph: Graph, stage: Stage, folder: Path | None) -> list[Any]
     for position, callback in enumerate(stage.callbacks):
         if callback.name == "TensorBoard" and importlib.util.find_spec("tensorboard") is None:
             message = "this callback needs the `tensorboard` package"
-            raise SpecError(error("missing-extra", message, callback.origin, "pip install tensorboard"))
+            hint = 'in the folder of graphdsl\'s source, run: pip install ".[tensorboard]"'
+            raise SpecError(error("missing-extra", message, callback.origin, hint))
         parameters = inspect.signature(factory("callback", callback.name)).parameters
         settings = catalog.with_defaults(callback)
         supplied: dict[str, Any] = {}
