@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,7 +27,7 @@ from graphdsl.data.rows import Rows, concatenate
 from graphdsl.data.store import Cells
 from graphdsl.data.survey import bounds_of, of_known_classes, survey
 from graphdsl.data.windows import Windows, has_windows
-from graphdsl.diagnostics import DataError, Diagnostic, error
+from graphdsl.diagnostics import DataError, Diagnostic, error, listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ def read_for_prediction(
 ) -> Iterator[Parsed]:
     """Every row in order, in bounded pieces. `data` may be bare files, where the model reads one file for each row."""
     config = for_predicting(config, features.layout.header)
-    if len(features.input_encoders) == 1 and isinstance(locate(config, data)[0].source, Listed):
+    if isinstance(locate(config, data)[0].source, Listed):
         features = _for_bare_files(features)
     needs = [*_needs(features.input_encoders.values()), *map(Need, keep)]
     # A file without a header may have the targets' columns or not; naming them lets either be read.
@@ -133,7 +133,14 @@ def _for_bare_files(features: Features) -> Features:
             return replace(encoder, columns=("path",), path="{path}")
         return encoder
 
-    inputs: Mapping[str, Any] = {
-        node: replace(feed, encoders=tuple(map(from_path, feed.encoders))) for node, feed in features.inputs.items()
-    }
-    return replace(features, inputs=inputs)
+    if len(features.input_encoders) == 1:
+        ((node, feed),) = features.inputs.items()
+        features = replace(features, inputs={node: replace(feed, encoders=(from_path(feed.encoders[0]),))})
+    encoders = features.input_encoders.values()
+    if any(encoder.columns != ("path",) for encoder in encoders):
+        columns = dict.fromkeys(column for encoder in encoders for column in encoder.columns)
+        hint = f"give a table with {listing(columns, 6)}" if columns else "give the table that the files lie beside"
+        raise DataError(
+            error("no-data", "this model does not read a single image or text file for each row", hint=hint)
+        )
+    return features

@@ -29,37 +29,41 @@ CLASSES = 4
 HEAD = [{"Dense": {"units": 32, "activation": "relu"}}, {"Dense": {"units": CLASSES, "activation": "softmax"}}]
 
 
-def spec_for(data, node, steps, batch_size, epochs):
+def spec_for(data, node, steps, rows, batch_size):
+    """One epoch, with a rate that falls to nothing, so that the last few batches do not decide the score."""
+    rate = {"CosineDecay": {"initial_learning_rate": 1e-3, "decay_steps": int(0.7 * rows / batch_size)}}
     output = {"target": {"category": "label"}, "loss": "sparse_categorical_crossentropy", "metrics": ["accuracy"]}
     return {
         "data": data,
         "inputs": {"x": node},
         "outputs": {"label": {"from": "x", "apply": [*steps, *HEAD], **output}},
-        "train": {"epochs": epochs, "batch_size": batch_size},
+        "train": {"epochs": 1, "batch_size": batch_size, "optimizer": {"Adam": {"learning_rate": rate}}},
     }
 
 
 def write_images(folder, size):
     """Each class is a coarse pattern under noise. `size` is of the decoded pixels, a byte each."""
     random = np.random.default_rng(0)
+    each = size // (SIDE * SIDE * 3 * CLASSES) + 1
     for label, pattern in enumerate(random.normal(0, 5, (CLASSES, 8, 8, 3))):
         (folder / str(label)).mkdir()
-        for number in range(size // (SIDE * SIDE * 3 * CLASSES) + 1):
+        for number in range(each):
             pixels = (128 + pattern + random.normal(0, 30, pattern.shape)).clip(0, 255).astype(np.uint8)
             Image.fromarray(pixels).resize((SIDE, SIDE), Image.NEAREST).save(folder / f"{label}/{number}.jpg")
     node = {"shape": [SIDE, SIDE, 3], "read": {"image": {"column": "path", "range": [-1, 1]}}}
-    return spec_for({"files": "{label}/*.jpg"}, node, [{"AveragePooling2D": SIDE // 8}, "Flatten"], 32, 3)
+    return spec_for({"files": "{label}/*.jpg"}, node, [{"AveragePooling2D": SIDE // 8}, "Flatten"], CLASSES * each, 8)
 
 
 def write_parquet(folder, size):
     """Each class is a cloud of float64 points, which do not compress."""
     random = np.random.default_rng(0)
+    each = size // (8 * COLUMNS * CLASSES) + 1
     for label, centre in enumerate(random.normal(0, 0.15, (CLASSES, COLUMNS, 1))):
-        values = centre + random.normal(size=(COLUMNS, size // (8 * COLUMNS * CLASSES) + 1))
+        values = centre + random.normal(size=(COLUMNS, each))
         table = pa.table({f"n{at}": column for at, column in enumerate(values)})
         table = table.append_column("label", pa.array(np.full(len(table), label)))
         pq.write_table(table, folder / f"part-{label}.parquet", row_group_size=100_000, use_dictionary=False)
-    return spec_for({"table": "part-*.parquet"}, {"read": {"number": f"n0..n{COLUMNS - 1}"}}, [], 512, 1)
+    return spec_for({"table": "part-*.parquet"}, {"read": {"number": f"n0..n{COLUMNS - 1}"}}, [], CLASSES * each, 512)
 
 
 def confine(cap):

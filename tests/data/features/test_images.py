@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from graphdsl.data.images import loading, pixel_cache
 from graphdsl.data.images.decoding import BadImage, Form, decode_file
+from graphdsl.diagnostics import DataError
 from tests.data.features.samples import UNSPLIT, dataset_of, fault, inputs, new_inputs, prepare, spec_of, targets
 
 ORANGE = (250, 120, 10)
@@ -129,6 +130,13 @@ def test_a_template_is_resolved_beside_the_data_being_read(tmp_path):
         1,
         0,
     ]
+
+
+def test_bare_images_for_a_model_of_columns_are_one_error(tmp_path):
+    spec = spec_of({"number": "n"})
+    prepared = prepare(spec, table_of(tmp_path, {"a": ORANGE}))
+    with pytest.raises(DataError, match=r"does not read a single image.*\n.*give a table with `n`$"):
+        new_inputs(spec, prepared, [tmp_path / "a.png"])
 
 
 def test_neither_a_template_nor_a_cell_is_a_format_string(tmp_path):

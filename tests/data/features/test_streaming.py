@@ -71,6 +71,20 @@ def test_a_stream_of_sorted_rows_is_well_shuffled_and_repeatable(sorted_table, m
     assert np.std([np.mean(batch >= ROWS / 2) for batch in first[:-1]]) < 1.2 * 0.5 / np.sqrt(128)
 
 
+def test_sorted_rows_train_to_the_same_score_streamed(tmp_path, monkeypatch):
+    labels = np.repeat(np.arange(3), 20_000)
+    table = {"a": np.random.default_rng(0).normal(labels, 0.7), "y": labels}
+    output = {**classifier(), "metrics": ["accuracy"]}
+    spec = graphdsl.load(
+        {**spec_of({"number": "a"}, output, {}), "train": {"epochs": 2, "batch_size": 128, "optimizer": {"Adam": 0.02}}}
+    )
+    held = spec.train(data=table, output=tmp_path / "held", verbose=False).metrics["test"]["y"]
+    monkeypatch.setenv("GRAPHDSL_MEMORY", "10k")
+    streamed = spec.train(data=table, output=tmp_path / "streamed", verbose=False).metrics["test"]["y"]
+    assert held["accuracy"] > 0.65
+    assert streamed == pytest.approx(held, abs=0.01)
+
+
 @pytest.mark.parametrize(("setting", "size"), [("4G", 2**32), ("1.5 MiB", 3 * 2**19), ("1000", 1000)])
 def test_the_budget_can_be_set(monkeypatch, setting, size):
     monkeypatch.setenv("GRAPHDSL_MEMORY", setting)
