@@ -103,7 +103,7 @@ class EpochLoop:
         return tf.while_loop(lambda index, _: index < count, run_epoch, [0, records], parallel_iterations=1)[1].stack()
 
     def _trace_epoch(self, order: Any, columns: list[Any]) -> dict[str, Any]:
-        logs = {}
+        logs: Logs = {}
         for prefix, (step, rows, batch_size, width) in zip(("", "val_"), self._passes, strict=False):
             self._model.reset_metrics()
             own_columns, columns = columns[:width], columns[width:]

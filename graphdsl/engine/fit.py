@@ -71,15 +71,16 @@ def _sources(arguments: dict[str, Any]) -> tuple[Source, Source | None]:
     if arguments["validation_split"] and validation is None:
         training, validation = train_validation_split(training, arguments["validation_split"])
     return (
-        _source(*training, arguments["class_weight"]),
-        None if validation is None else _source(*keras.utils.unpack_x_y_sample_weight(validation), None),
+        _source(training, arguments["class_weight"]),
+        None if validation is None else _source(validation, class_weight=None),
     )
 
 
-def _source(x: Any, y: Any, sample_weight: Any, class_weight: Any) -> Source:
+def _source(data: Any, class_weight: Any) -> Source:
     """Keras' own adapters check the arguments, turn class weights into sample weights, and settle the dtypes."""
     from keras.src.trainers import data_adapters
 
+    x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
     adapter = data_adapters.get_data_adapter(x, y, sample_weight, class_weight=class_weight)
     if isinstance(adapter, data_adapters.ArrayDataAdapter):
         columns = data_adapters.array_slicing.convert_to_sliceable(adapter._inputs, target_backend="tensorflow")

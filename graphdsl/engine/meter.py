@@ -49,7 +49,7 @@ class Meter:
 
     @classmethod
     def of(cls, model: Any) -> "Meter":
-        return kept(model, cls, lambda: cls(model))
+        return kept(model, "meter", lambda: cls(model))
 
     def read(self) -> tuple[Logs, list[np.ndarray]]:
         """The metrics' results, and the values of the variables behind them."""

@@ -84,6 +84,9 @@ class _Deferred:
 
 
 def _is_deferred(module: str) -> bool:
+    # The other backends are built on JAX and SciPy.
+    if os.environ["KERAS_BACKEND"] != "tensorflow":
+        return False
     if module in sys.modules or not any(f"{module}.".startswith(f"{name}.") for name in _DEFERRED):
         return False
     return importlib.util.find_spec(module.partition(".")[0]) is not None
@@ -109,7 +112,7 @@ def _imports_trimmed() -> Iterator[None]:
     def trimmed_import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         importer = (globals or {}).get("__name__") or ""
         if level == 0 and importer.partition(".")[0] in ("keras", "tensorflow"):
-            names = fromlist or ()
+            names: Sequence[str] = fromlist or []
             if _is_deferred(name) or (len(names) == 1 and _is_deferred(f"{name}.{names[0]}")):
                 return _stand_in(name, names)
             if _NOISY_LIBRARIES.intersection(names):
