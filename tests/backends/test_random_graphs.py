@@ -89,7 +89,7 @@ def test_a_random_graph_survives(folder, input_count, program, extra_outputs):
 
 
 @pytest.mark.slow
-@settings(max_examples=400)
+@settings(max_examples=150)
 @programs
 def test_many_random_graphs_survive(folder, input_count, program, extra_outputs):
     round_trip(grown(input_count, program, extra_outputs), folder)

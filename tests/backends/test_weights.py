@@ -55,6 +55,17 @@ def test_weights_go_by_place_in_the_wiring(changes, names, saved):
         np.testing.assert_allclose(found[ours], expected[theirs], rtol=1e-6)
 
 
+def test_weights_alone_load_only_while_the_layers_keep_their_order(tmp_path):
+    both = towers()
+    original = keras.Model(both.inputs, both.outputs[1])
+    original.save_weights(tmp_path / "one.weights.h5")
+    built = spec(outputs=["y"])
+    load_weights(built, tmp_path / "one.weights.h5")
+    np.testing.assert_allclose(built.model({"a": A, "b": B})["y"], original([A, B]), rtol=1e-6)
+    with pytest.raises(SpecError, match="cannot tell the model's like branches apart"):
+        load_weights(spec(outputs=["y"], first=[{"Dense": 4}, {"Dropout": 0.5}]), tmp_path / "one.weights.h5")
+
+
 @pytest.mark.parametrize(
     ("changes", "file", "said"),
     [
