@@ -11,7 +11,7 @@ from graphdsl.engine.libraries import replaced, tf
 
 T = TypeVar("T")
 
-_MOST_SHARED = 8
+_MOST_SHARED = 16
 _NAMING_ATTRIBUTES = {"_user_specified_name", "_class", "_XlaScope", "_gradient_op_type"}
 # TensorFlow holds XLA's executables in a resource that has no Python name. The number is the hash of its C++ type.
 _XLA_CACHE = {"container": "localhost", "name": "xla_device_compiler", "hash_code": 7728295535150465279}

@@ -41,7 +41,7 @@ def megabytes_after_each_trial(trials, settings, folder):
         for line in search.stderr:
             if re.match(r"trial +\d+/\d+ +(complete|pruned|failed)", line):
                 status = Path(f"/proc/{search.pid}/status").read_text()
-                sizes.append(int(re.search(r"VmRSS:\s*(\d+)", status)[1]) // 1024)
+                sizes.append(int(re.search(r"RssAnon:\s*(\d+)", status)[1]) // 1024)
     if search.returncode:
         raise RuntimeError(f"{arguments} failed")
     return sizes
@@ -53,7 +53,9 @@ def memory_table(trials, folder):
     for name, settings in SPACES.items():
         sizes = megabytes_after_each_trial(trials, settings, folder)
         rows.append([name, *(f"{max(sizes[:end]):,} MB" for end in ends)])
-    return Table("Most resident memory between trials", ["space", *(f"by trial {end}" for end in ends)], rows)
+    return Table(
+        "Most memory between trials, without mapped libraries", ["space", *(f"by trial {end}" for end in ends)], rows
+    )
 
 
 def tables(jobs):

@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import json
 import signal
 
@@ -11,6 +12,7 @@ from sklearn.metrics import mean_squared_error, r2_score
 import graphdsl
 from graphdsl.data import dataset
 from graphdsl.runs.scores import Examiner
+from graphdsl.runs.session import Session
 from graphdsl.runs.tune.trial import TrialRunner
 from tests.runs.examples import cli, cli_json, flats, flats_spec, rows_in, same_weights, write_project
 from tests.runs.tune.searches import RATES, search_of, without_seconds, worker
@@ -103,18 +105,27 @@ def test_a_killed_search_goes_on_to_the_same_result(searched, here):
     assert "ended after 8 trials" in refusal("--resume", "--trials", 9)["message"]
 
 
-def test_ctrl_c_keeps_the_finished_trials(here, monkeypatch):
-    run, calls = TrialRunner.run, iter([True, False])
+def test_ctrl_c_in_a_trial_or_in_the_winners_training_loses_no_finished_trial(here, monkeypatch):
+    def stop_at_call(number, owner, name):
+        original, calls = getattr(owner, name), itertools.count(1)
 
-    def run_or_stop(*arguments):
-        if not next(calls):
-            raise KeyboardInterrupt
-        return run(*arguments)
+        def call_or_stop(*arguments):
+            if next(calls) == number:
+                raise KeyboardInterrupt
+            return original(*arguments)
 
-    monkeypatch.setattr(TrialRunner, "run", run_or_stop)
-    (stop,) = cli_json("tune", write_project(here, SPEC), status=130)["diagnostics"]
+        monkeypatch.setattr(owner, name, call_or_stop)
+
+    stop_at_call(2, TrialRunner, "run")
+    stop_at_call(1, Session, "_finish")
+    spec = write_project(here, SPEC)
+    (stop,) = cli_json("tune", spec, status=130)["diagnostics"]
     assert "--resume" in stop["hint"]
-    assert pd.read_csv("runs/flats/trials.csv")["state"].tolist() == ["complete"]
+    (first,) = pd.read_csv("runs/flats/trials.csv")["seconds"]
+    cli("tune", spec, "--resume", "--trials", 2, status=130)
+    answer = cli_json("tune", spec, "--resume", "--trials", 2)
+    assert (len(answer["trials"]), answer["trials"][0]["seconds"]) == (2, first)
+    assert "2 trials" in (here / "runs/flats/report.html").read_text()
 
 
 def test_a_seed_in_the_space_leaves_the_split_alone_and_the_winner_trains_again_from_its_spec(searched, here):
