@@ -23,6 +23,8 @@ _ENVIRONMENT = {
 }
 # What Keras and TensorFlow import for features that are seldom used. Each loads when it is first touched.
 _DEFERRED = ("scipy", "jax", "matplotlib", "IPython", "requests", "rich", "keras.wrappers", "keras._tf_keras")
+# This module would load JAX at once, only to patch old releases of it, and does without if it is missing.
+_PATCHES_JAX = "keras.src.callbacks.orbax_checkpoint"
 # These print from their static initialisers, before TensorFlow has read its log level.
 _NOISY_LIBRARIES = {"_pywrap_cpu_feature_guard", "_pywrap_profiler_plugin"}
 _NOISE = re.compile(rb"^(WARNING: All log messages before absl|I0000 ).*\n", re.MULTILINE)
@@ -113,6 +115,8 @@ def _imports_trimmed() -> Iterator[None]:
         importer = (globals or {}).get("__name__") or ""
         if level == 0 and importer.partition(".")[0] in ("keras", "tensorflow"):
             names: Sequence[str] = fromlist or []
+            if importer == _PATCHES_JAX and name == "jax" and _is_deferred(name):
+                raise ImportError(name)
             if _is_deferred(name) or (len(names) == 1 and _is_deferred(f"{name}.{names[0]}")):
                 return _stand_in(name, names)
             if _NOISY_LIBRARIES.intersection(names):

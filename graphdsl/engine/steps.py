@@ -28,6 +28,7 @@ class Step:
     ) -> None:
         self.model, self._method, self._spec, self._encode, self._cluster = model, method, spec, encode, cluster
         self.signature = tensors_of(spec)
+        self._steps_asked = 0.0
         with cluster.scope():
             self._build_variables()
         with contextlib.ExitStack() as swaps:
@@ -36,6 +37,11 @@ class Step:
             self.function = trace(self._run, self.signature)
         self.workload = Workload.of(self.function.graph, batch_size)
         self.strategy = Strategy.GRAPH if cluster.replicas > 1 else choose_strategy(model, self.workload)
+
+    def asked_for(self, steps: float) -> contextlib.AbstractContextManager[None]:
+        """Stay in a graph for a job of so many steps, unless it and the earlier jobs together repay compiling."""
+        self._steps_asked += steps
+        return contextlib.nullcontext() if self.workload.repays_compiling(self._steps_asked) else in_graph(self)
 
     def _build_variables(self) -> None:
         """TensorFlow traces a function twice if it makes variables."""

@@ -17,8 +17,9 @@ _SECONDS_PER_OPERATION = 5e-8
 _SECONDS_PER_NUMBER = 1e-9
 _SECONDS_PER_MULTIPLICATION = 1e-10
 _UNKNOWN_LENGTH = 100
-# A step this short compiles in about a second, and XLA is quicker on it by a factor, not by a fraction.
 _SHORT_STEP = 500
+# Compiling is worth a short wait in any case, since XLA is quicker on a small step by a factor, not by a fraction.
+_SECONDS_GRANTED = 1.5
 _SECONDS_TO_COMPILE_OPERATION = 2e-3
 _SECONDS_SAVED_PER_STEP = 1e-3
 _SHARE_SAVED_PER_STEP = 0.03
@@ -63,7 +64,7 @@ class Workload:
 
     def repays_compiling(self, steps: float) -> bool:
         saved = steps * (_SECONDS_SAVED_PER_STEP + _SHARE_SAVED_PER_STEP * self.seconds)
-        return saved >= (self.length - _SHORT_STEP) * _SECONDS_TO_COMPILE_OPERATION
+        return _SECONDS_GRANTED + saved >= self.length * _SECONDS_TO_COMPILE_OPERATION
 
     def has(self, *prefixes: str) -> bool:
         return any(kind.startswith(prefixes) for kind in self.operations)

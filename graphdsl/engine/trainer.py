@@ -18,7 +18,6 @@ from graphdsl.engine.pacing import Pace
 from graphdsl.engine.parallel import Cluster
 from graphdsl.engine.passes import Pass, make_pass, raise_what_xla_hides
 from graphdsl.engine.sources import Source
-from graphdsl.engine.steps import in_graph
 from graphdsl.engine.strategy import Strategy
 
 
@@ -100,8 +99,7 @@ class Trainer:
         self._apply_restored()
         with self._cluster.watched(), contextlib.ExitStack() as choices:
             for batches in self._passes:
-                if not batches.step.workload.repays_compiling(epochs * (batches.steps or math.inf)):
-                    choices.enter_context(in_graph(batches.step))
+                choices.enter_context(batches.step.asked_for(epochs * batches.steps if batches.steps else math.inf))
             loop = self._epoch_loop()
             while self.epoch < epochs and not (self.model.stop_training or self.interrupted):
                 if loop is None:
