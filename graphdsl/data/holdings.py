@@ -1,4 +1,4 @@
-"""Every feature's cells for every row, read once. They move to disk when they outgrow the memory budget."""
+"""Every feature's cells for every row, read once. They move to disk when they grow large."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Holdings:
         self._time_format = time_format
         self._stores = {key: CellStore() for key in encoders}
         self._reading = Reading(cached=True)
-        self._budget = memory_budget()
+        self._budget = memory_budget() // 2  # a part that is trained in memory is a copy, and needs these no more
         self._rows: list[Rows] = []
         self._complete: list[np.ndarray] = []
         self._hashes: list[np.ndarray] = []

@@ -1,7 +1,7 @@
 """Training on data three times the size of a cap on the process's memory, against the same training in memory.
 
 Both data sets are sorted by class, which a poor shuffle does not survive. Linux only. It takes some minutes, 10 GB of
-disk, and 14 GB of memory for the runs without a cap.
+disk, and 12 GB of memory for the runs without a cap.
 """
 
 import json
@@ -78,7 +78,7 @@ def train(spec, run, cap):
     environment = {
         **os.environ,
         "GRAPHDSL_CACHE": str(run.parent / "cache"),
-        "GRAPHDSL_MEMORY": "" if cap else str(4 * CAP),
+        "GRAPHDSL_MEMORY": "" if cap else str(3 * CAP),
         # Arrow's own allocator reserves a gigabyte that it does not use, which this kind of cap would count.
         "ARROW_DEFAULT_MEMORY_POOL": "system",
     }
