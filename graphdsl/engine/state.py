@@ -34,8 +34,9 @@ def callback_state(callback: Any) -> dict[str, Any]:
     """A callback's public numbers and lists of numbers or arrays: its counters, best value and best weights."""
 
     def is_state(value: Any) -> bool:
-        items = value if isinstance(value, list) else [value]
-        return all(isinstance(item, int | float | np.number | np.ndarray) for item in items)
+        if isinstance(value, list):
+            return all(map(is_state, value))
+        return isinstance(value, int | float | np.number) or (isinstance(value, np.ndarray) and value.dtype != object)
 
     attributes = vars(callback).items()
     return {name: value for name, value in attributes if name[0] != "_" and name not in _DERIVED and is_state(value)}
