@@ -1,7 +1,9 @@
 """Take a Keras model to a spec, back to a model and on to Python, holding each to the original."""
 
+import contextlib
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 
@@ -16,6 +18,15 @@ from graphdsl.backends.keras_uses import functional
 from graphdsl.backends.python import python_source
 from graphdsl.backends.weights import copy_weights
 from graphdsl.language import read_spec
+
+
+@contextlib.contextmanager
+def registered(*things):
+    """As a plugin would register them, but for one test only."""
+    with mock.patch.dict(keras.saving.get_custom_objects()):
+        for thing in things:
+            keras.saving.register_keras_serializable("mine")(thing)
+        yield
 
 
 def sample(tensor, rng, rows=2):

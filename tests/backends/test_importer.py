@@ -9,7 +9,7 @@ from graphdsl.backends.importer import import_model
 from graphdsl.backends.keras_session import fresh_names, keras
 from graphdsl.diagnostics import SpecError
 from graphdsl_cli.main import main
-from tests.backends.round_trip import assert_same_outputs, built_from, round_trip, shake
+from tests.backends.round_trip import assert_same_outputs, built_from, registered, round_trip, shake
 
 L, ops = keras.layers, keras.ops
 
@@ -201,6 +201,25 @@ def test_from_keras_gives_a_spec_that_builds():
 class Doubler(L.Layer):
     def call(self, x):
         return 2 * x
+
+
+def test_registered_layers_and_functions_come_through(tmp_path):
+    class Blend(L.Layer):
+        def __init__(self, share=0.5, **options):
+            super().__init__(**options)
+            self.share = share
+
+        def call(self, pair):
+            return self.share * pair[0] + pair[1]
+
+    def halve(x):
+        return x / 2
+
+    with registered(Blend, halve):
+        x = keras.Input((3,))
+        text = round_trip(keras.Model(x, Blend(3.0)([L.Dense(3, halve)(x), x])), tmp_path)
+    assert "{Dense: {units: 3, activation: halve}}" in text
+    assert "{Blend: 3.0}" in text
 
 
 class Subclassed(keras.Model):

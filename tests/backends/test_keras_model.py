@@ -11,8 +11,11 @@ from graphdsl.backends.keras_session import deep_graphs, keras
 from graphdsl.diagnostics import SpecError
 from graphdsl.graph import DataSizes
 from graphdsl.language import read_spec
+from tests.backends.round_trip import registered
 
 X = np.random.default_rng(0).normal(size=(8, 4)).astype("float32")
+
+pytestmark = pytest.mark.filterwarnings("ignore:Skipping variable loading for optimizer")
 
 
 @pytest.fixture
@@ -182,17 +185,10 @@ def test_plugins_serve_as_layers_activations_losses_and_metrics(read):
     def gap(y_true, y_pred):
         return y_pred - y_true
 
-    registered = keras.saving.get_custom_objects()
-    before = dict(registered)
-    try:
-        for thing in (Shift, halve, gap):
-            keras.saving.register_keras_serializable("mine")(thing)
+    with registered(Shift, halve, gap):
         step = "{from: x, apply: [Shift, Activation: halve], loss: gap, metrics: [gap]}"
         model = reopened(compiled(read(f"{{inputs: {{x: {{shape: [4]}}}}, outputs: {{y: {step}}}}}")))
         logs = model.test_on_batch({"x": X}, {"y": X * 0}, return_dict=True)
-    finally:
-        registered.clear()
-        registered.update(before)
     assert logs == pytest.approx(dict.fromkeys(("loss", "gap"), np.mean((X + 1) / 2)), rel=1e-5)
 
 

@@ -58,7 +58,7 @@ def bundled():
         yield pytest.param(name, marks=[pytest.mark.slow] if is_large else [])
 
 
-@pytest.mark.parametrize("name", bundled())
+@pytest.mark.parametrize("name", list(bundled()))
 def test_a_bundled_spec_survives_import_and_export(name, tmp_path):
     definition = read_spec(name)
     model = built(definition)

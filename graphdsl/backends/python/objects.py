@@ -32,11 +32,13 @@ class ObjectWriter:
         return ast.Name(path if module in SHORT else f"keras.{path}")
 
     def construction(self, obj: Obj, overrides: Mapping[str, Value] | None = None) -> ast.expr:
-        """A required first argument goes by position, as in `Dense(8)`."""
+        """The first argument goes by position where Keras users give it so, as in `Dense(8)`."""
         keywords = {key: self.value(value, catalog.argument_kind(key)) for key, value in obj.args.items()}
         entry = catalog.lookup(obj.kind, obj.name)
-        leading = [key for key, parameter in entry.parameters.items() if parameter.required][:1] if entry else []
-        positional = [keywords.pop(key) for key in leading if entry and key == next(iter(entry.parameters))]
+        parameters = entry.parameters if entry else {}
+        required = [key for key, parameter in parameters.items() if parameter.required]
+        is_plain = required == [*parameters][:1] or required[:1] == ["filters"]
+        positional = [keywords.pop(key) for key in required[:1] if is_plain]
         if obj.name == "Equalization" and overrides is not None:  # wrapped as the builder wraps it
             return invocation(self.path("layer", "Pipeline"), [[self.construction(obj)]], overrides)
         return invocation(self.path(obj.kind, obj.name), positional, {**keywords, **(overrides or {})})
