@@ -70,7 +70,8 @@ class DataConfig:
     test: float | Source = 0.2
     group: str | None = None
     time: str | None = None
-    time_format: str | None = None
+    date_formats: Mapping[str, str] = field(default_factory=dict)  # by column, from `split` and `date` features
+    usual_formats: Mapping[str, str] = field(default_factory=dict)  # by column, as earlier rows spelled their days
     seed: int | None = None  # draws the split; else `train.seed` does
 
 

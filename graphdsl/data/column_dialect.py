@@ -6,15 +6,16 @@ Numbers and truth values are float arrays in which NaN is missing. Text is an ob
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from graphdsl.config import DataConfig
 from graphdsl.data.cells import MISSING, label_of, labels, numbers
-from graphdsl.data.dates import dates
+from graphdsl.data.dates import moments_of
 from graphdsl.data.rows import Column, Rows
 from graphdsl.diagnostics import DataError, choices_hint
 from graphdsl.expressions import Dialect, ExpressionError
@@ -34,11 +35,15 @@ class _Named:
     name: str
 
 
+class _Chosen(_Named):
+    """The cells that a conditional took from other columns, still as they were written."""
+
+
 class ColumnDialect(Dialect):
-    def __init__(self, rows: Rows, counts: Counts, date_formats: Mapping[str, str | None]) -> None:
+    def __init__(self, config: DataConfig, rows: Rows, counts: Counts) -> None:
+        self.config = config
         self.rows = rows
         self.counts = counts
-        self.date_formats = date_formats
 
     def column(self, value: Any) -> Column:
         """An expression's value as a column. What has no finite value, such as a division by zero, is missing."""
@@ -98,17 +103,36 @@ class ColumnDialect(Dialect):
         """As in SQL: one side may settle it, and otherwise a missing side leaves it missing."""
         settling = float(symbol == "or")
         first = self._each(self._truth(left))
-        second = self._only_where(first != settling, lambda: self._truth(right()))
+        unsettled = first != settling
+        part, value = self._only_where(unsettled, right)
+        second = _spread(unsettled, part._truth(value))
         return np.where((first == settling) | (second == settling), settling, np.maximum(first, second))
 
     def choose(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         truth = self._each(self._truth(condition))
-        sides = [(truth == 1, then), (truth == 0, otherwise)]
+        masks = (truth == 1, truth == 0)
+        sides = [self._only_where(mask, side) for mask, side in zip(masks, (then, otherwise), strict=True)]
+        if all(value is None or part._is_written(value) for part, value in sides):
+            return self._chosen(masks, sides)
         try:
-            values = [self._only_where(chosen, lambda side=side: self._numbers(side())) for chosen, side in sides]  # type: ignore[misc]
+            values = [part._numbers(value) for part, value in sides]
         except (DataError, _TextAsNumber):
-            values = [self._only_where(chosen, lambda side=side: self._text(side())) for chosen, side in sides]  # type: ignore[misc]
-        return np.where(truth == 1, *values)
+            values = [part._text(value) for part, value in sides]
+        return np.where(masks[0], *map(_spread, masks, values))
+
+    def _is_written(self, value: Any) -> bool:
+        return isinstance(value, _Named) and getattr(self.rows.column(value.name), "type", None) == pa.string()
+
+    def _chosen(self, masks: Iterable[np.ndarray], sides: Sequence[tuple[ColumnDialect, _Named | None]]) -> _Chosen:
+        """Whether such cells are numbers, codes or dates is for their reader to say, and `01234` may be a code."""
+        cells = np.full(len(self.rows), None, object)
+        for mask, (part, value) in zip(masks, sides, strict=True):
+            if value:
+                cells[mask] = np.asarray(part.rows.column(value.name))
+        name = " or ".join(value.name if value else "null" for _, value in sides)
+        name += "'" * sum(column.startswith(name) for column in self.rows.columns)
+        self.rows = replace(self.rows, columns={**self.rows.columns, name: pa.chunked_array([cells], pa.string())})
+        return _Chosen(name)
 
     def index(self, value: Any, key: Any) -> Any:
         if isinstance(value, tuple):
@@ -116,22 +140,20 @@ class ColumnDialect(Dialect):
         part = key if isinstance(key, slice) else slice(key, key + 1 or None)
         return _mapped(lambda text: text[part], self._text(value), object)
 
-    def _only_where(self, chosen: np.ndarray, work: Callable[[], np.ndarray]) -> np.ndarray:
+    def _only_where(self, chosen: np.ndarray, work: Callable[[], Any]) -> tuple[ColumnDialect, Any]:
         """Works on the chosen rows alone, so that `x != "none" and x > 3` never reads `none` as a number."""
         everything, self.rows = self.rows, self.rows.take(chosen)
         try:
-            values = work()
+            value = work()
+            return ColumnDialect(self.config, self.rows, self.counts), value
         finally:
             self.rows = everything
-        spread = np.full(len(chosen), "" if _is_text(values) else np.nan, values.dtype)
-        spread[chosen] = values
-        return spread
 
     def _each(self, values: np.ndarray) -> np.ndarray:
         return np.broadcast_to(values, len(self.rows))
 
     def _count(self, value: Any) -> np.ndarray:
-        if not isinstance(value, _Named):
+        if type(value) is not _Named:
             raise ExpressionError("`count` takes a column's name", "derive the column first, then count it")
         found, counts = labels(self.rows, value.name), self.counts.get(value.name, {})
         return np.array([*(counts.get(name, 0) for name in found.names), 0], float)[found.codes]
@@ -157,7 +179,7 @@ class ColumnDialect(Dialect):
 
     def _days(self, value: Any) -> np.ndarray:
         if isinstance(value, _Named):
-            moments = dates(self.rows, value.name, self.date_formats.get(value.name)).values
+            moments = moments_of(self.config, self.rows, value.name)
         else:
             moments = np.asarray(np.datetime64(value, "us"))
         return (moments - np.datetime64(0, "us")) / np.timedelta64(1, "D")
@@ -212,6 +234,13 @@ class _TextAsNumber(ExpressionError):
 
 def _is_text(value: Any) -> bool:
     return isinstance(value, str) or getattr(value, "dtype", None) == np.dtype(object)
+
+
+def _spread(chosen: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The chosen rows' values, among missing ones for the other rows."""
+    spread = np.full(len(chosen), "" if _is_text(values) else np.nan, values.dtype)
+    spread[chosen] = values
+    return spread
 
 
 def _as_label(value: Any) -> Any:

@@ -25,9 +25,8 @@ from graphdsl.data.reading import read_chunks
 from graphdsl.data.rows import Rows, concatenate
 from graphdsl.data.splits import Split
 from graphdsl.data.survey import of_known_classes, survey, wide_one_hots
-from graphdsl.data.windows import time_format_of
 from graphdsl.diagnostics import DataError, Diagnostic, Span, error
-from graphdsl.features import Date, Feature, Text
+from graphdsl.features import Feature, Text
 from graphdsl.slots import Slot
 
 
@@ -82,10 +81,10 @@ class Dataset:
     def __init__(self, config: DataConfig, slots: Sequence[Slot], seed: int, read: _Read) -> None:
         self.config, self.slots, self.seed = config, slots, seed
         self._read = read
-        self._layout = Layout(read.head.names, time_format_of(config, read.head))
+        self._layout = Layout(read.head.names, formulas.usual_formats(config, read.head))
         meant = [replace(slot, features=tuple(_as_meant(part, config) for part in slot.features)) for slot in slots]
         targets = {key for key, (slot, _) in keyed_features(slots).items() if slot.role == "target"}
-        self._holdings = Holdings(config, plan_encoders(meant, read.head), targets, self._layout.time_format)
+        self._holdings = Holdings(config, plan_encoders(meant, read.head), targets)
         for chunk in itertools.chain([read.head], read.rest or ()):
             self._holdings.add(chunk, keep_columns=read.rest is None)
         self._holdings.finish()
@@ -118,13 +117,13 @@ class Dataset:
 
     @cached_property
     def split(self) -> Split:
-        return splits.split(self.config, self.rows, self.seed, self._classes, self._date_format)
+        return splits.split(self.config, self.rows, self.seed, self._classes)
 
     def folds(self, count: int) -> list[Split]:
-        return splits.folds(self.config, self.rows, self.split, count, self.seed, self._classes, self._date_format)
+        return splits.folds(self.config, self.rows, self.split, count, self.seed, self._classes)
 
     def scored_fold(self, fold: Split, share: float) -> Split:
-        return splits.scored_fold(self.config, self.rows, fold, share, self.seed, self._classes, self._date_format)
+        return splits.scored_fold(self.config, self.rows, fold, share, self.seed, self._classes)
 
     def for_slots(self, slots: Sequence[Slot], config: DataConfig | None = None) -> Dataset:
         """The same data under another trial's slots, and perhaps its `data` section, with no needless reading."""
@@ -183,11 +182,6 @@ class Dataset:
         if not keys:
             return None
         return np.concatenate([cells.values.reshape(-1) for cells in holdings.pieces(keys[0], np.arange(len(self)))])
-
-    @property
-    def _date_format(self) -> str | None:
-        features = (feature for slot in self.slots for feature in slot.features)
-        return next((it.format for it in features if isinstance(it, Date) and it.column == self.config.time), None)
 
 
 def _asked(slots: Sequence[Slot]) -> list[Slot]:

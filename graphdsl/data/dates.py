@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphdsl.config import DataConfig
 from graphdsl.data.cells import as_text, cell_fault, distinct, scalars
+from graphdsl.data.names import folded
 from graphdsl.data.notation import MISSING_NUMBERS, PROBED_CELLS
 from graphdsl.data.rows import Rows
 from graphdsl.diagnostics import DataError
@@ -35,6 +39,8 @@ _TIMES = [
     *(f" %I:%M{seconds}{gap}%p" for seconds in ("", ":%S") for gap in (" ", "")),
 ]
 _LOOKS_ISO = re.compile(r"\d{4}([-/.]\d\d?([-/.]\d\d?)?|\d{4})?([T ]\d[-+\d:. Z]*)?")
+_OPEN_DAY = r"(^|\s)\d\d?[-/. ]\d\d?[-/. ]\d\d"  # the only kind whose parts could be in another order
+_PROBED_ROWS = 10_000
 _DECORATION = re.compile(
     r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\b|(?<=\d)(st|nd|rd|th)\b|(?<=[a-z])\.|,|\b(utc|gmt)$", re.IGNORECASE
 )
@@ -86,6 +92,30 @@ def dates(rows: Rows, column: str, format: str | None = None, usual: str | None 
             raise fail(differs, "ambiguous-date", "can be read as more than one date", hint)
     values[present] = complete[chosen]
     return Dates(values[indices], chosen)
+
+
+def stated_format(config: DataConfig, column: str) -> str | None:
+    return _of_column(config.date_formats, column)
+
+
+def moments_of(config: DataConfig, rows: Rows, column: str) -> np.ndarray:
+    """A column's dates, spelled as the spec says or else as earlier rows were."""
+    return dates(rows, column, stated_format(config, column), _of_column(config.usual_formats, column)).values
+
+
+def shown_formats(rows: Rows, columns: Iterable[str]) -> dict[str, str]:
+    """Of the columns that hold dates such as `01/02/2024`, the order of day and month where these rows show it."""
+    found = {}
+    for column in filter(rows.has, columns):
+        spread = rows.only(column).take(np.arange(0, len(rows), len(rows) // _PROBED_ROWS + 1))
+        with suppress(DataError):
+            if pc.any(pc.match_substring_regex(as_text(spread, column), _OPEN_DAY)).as_py():
+                found[column] = dates(spread, column).format or ISO
+    return found
+
+
+def _of_column(formats: Mapping[str, str], column: str) -> str | None:
+    return {folded(name): format for name, format in formats.items()}.get(folded(column))
 
 
 def _plain_moments(cells: pa.ChunkedArray) -> np.ndarray | None:

@@ -26,7 +26,7 @@ class Layout:
     """What the training data showed of its own form, which new rows may be too few to show."""
 
     header: tuple[str, ...] = ()
-    time_format: str | None = None  # how the column of a time split spells its days
+    date_formats: Mapping[str, str] = field(default_factory=dict)  # of the columns that `split` and formulas read
     counts: Mapping[str, Any] = field(default_factory=dict)  # for `count()` in `derive`
 
 
@@ -93,7 +93,7 @@ class Features:
             "targets": {node: _target_to_json(target) for node, target in self.targets.items()},
             "layout": _stated(
                 header=list(self.layout.header),
-                time_format=self.layout.time_format,
+                date_formats=dict(self.layout.date_formats) or None,
                 counts=dict(self.layout.counts) or None,
             ),
         }

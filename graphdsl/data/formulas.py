@@ -14,6 +14,7 @@ from graphdsl import expressions
 from graphdsl.config import DataConfig, Formula
 from graphdsl.data.cells import labels
 from graphdsl.data.column_dialect import ColumnDialect, Counts
+from graphdsl.data.dates import shown_formats
 from graphdsl.data.names import Names, folded
 from graphdsl.data.needs import Need
 from graphdsl.data.rows import Rows
@@ -70,12 +71,23 @@ def learn_counts(config: DataConfig, training_rows: Rows) -> Counts:
 
 def derived(config: DataConfig, rows: Rows, counts: Counts) -> Rows:
     """The rows with their derived columns worked out again from the counts that were learned."""
-    if not counts:
-        return rows
+    return _derive(config, _as_read(rows), config.derive, counts) if counts else rows
+
+
+def usual_formats(config: DataConfig, rows: Rows) -> dict[str, str]:
+    """The spellings of dates that are known, and those that these rows add, for rows too few to show their own."""
+    read = [need.column for formula in (config.where, *config.derive.values()) for need in _reads(formula)]
+    unknown = [
+        column for column in dict.fromkeys([*read, config.time]) if column and column not in config.usual_formats
+    ]
+    return {**config.usual_formats, **shown_formats(_as_read(rows), unknown)}
+
+
+def _as_read(rows: Rows) -> Rows:
     originals = {
         name.removeprefix(_AS_READ): cells for name, cells in rows.columns.items() if name.startswith(_AS_READ)
     }
-    return _derive(config, replace(rows, columns={**rows.columns, **originals}), config.derive, counts)
+    return replace(rows, columns={**rows.columns, **originals})
 
 
 def _reads(formula: Formula | None) -> list[Need]:
@@ -116,14 +128,15 @@ def _derive(config: DataConfig, rows: Rows, formulas: Mapping[str, Formula], cou
     for name, formula in formulas.items():
         if all(rows.has(need.column) for need in _reads(formula)):
             cells = _evaluate(config, formula, rows, counts, ColumnDialect.column)
-            own = next((column for column in rows.columns if folded(column) == folded(name)), None)
+            alike = (column for column in rows.columns if folded(column) == folded(name))
+            own = name if name in rows.columns else next(alike, None)
             kept = {} if own is None or _AS_READ + own in rows.columns else {_AS_READ + own: rows.columns[own]}
             rows = replace(rows, columns={**rows.columns, own or name: cells, **kept})
     return rows
 
 
 def _evaluate(config: DataConfig, formula: Formula, rows: Rows, counts: Counts, finish: Callable[..., Any]) -> Any:
-    dialect = ColumnDialect(rows, counts, {config.time: config.time_format} if config.time else {})
+    dialect = ColumnDialect(config, rows, counts)
     try:
         with np.errstate(all="ignore"):
             return finish(dialect, expressions.evaluate(expressions.parse(formula.text), dialect))

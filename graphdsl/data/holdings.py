@@ -62,14 +62,11 @@ def complete_rows(encoders: Mapping[str, Encoder], targets: Collection[str], row
 class Holdings:
     """Rows that lack a target are not held, unless they are history for other rows' windows."""
 
-    def __init__(
-        self, config: DataConfig, encoders: Mapping[str, Encoder], targets: Collection[str], time_format: str | None
-    ) -> None:
+    def __init__(self, config: DataConfig, encoders: Mapping[str, Encoder], targets: Collection[str]) -> None:
         self.encoders = encoders
         self.targets = targets
         self.tally = Tally()
         self._config = config
-        self._time_format = time_format
         self._stores = {key: CellStore() for key in encoders}
         self._reading = Reading(cached=True)
         self._budget = memory_budget() // 2  # a part that is trained in memory is a copy, and needs these no more
@@ -87,7 +84,7 @@ class Holdings:
 
     def reread(self, rows: Rows) -> Holdings:
         """The same rows with other values in their derived columns."""
-        again = Holdings(self._config, self.encoders, self.targets, self._time_format)
+        again = Holdings(self._config, self.encoders, self.targets)
         again._complete = self._complete
         again._hold(rows, keep_columns=True)
         again.finish()
@@ -145,7 +142,7 @@ class Holdings:
 
     @cached_property
     def windows(self) -> Windows | None:
-        return Windows(self._config, self.rows, self._time_format) if has_windows(self.encoders.values()) else None
+        return Windows(self._config, self.rows) if has_windows(self.encoders.values()) else None
 
     def usable(self, indices: np.ndarray, tally: Tally) -> np.ndarray:
         """Those of one part's rows that have whole windows, with every row of a target's in the same part."""

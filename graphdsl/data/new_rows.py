@@ -48,8 +48,8 @@ class Scorable:
 
 def read_for_scoring(features: Features, config: DataConfig, data: Any = None) -> Scorable:
     """All the rows that `where` keeps and that have a target, as one part."""
-    config = for_evaluating(config, features.layout.header)
-    holdings = Holdings(config, features.encoders, features.target_encoders, features.layout.time_format)
+    config = replace(for_evaluating(config, features.layout.header), usual_formats=features.layout.date_formats)
+    holdings = Holdings(config, features.encoders, features.target_encoders)
     tally = Tally()
     for rows in read_chunks(config, _needs(features.encoders.values()), data, tally.refused):
         holdings.add(formulas.derived(config, rows, features.layout.counts), keep_columns=False)
@@ -68,7 +68,7 @@ def read_for_prediction(
     features: Features, config: DataConfig, data: Any = None, keep: Sequence[str] = ()
 ) -> Iterator[Parsed]:
     """Every row in order, in bounded pieces. `data` may be bare files, where the model reads one file for each row."""
-    config = for_predicting(config, features.layout.header)
+    config = replace(for_predicting(config, features.layout.header), usual_formats=features.layout.date_formats)
     if isinstance(locate(config, data)[0].source, Listed):
         features = _for_bare_files(features)
     needs = [*_needs(features.input_encoders.values()), *map(Need, keep)]
@@ -88,7 +88,7 @@ def parse_rows(features: Features, config: DataConfig, rows: Rows) -> Iterator[P
     windowed = {key: encoder for key, encoder in encoders.items() if isinstance(encoder, WindowEncoder)}
     tally, reading, bounds = Tally(), Reading(), bounds_of(features)
     answerable = complete_rows(encoders, (), rows, tally)
-    windows = Windows(config, rows, features.layout.time_format) if windowed else None
+    windows = Windows(config, rows) if windowed else None
     history = {key: encoder.read(rows, reading) for key, encoder in windowed.items()}
     for key, encoder in windowed.items():
         assert windows is not None

@@ -46,6 +46,7 @@ def read_chunks(
     counts = formulas.count_all(config, _chunks(sources, needs))
     read = kept = 0
     for chunk in _chunks(sources, needs):
+        config = replace(config, usual_formats=formulas.usual_formats(config, chunk))
         rows = formulas.applied(config, chunk, counts)
         read, kept = read + len(chunk), kept + len(rows)
         if len(rows):

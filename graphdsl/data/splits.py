@@ -8,7 +8,7 @@ import numpy as np
 
 from graphdsl.config import DataConfig
 from graphdsl.data.cells import labels, numbers
-from graphdsl.data.dates import dates
+from graphdsl.data.dates import moments_of, stated_format
 from graphdsl.data.rows import Rows
 from graphdsl.diagnostics import DataError, error
 
@@ -28,10 +28,8 @@ class Timeline:
     series: np.ndarray  # for each row, the number of its series
 
 
-def split(
-    config: DataConfig, rows: Rows, seed: int, classes: np.ndarray | None = None, date_format: str | None = None
-) -> Split:
-    """`classes` has a class id for each row, to stratify on. `date_format` is that of the time column's feature."""
+def split(config: DataConfig, rows: Rows, seed: int, classes: np.ndarray | None = None) -> Split:
+    """`classes` has a class id for each row, to stratify on."""
     pool = rows.with_role("main")
     test_size, validation_size = (_size(share, len(pool)) for share in (config.test, config.validation))
     if test_size + validation_size >= len(pool):
@@ -39,7 +37,7 @@ def split(
             f"{len(pool):,} rows leave none to train on after {test_size:,} to test and {validation_size:,} to validate"
         )
         raise DataError(error("too-few-rows", message, config.origin.at("test"), "lower `test` or `validation`"))
-    cutter = _Cutter(config, rows, seed, classes, date_format)
+    cutter = _Cutter(config, rows, seed, classes)
     rest, test = cutter.cut(pool, test_size)
     train, validation = cutter.cut(rest, validation_size)
     for key, size, part in (("test", test_size, test), ("validation", validation_size, validation)):
@@ -51,16 +49,10 @@ def split(
 
 
 def folds(
-    config: DataConfig,
-    rows: Rows,
-    whole: Split,
-    count: int,
-    seed: int,
-    classes: np.ndarray | None = None,
-    date_format: str | None = None,
+    config: DataConfig, rows: Rows, whole: Split, count: int, seed: int, classes: np.ndarray | None = None
 ) -> list[Split]:
     """Splits of the non-test rows. Each row validates once; in time, each fold trains on all that came before it."""
-    cutter = _Cutter(config, rows, seed, classes, date_format)
+    cutter = _Cutter(config, rows, seed, classes)
     pool = rest = np.sort(np.append(whole.train, whole.validation))
     found: list[Split] = []
     for left in range(count, 0, -1):
@@ -78,22 +70,16 @@ def folds(
 
 
 def scored_fold(
-    config: DataConfig,
-    rows: Rows,
-    fold: Split,
-    share: float,
-    seed: int,
-    classes: np.ndarray | None = None,
-    date_format: str | None = None,
+    config: DataConfig, rows: Rows, fold: Split, share: float, seed: int, classes: np.ndarray | None = None
 ) -> Split:
     """The fold's own rows as the test, with a share of the others to validate on, so that no callback sees them."""
-    cutter = _Cutter(config, rows, seed, classes, date_format)
+    cutter = _Cutter(config, rows, seed, classes)
     return Split(*cutter.cut(fold.train, min(_size(share, len(fold.train)), len(fold.train) - 1)), fold.validation)
 
 
-def timeline(config: DataConfig, rows: Rows, date_format: str | None = None) -> Timeline:
+def timeline(config: DataConfig, rows: Rows) -> Timeline:
     series = _groups(config.group, rows) if config.group else np.zeros(len(rows), np.int32)
-    return Timeline(np.lexsort((_times(config, rows, date_format), series)), series)
+    return Timeline(np.lexsort((_times(config, rows), series)), series)
 
 
 def _size(share: object, total: int) -> int:
@@ -110,11 +96,10 @@ def _groups(column: str, rows: Rows) -> np.ndarray:
     return codes
 
 
-def _times(config: DataConfig, rows: Rows, date_format: str | None) -> np.ndarray:
+def _times(config: DataConfig, rows: Rows) -> np.ndarray:
     assert config.time is not None
-    date_format = config.time_format or date_format
-    counted = date_format is None and _starts_with_number(rows, config.time)
-    times = numbers(rows, config.time) if counted else dates(rows, config.time, date_format).values
+    counted = stated_format(config, config.time) is None and _starts_with_number(rows, config.time)
+    times = numbers(rows, config.time) if counted else moments_of(config, rows, config.time)
     if (missing := np.isnan(times)).any():
         hint = f"fill it in, or leave such rows out with `where: {config.time} != None`"
         raise DataError(rows.fault("missing-value", "this row has no time", int(np.argmax(missing)), config.time, hint))
@@ -131,12 +116,10 @@ def _starts_with_number(rows: Rows, column: str) -> bool:
 class _Cutter:
     """Sets rows aside in the way that the spec's `split` asks."""
 
-    def __init__(
-        self, config: DataConfig, rows: Rows, seed: int, classes: np.ndarray | None, date_format: str | None
-    ) -> None:
+    def __init__(self, config: DataConfig, rows: Rows, seed: int, classes: np.ndarray | None) -> None:
         self._random = np.random.default_rng(seed)
         self._classes = np.zeros(len(rows), np.uint8) if classes is None else _from_zero(classes)
-        self._times = _times(config, rows, date_format) if config.time else None
+        self._times = _times(config, rows) if config.time else None
         self._groups = _groups(config.group, rows) if config.group and not config.time else None
 
     def cut(self, pool: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -3,49 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
 from graphdsl.config import DataConfig
 from graphdsl.data.cells import labels
-from graphdsl.data.dates import dates
 from graphdsl.data.encoders.base import Encoder
 from graphdsl.data.encoders.number import WindowEncoder
 from graphdsl.data.rows import Rows
 from graphdsl.data.splits import timeline
 from graphdsl.diagnostics import DataError, error
 
-_PROBED = 10_000
-
 
 def has_windows(encoders: Iterable[Encoder]) -> bool:
     return any(isinstance(encoder, WindowEncoder) for encoder in encoders)
 
 
-def time_format_of(config: DataConfig, rows: Rows) -> str | None:
-    """How the time column spells its days, if it holds days."""
-    if not config.time or not rows.has(config.time):
-        return None
-    spread = rows.only(config.time).take(np.arange(0, len(rows), len(rows) // _PROBED + 1))
-    try:
-        return dates(spread, config.time, config.time_format).format
-    except DataError:
-        return None
-
-
 class Windows:
-    def __init__(self, config: DataConfig, rows: Rows, usual_format: str | None = None) -> None:
-        """`usual_format` settles day and month where these rows leave them open."""
+    def __init__(self, config: DataConfig, rows: Rows) -> None:
         if not config.time:
             hint = "add `split: {time: COLUMN}` under `data`"
             raise DataError(error("window-without-time", "a `window` needs rows in order of time", config.origin, hint))
-        try:
-            line = timeline(config, rows)
-        except DataError as fault:
-            if not usual_format or fault.diagnostics[0].code != "ambiguous-date":
-                raise
-            line = timeline(replace(config, time_format=usual_format), rows)
+        line = timeline(config, rows)
         # Rows from a source of their own, such as a test file, continue no series of the training file.
         sources = np.unique([file.role for file in rows.files], return_inverse=True)[1][rows.file_indices]
         self._order = line.order[np.argsort(sources[line.order], kind="stable")]

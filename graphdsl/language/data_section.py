@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from graphdsl import expressions
 from graphdsl.config import Arrays, DataConfig, Download, Files, Formula, LibraryDataset, Source, Table
 from graphdsl.diagnostics import Diagnostic, Origin, SpecError, error, listing
+from graphdsl.features import Date
+from graphdsl.graph import Graph
 from graphdsl.language.placed import FAULTY, Placed
 from graphdsl.language.schema import SOURCES
 from graphdsl.language.values import Names
@@ -31,7 +34,7 @@ def read_data(section: Placed, folder: Path, names: Names, diagnostics: list[Dia
         where=_formula(where, names, diagnostics) if where else None,
         group=group,
         time=time,
-        time_format=split.setting("format"),
+        date_formats={time: spelled} if time and (spelled := split.setting("format")) else {},
         seed=section.setting("seed"),
         **shares,
     )
@@ -40,6 +43,13 @@ def read_data(section: Placed, folder: Path, names: Names, diagnostics: list[Dia
         message = f"validation ({fractions[0]:g}) and test ({fractions[1]:g}) leave no rows to train on"
         diagnostics.append(error("bad-value", message, config.origin.at(next(iter(shares)))))
     return config
+
+
+def with_date_formats(config: DataConfig, graph: Graph) -> DataConfig:
+    """A `date` feature's `format` holds for its column in `split`, `derive` and `where` too."""
+    features = (feature for node in graph.inputs for feature in node.read if isinstance(feature, Date))
+    stated = {feature.column: feature.format for feature in features if feature.format}
+    return replace(config, date_formats={**stated, **config.date_formats})
 
 
 def _source(section: Placed, diagnostics: list[Diagnostic]) -> Source | None:

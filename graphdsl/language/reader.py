@@ -10,7 +10,7 @@ from typing import Any
 
 from graphdsl.config import Definition
 from graphdsl.diagnostics import Diagnostic, Span, SpecError, error, tidied
-from graphdsl.language.data_section import read_data
+from graphdsl.language.data_section import read_data, with_date_formats
 from graphdsl.language.document import locate, overridden, read_document
 from graphdsl.language.model_section import ModelReader
 from graphdsl.language.placed import FAULTY, Placed
@@ -63,6 +63,7 @@ def _read(source: Path | Mapping[str, Any], overrides: dict[str, Any], diagnosti
     data = read_data(section_or_empty("data"), folder, names, diagnostics)
     model = ModelReader(root, data.base, names, diagnostics)
     graph = model.graph(_name(root, source, diagnostics))
+    data = with_date_formats(data, graph)
     train = read_train(section_or_empty("train"), model.read_object)
     if model.learning_is_faulty:  # what callbacks watch cannot be judged
         train = replace(train, stages=tuple(replace(stage, callbacks=()) for stage in train.stages))

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import graphdsl
 from graphdsl.data import formulas
 from graphdsl.data.cells import numbers
 from graphdsl.data.reading import for_predicting, read_rows
@@ -103,3 +104,33 @@ def test_a_derived_count_comes_from_the_training_rows(folder):
 def test_a_formula_that_fails_says_why(folder, where, code, told):
     fault = fault_of(read_rows, config_of(folder, table="t.csv", where=where), needs("id"))
     assert fault.code == code and told in str(fault)
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("zip if rooms != null else id", ["01234", "1234", "3"]),
+        ("null if id == 2 else zip if id == 1 else price", ["01234", None, "30"]),
+        ("(zip if id == 1 else id) + '/' + (zip if id == 2 else id)", ["01234/1", "2/1234", "3/3"]),
+        ("(sold if sold != null else built) - built", ["10", "1", "0"]),
+    ],
+)
+def test_a_choice_between_columns_keeps_their_cells_as_written(folder, formula, expected):
+    assert words(read_rows(config_of(folder, table="t.csv", derive={"new": formula}), needs("new")), "new") == expected
+
+
+def test_a_later_file_spells_its_dates_as_the_first_did(tmp_path):
+    (tmp_path / "a.csv").write_text("id,day\n1,13/02/2024\n")
+    (tmp_path / "b.csv").write_text("id,day\n2,01/02/2024\n3,02/01/2024\n")
+    config = config_of(tmp_path, table="a.csv", test={"table": "b.csv"}, where="day >= '2024-02-01'")
+    assert words(read_rows(config, needs("id")), "id") == ["1", "2"]
+
+
+def test_a_date_feature_s_format_holds_in_formulas(tmp_path):
+    (tmp_path / "t.csv").write_text("id,Day\n1,01/02/2024\n2,02/01/2024\n")
+    spec = {
+        "data": {"folder": str(tmp_path), "table": "t.csv", "where": "day >= '2024-02-01'"},
+        "inputs": {"x": {"read": {"date": {"column": "Day", "format": "%m/%d/%Y"}}}},
+        "outputs": {"y": {"from": "x", "apply": {"Dense": 1}}},
+    }
+    assert words(read_rows(graphdsl.load(spec).definition.data, needs("id")), "id") == ["2"]
