@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from graphdsl.analysis import Analysis, KerasFindings, analyse, data_slots
+from graphdsl.backends.room import has_room
 from graphdsl.config import Definition
 from graphdsl.diagnostics import DataError, Diagnostic, SpecError, has_errors, tidied
 from graphdsl.graph import DataSizes
@@ -33,7 +34,7 @@ def check_statically(definition: Definition, sizes: DataSizes | None = None) -> 
 def check(definition: Definition, sizes: DataSizes | None = None) -> Checked:
     """The rules, and Keras' own word on the steps that have none."""
     checked = check_statically(definition, sizes)
-    if not checked.analysis.needs_keras:
+    if not checked.analysis.needs_keras or not has_room(checked.analysis):  # Keras makes weights as it answers
         return checked
     from graphdsl.backends.keras_model import trace
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from graphdsl import check
+from graphdsl.backends.room import require_room
 from graphdsl.config import Definition
 from graphdsl.diagnostics import Diagnostic
 from graphdsl.language import read_spec, write_yaml
@@ -126,6 +127,7 @@ def build(checked: check.Checked, weights: PathLike | None = None) -> Built:
     from graphdsl.backends.keras_model import build_model
     from graphdsl.backends.keras_objects import compile_model
 
+    require_room(checked.analysis)
     graph, train = checked.definition.graph, checked.definition.train
     built = build_model(graph, checked.analysis.sizes, train.seed, pretrained=weights is None)
     if weights is not None:

@@ -21,12 +21,17 @@ def memory_budget() -> int:
     """In bytes: `$GRAPHDSL_MEMORY`, else an eighth of what this process may use."""
     setting = os.environ.get("GRAPHDSL_MEMORY")
     if not setting:
-        return min(_limits(), default=_WHERE_UNKNOWN) // _SHARE
+        return memory_limit() // _SHARE
     size = _SIZE.fullmatch(setting)
     if not size:
         message = f"GRAPHDSL_MEMORY is `{setting}`, which is not a size"
         raise DataError(error("bad-setting", message, hint="write it as `500M` or `4G`"))
     return int(float(size[1]) * 1024 ** " kmgt".index(size[2].lower() or " "))
+
+
+def memory_limit() -> int:
+    """In bytes, all that this process may use."""
+    return min(_limits(), default=_WHERE_UNKNOWN)
 
 
 def _limits() -> list[int]:
