@@ -147,6 +147,7 @@ class Node:
     name: str
     ref: Ref
     origin: Origin
+    is_used: bool  # it is an output, or another node names it
 
 
 @dataclass(frozen=True, slots=True, eq=False)

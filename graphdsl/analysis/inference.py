@@ -162,7 +162,7 @@ class _Surroundings:
         return self.inference.wiring.source(operand.ref, self.call)
 
     def step(self, op: Obj, arguments: Mapping[str, Value], origin: Origin) -> Step:
-        if op.kind != "op" and rule_for(op.name) and (faults := list(argument_faults(op.name, op.args, op.origin))):
+        if op.kind != "op" and rule_for(op.name) and (faults := list(argument_faults(op))):
             raise SpecError(*faults)
         args = catalog.with_defaults(op) | dict(arguments)
         return Step(op.name, args, op.args, next(iter(arguments.values()), None), origin, self)

@@ -20,16 +20,12 @@ MAX_LAYERS = 100_000
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
 
 
-def too_many_layers(origin: Origin) -> LimitError:
-    return LimitError(error("too-large", f"a model may have at most {MAX_LAYERS:,} layers", origin))
-
-
 class Assembly:
     def __init__(self, node_names: Iterable[str]) -> None:
         self.calls: list[Call] = []
         self.sources: dict[int, frozenset[str]] = {}  # by id, the inputs that a tensor is made from
         self._ids = itertools.count()
-        self._layer_count = 0
+        self.layer_count = 0
         self._node_names = set(node_names)
         self._taken = set(self._node_names)
         self._uses: Counter[str] = Counter()
@@ -46,10 +42,13 @@ class Assembly:
         first, *others = [self.sources[ref.call] for ref in find(tensors, Ref)] or [frozenset[str]()]
         return first.union(*others) if any(other is not first for other in others) else first
 
+    def foresee(self, layers: int, origin: Origin) -> None:
+        if self.layer_count + layers > MAX_LAYERS:
+            raise LimitError(error("too-large", f"a model may have at most {MAX_LAYERS:,} layers", origin))
+
     def add(self, op: Obj, arguments: Mapping[str, Value], scope: Scope, labels: Mapping[Ref, str]) -> Flow:
-        self._layer_count += 1
-        if self._layer_count > MAX_LAYERS:
-            raise too_many_layers(op.origin)
+        self.foresee(1, op.origin)
+        self.layer_count += 1
         layer = self._layer(op, scope)
         call = Call(self.new_id(self.inputs_of(arguments)), layer, arguments, scope, op.origin, labels)
         self.calls.append(call)

@@ -1,12 +1,16 @@
-"""A block's definition: its arguments, inputs and body, checked once however often it is used."""
+"""A block's definition: its arguments, inputs and body, checked once; and the arguments that each use gives."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from graphdsl.diagnostics import Diagnostic, Span, error
+from graphdsl.diagnostics import Diagnostic, Span, SpecError, error
+from graphdsl.graph import Value
 from graphdsl.language.nodes import Written, written_nodes
+from graphdsl.language.objects import Named, argument_mistakes, given_arguments
 from graphdsl.language.placed import FAULTY, Placed
+from graphdsl.language.values import Binding, Names
 
 
 @dataclass(frozen=True)
@@ -54,3 +58,24 @@ def _arguments(items: list[Placed], diagnostics: list[Diagnostic]) -> dict[str, 
                 diagnostics.append(error("repeated-name", f"the argument `{name}` is named twice", span))
             arguments[name] = default
     return arguments
+
+
+def block_arguments(block: Block, head: Named, names: Names, is_step: Callable[[str], bool]) -> dict[str, Binding]:
+    origin = names.origin(head.span)
+    given = given_arguments(head.arguments, block.arguments, next(iter(block.arguments), None), is_step)
+    if given is None:
+        raise SpecError(error("unknown-argument", f"block `{head.name}` takes no arguments", origin))
+    required = {name: default is None for name, default in block.arguments.items()}
+    if mistakes := argument_mistakes(f"block `{head.name}`", given, required, origin):
+        raise SpecError(*mistakes)
+    return {name: Binding(name, written, names) for name, written in given.value.items()}
+
+
+def shown_arguments(bindings: Mapping[str, Binding]) -> dict[str, Value]:
+    """A block's arguments for the diagram. A step among them may use names that only its own `each` gives."""
+    return {
+        name: binding.value()
+        if not isinstance(binding.written.value, dict | list)
+        else binding.names.resolve_into(binding.written, []).frozen()
+        for name, binding in bindings.items()
+    }

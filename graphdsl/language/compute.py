@@ -87,7 +87,7 @@ class _TensorDialect(ValueDialect):
                 return self.lift(_ON_PLAIN_NUMBERS[function], *arguments)
         entry = catalog.lookup("op", f"ops.{function}")
         if entry is None:
-            hint = near_match(function, [name.removeprefix("ops.") for name in catalog.names("op")])
+            hint = self.names.budget.hint(_op_hint, function, self.origin.span, catalog.names("op"))
             if catalog.lookup("layer", function):
                 hint = f"`{function}` is a layer, which goes under `apply`"
             raise ExpressionError(f"`keras.ops` has no function `{function}`", hint, "unknown-name")
@@ -126,9 +126,15 @@ class _TensorDialect(ValueDialect):
 
     def attribute(self, value: Any, name: str) -> Any:
         if isinstance(value, Ref):
-            hint = f"write `${self.labels.get(value, 'x')}.shape`" if name == "shape" else f"try `{name}(...)`"
+            function = "transpose" if name == "T" else name
+            hint = f"write `${self.labels.get(value, 'x')}.shape`" if name == "shape" else f"try `{function}(...)`"
             raise ExpressionError(f"a tensor has no `.{name}` here", hint)
         return super().attribute(value, name)
+
+
+def _op_hint(function: str, ops: list[str]) -> str | None:
+    """`np.exp` and `tf.reduce_mean` are near `exp` and `mean`."""
+    return near_match(function.rpartition(".")[2].removeprefix("reduce_"), [op.removeprefix("ops.") for op in ops])
 
 
 def _bound(

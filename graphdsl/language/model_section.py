@@ -12,12 +12,14 @@ from graphdsl.features import Feature, InputCopy
 from graphdsl.graph import MINIMIZE, UNKNOWN, Graph, Input, Node, Output, Ref, Scope, Value
 from graphdsl.language.assembly import Assembly
 from graphdsl.language.blocks import read_block
-from graphdsl.language.expand import Expander, Site
+from graphdsl.language.expand import Expander
 from graphdsl.language.feature_reader import read_feature
 from graphdsl.language.modifiers import MODIFIERS
 from graphdsl.language.nodes import Namespace, Written, written_nodes
 from graphdsl.language.pixels import settle_pixels
 from graphdsl.language.placed import FAULTY, Placed
+from graphdsl.language.steps import Site
+from graphdsl.language.unreached import unreached_mistakes
 from graphdsl.language.values import LimitError, Names
 from graphdsl.language.wiring import Flow
 
@@ -76,7 +78,7 @@ class ModelReader:
 
     def graph(self, name: str) -> Graph:
         nodes = self.layers | self.outputs
-        namespace = Namespace({}, nodes)
+        namespace = Namespace({}, nodes, self.names.budget)
         namespace.is_partial = not self.inputs or any(item.value is FAULTY for item in self.root.value.values())
         inputs = tuple(self.input(key, node, namespace) for key, node in self.inputs.items())
         for key in namespace.in_order(self.names, self.diagnostics):
@@ -87,8 +89,10 @@ class ModelReader:
             if len(self.assembly.calls) > calls_before:
                 self.assembly.name_after(key, namespace.flows[key])
         outputs = tuple(self.output(key, node, namespace.flows[key].refs[0]) for key, node in self.outputs.items())
+        self.diagnostics += unreached_mistakes(self.root, self.expander, self.names)
+        used = namespace.read | self.outputs.keys()
         every_node = {
-            key: Node(key, namespace.flows[key].refs[0], Origin(node.span, node.body.value_spans()))
+            key: Node(key, namespace.flows[key].refs[0], Origin(node.span, node.body.value_spans()), key in used)
             for key, node in (self.inputs | nodes).items()
         }
         return settle_pixels(Graph(name, inputs, tuple(self.assembly.calls), outputs, every_node), self.diagnostics)

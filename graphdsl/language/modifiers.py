@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from graphdsl.diagnostics import SpecError, error
 from graphdsl.graph import Late, Value
-from graphdsl.language.assembly import MAX_LAYERS, too_many_layers
+from graphdsl.language.assembly import Assembly
 from graphdsl.language.placed import FAULTY, Placed, describe
 from graphdsl.language.values import Binding, Names
 
@@ -15,15 +15,21 @@ MODIFIERS = ("each", "when", "repeat", "call")
 _WORK_PER_USE = 10
 
 
-def uses(step: Placed, names: Names) -> Iterator[Names]:
+def uses(step: Placed, names: Names, assembly: Assembly) -> Iterator[Names]:
     modifiers = step.value if isinstance(step.value, dict) else {}
     for inner in _each(modifiers["each"], names) if "each" in modifiers else [names]:
         names.budget.spend(_WORK_PER_USE, step.span)
         if "when" in modifiers and not _when(modifiers["when"], inner):
             continue
-        for _ in range(_repeat(modifiers["repeat"], inner) if "repeat" in modifiers else 1):
+        count = _repeat(modifiers["repeat"], inner) if "repeat" in modifiers else 1
+        for done in range(1, count + 1):
+            layers, work = assembly.layer_count, names.budget.left
             names.budget.spend(_WORK_PER_USE, step.span)
             yield inner
+            # The first turn may also work out parameters. The second costs what each of the rest will.
+            if done == 2:
+                assembly.foresee((assembly.layer_count - layers) * (count - done), names.origin(step.span))
+                names.budget.foresee((work - names.budget.left) * (count - done), step.span)
 
 
 def _known_now(key: str, written: Placed, names: Names) -> Value:
@@ -54,8 +60,6 @@ def _repeat(written: Placed, names: Names) -> int:
     if type(count) is not int or count < 0:
         message = f"`repeat` must be a whole number from 0, not {describe(count)}"
         raise SpecError(error("bad-modifier", message, names.origin(written.span)))
-    if count > MAX_LAYERS:
-        raise too_many_layers(names.origin(written.span))
     return count
 
 

@@ -10,7 +10,7 @@ from graphdsl import expressions
 from graphdsl.diagnostics import Diagnostic, Origin, Span, SpecError, choices_hint, error
 from graphdsl.graph import Ref, Value
 from graphdsl.language.placed import FAULTY, Placed, describe
-from graphdsl.language.values import SHAPE_OF, Names
+from graphdsl.language.values import SHAPE_OF, Budget, Names
 from graphdsl.language.wiring import Flow
 
 
@@ -28,19 +28,20 @@ def written_nodes(section: Placed | None) -> dict[str, Written]:
 
 
 class Namespace:
-    def __init__(self, inputs: Mapping[str, Flow], nodes: Mapping[str, Written]) -> None:
+    def __init__(self, inputs: Mapping[str, Flow], nodes: Mapping[str, Written], budget: Budget) -> None:
         self.flows = dict(inputs)
         self.nodes = nodes
         self.read: set[str] = set()
         self.is_partial = False  # some nodes' names are not known, so that no name can be called unknown
-        self._hints_left = 100  # each searches every name
+        self._budget = budget
 
     def tensor(self, reference: str, origin: Origin) -> Ref:
         name, dot, index = reference.partition(".")
         if name not in self.flows and (name in self.nodes or self.is_partial):
             raise SpecError()  # part of a cycle, which has been reported
         if name not in self.flows or (dot and not (index.isdecimal() and len(index) < 7)):
-            raise SpecError(error("unknown-node", f"there is no node `{reference}`", origin, self._hint(reference)))
+            hint = self._hint(reference, origin.span)
+            raise SpecError(error("unknown-node", f"there is no node `{reference}`", origin, hint))
         self.read.add(name)
         ref = self.flows[name].pick(int(index or 0))
         if ref is None:
@@ -49,11 +50,10 @@ class Namespace:
             raise SpecError(error("bad-wiring", message, origin, f"they count from `{name}.0`"))
         return ref
 
-    def _hint(self, reference: str) -> str | None:
+    def _hint(self, reference: str, span: Span) -> str | None:
         if "," in reference or " " in reference:
             return "list several nodes in `[]`; for arithmetic, use `compute`"
-        self._hints_left -= 1
-        return choices_hint(reference, dict.fromkeys((*self.flows, *self.nodes))) if self._hints_left > 0 else None
+        return self._budget.hint(choices_hint, reference, span, self.flows, self.nodes)
 
     def flow_from(self, written: Placed, names: Names) -> Flow:
         """What a resolved `from` names."""

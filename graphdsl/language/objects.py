@@ -8,15 +8,21 @@ from pathlib import Path
 
 from graphdsl import catalog
 from graphdsl.catalog import Entry, Parameter
-from graphdsl.diagnostics import Diagnostic, Origin, Span, SpecError, choices_hint, error, listing, near_match
+from graphdsl.diagnostics import Diagnostic, Origin, Span, SpecError, error, listing, near_match
 from graphdsl.graph import Late, Obj, Value
+from graphdsl.language.hints import argument_hint, stands_for, unknown_name
 from graphdsl.language.placed import FAULTY, Placed, describe
-from graphdsl.language.validation import key_hint
 from graphdsl.language.values import LimitError, Names
 
 # Keras takes these by name as well, and a name is kept as it was written.
 _BY_NAME = ("activation", "initializer", "regularizer", "constraint", "loss", "metric")
+_UNKNOWN_BY_NAME = {"l1_l2": "L1L2"}  # in `keras.regularizers`, but not among the names that Keras looks up
+_NO_ACTIVATIONS = {
+    "glu": "it halves the width, and the layers after it would be built for the whole",
+    "threshold": "it needs arguments",
+}
 _FILE_ARGUMENTS = ("vocabulary", "idf_weights", "weights")
+_TAKE_A_PATH_FIRST = ("ModelCheckpoint", "CSVLogger", "TensorBoard")
 _NUMBER_OR_TEXT = ("profile_batch", "fill_value", "mask_value")
 
 ReadLayer = Callable[[Placed, Names], Value]
@@ -55,22 +61,6 @@ def _class_name_error(origin: Origin) -> Diagnostic:
     return error("forbidden", "a spec cannot pass a `class_name` mapping to Keras", origin, hint)
 
 
-def unknown_name(kind: str, name: str, origin: Origin, known: Collection[str]) -> Diagnostic:
-    if name in catalog.FORBIDDEN:
-        return error("forbidden", f"a spec cannot use `{name}`, which runs code", origin, catalog.FORBIDDEN[name])
-    unprefixed = name.removeprefix("tf.").removeprefix("keras.").removeprefix("layers.").partition("(")[0]
-    exact = next((other for other in (unprefixed, f"ops.{name}", f"applications.{name}") if other in known), None)
-    if exact and "(" in name:
-        hint: str | None = f"give arguments as a mapping: `{exact}: {{...}}`"
-    elif exact:
-        hint = f"did you mean `{exact}`?"
-    elif kind == "callback":
-        hint = choices_hint(name, known)
-    else:
-        hint = near_match(name, known) or f"to use your own {kind}, register it in a file and pass that as --plugin"
-    return error("unknown-name", f"there is no {kind} `{name}`", origin, hint)
-
-
 def given_arguments(
     arguments: Placed | None, parameters: Collection[str], first: str | None, is_step: Callable[[str], bool]
 ) -> Placed | None:
@@ -89,17 +79,11 @@ def argument_mistakes(title: str, given: Placed, parameters: Mapping[str, bool],
     strangers = [key for key in given.value if key not in parameters]
     mistakes = []
     for key in strangers:
-        hint = key_hint(key, list(parameters)) or "it takes no arguments"
-        if key in ("input_shape", "input_dim", "input_length", "batch_input_shape"):
-            hint = "remove it: a shape is given once, under `inputs`"
-        elif key in ("each", "when", "repeat", "call"):
-            hint = f"`{key}` goes beside the step's name, not among its arguments"
-        elif key == "lr":
-            hint = "did you mean `learning_rate`?"
+        hint = argument_hint(key, list(parameters))
         place = Origin(given.key_spans[key], {}, origin.used_at)
         mistakes.append(error("unknown-argument", f"{title} has no argument `{key}`", place, hint))
     missing = [key for key, required in parameters.items() if required and key not in given.value]
-    if missing := [key for key in missing if not near_match(key, strangers)]:
+    if missing := [key for key in missing if not stands_for(key, strangers)]:
         mistakes.append(error("missing-argument", f"{title} needs {listing(missing)}", origin))
     return mistakes
 
@@ -117,16 +101,20 @@ class ObjectReader:
         if entry is None and kind == "activation" and catalog.lookup("layer", head.name):
             return self.read_layer(written, names)
         if entry is None:
-            raise SpecError(unknown_name(kind, head.name, names.origin(head.span), catalog.names(kind)))
+            raise SpecError(unknown_name(kind, head.name, head.span, names, catalog.names(kind)))
+        if kind == "activation" and head.name in _NO_ACTIVATIONS:
+            message = f"Keras cannot use `{head.name}` as a layer's activation: {_NO_ACTIVATIONS[head.name]}"
+            hint = f"make it a step of its own, `ops.{head.name}`"
+            raise SpecError(error("invalid-argument", message, names.origin(head.span), hint))
         if entry.function and head.arguments and head.arguments.value != {}:
             classes = [name for name in catalog.names("layer" if kind == "activation" else kind) if name[0].isupper()]
-            hint = near_match(head.name.replace("_", ""), classes)
+            similar = near_match(head.name.replace("_", ""), classes)
             raise SpecError(
-                error("unknown-argument", f"`{head.name}` takes no arguments", names.origin(head.span), hint)
+                error("unknown-argument", f"`{head.name}` takes no arguments", names.origin(head.span), similar)
             )
         needs_arguments = any(parameter.required for parameter in entry.parameters.values())
         if entry.function or (kind in _BY_NAME and head.arguments is None and not needs_arguments):
-            return head.name
+            return _UNKNOWN_BY_NAME.get(head.name, head.name)
         return self.construct(entry, entry.parameters, head, names)
 
     def construct(self, entry: Entry, parameters: Mapping[str, Parameter], head: Named, names: Names) -> Obj:
@@ -138,10 +126,8 @@ class ObjectReader:
         given = given_arguments(arguments, parameters, first if takes_bare else None, self.is_step)
         if given is None:
             raise SpecError(error("unknown-argument", f"{head.name} takes no bare value", origin))
-        if entry.kind == "callback" and (paths := [key for key in given.value if key in catalog.CALLBACK_PATHS]):
-            message = f"a spec cannot choose where {head.name} writes"
-            hint = f"remove `{paths[0]}`: callbacks write inside the run"
-            raise SpecError(error("forbidden", message, names.origin(given.key_spans[paths[0]]), hint))
+        if entry.kind == "callback" and arguments:
+            _refuse_paths(head.name, arguments, names)
         required = {name: parameter.required for name, parameter in parameters.items()}
         mistakes = argument_mistakes(head.name, given, required, origin)
         values, failed = {}, False
@@ -162,7 +148,7 @@ class ObjectReader:
         followed, inner_names = names.follow(written)
         if kind == "layer" and key in ("layers", "cell", "cells") and isinstance(followed.value, list):
             return tuple(self.read_layer(item, inner_names) for item in followed.value)
-        if kind and followed.value != "None" and isinstance(followed.value, dict if kind == "schedule" else dict | str):
+        if kind and followed.value != "None" and _names_object(kind, followed.value):
             return self.read_layer(followed, inner_names) if kind == "layer" else self.read(kind, followed, inner_names)
         if kind == "layer" and isinstance(followed.value, list):
             return self.read_layer(followed, inner_names)
@@ -175,13 +161,32 @@ class ObjectReader:
         _check_constant(key, parameter, value, origin)
         if key in _FILE_ARGUMENTS and isinstance(value, str):
             return self.file_argument(entry, key, value, origin)
-        return value
+        return float(value) if kind == "schedule" and type(value) is int else value  # Keras refuses a rate of `1`
 
     def file_argument(self, entry: Entry, key: str, value: str, origin: Origin) -> str:
+        if entry.kind == "application" and value != "imagenet" and not Path(value).suffix:
+            message = f"`{key}` must be `imagenet`, `null` or a file of weights, not {describe(value)}"
+            raise SpecError(error("invalid-argument", message, origin, near_match(value, ["imagenet"])))
         if entry.kind == "application" and "://" not in value:
             return value if value == "imagenet" else str((self.base / value).absolute())
         hint = "give a local file" if entry.kind == "application" else "list the values, or let a feature learn them"
         raise SpecError(error("forbidden", f"a spec cannot pass a path or address as `{key}`", origin, hint))
+
+
+def _names_object(kind: str, value: Value) -> bool:
+    """Text for a learning rate is more often a forgotten `$` than a misspelt schedule."""
+    return isinstance(value, dict) or (
+        isinstance(value, str) and (kind != "schedule" or catalog.lookup(kind, value) is not None)
+    )
+
+
+def _refuse_paths(callback: str, arguments: Placed, names: Names) -> None:
+    paths = {key: span for key, span in arguments.key_spans.items() if key in catalog.CALLBACK_PATHS}
+    if callback in _TAKE_A_PATH_FIRST and isinstance(arguments.value, str):
+        paths[arguments.value] = arguments.span
+    for written, span in paths.items():
+        hint = f"remove `{written}`: callbacks write inside the run"
+        raise SpecError(error("forbidden", f"a spec cannot choose where {callback} writes", names.origin(span), hint))
 
 
 def _holds_class_name(value: Value) -> bool:
@@ -197,7 +202,9 @@ def _check_constant(key: str, parameter: Parameter, value: Value, origin: Origin
     if value == "None" or (isinstance(value, tuple) and "None" in value):
         raise SpecError(error("yaml-trap", "`None` is text in YAML", origin, "write `null`"))
     if isinstance(parameter.default, bool) and not (isinstance(value, Late) or value in (True, False, None)):
-        raise SpecError(error("wrong-type", f"`{key}` must be `true` or `false`, not {describe(value)}", origin))
+        quoted = "leave out the quotes" if value in ("true", "false") else None
+        message = f"`{key}` must be `true` or `false`, not {describe(value)}"
+        raise SpecError(error("wrong-type", message, origin, quoted))
     if type(parameter.default) in (int, float) and isinstance(value, str) and key not in _NUMBER_OR_TEXT:
         hint = f"write `${value}` to use a parameter" if value.isidentifier() else "an expression needs a `$name` in it"
         raise SpecError(error("wrong-type", f"`{key}` must be a number, not {describe(value)}", origin, hint))

@@ -63,6 +63,7 @@ class _Reader:
         self.anchors: dict[str, tuple[Placed, int, int]] = {}  # with how many values each holds, and how deep
         self.values = 0  # as if every alias were written out
         self.deepest = 0
+        self.cut: Span | None = None  # all of the latest value that a comma cut
         self.closed_at: Any = None  # where the latest collection ended
 
     def span(self, start: Any, end: Any = None) -> Span:
@@ -138,20 +139,20 @@ class _Reader:
         trap = traps.cut_at_comma(span) if is_cut else traps.python_tuple(text, span)
         if trap:
             self.diagnostics.append(trap)
+            self.cut = trap.span
             return Placed(FAULTY, trap.span or span)
         return Placed(read_scalar(text), span, spelling=text)
 
     def groups(self, start: Any, depth: int, size: int) -> Iterator[list[Placed]]:
         """A collection's items, or keys with their values, without the pieces of a value that a comma cut."""
-        cut: Span | None = None
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
-            mark, reported = event.start_mark, len(self.diagnostics)
+            mark, reported, cut = event.start_mark, len(self.diagnostics), self.cut
             group = [self.value(event, depth + 1, start.flow_style)]
             group += [self.value(next(self.events), depth + 1, start.flow_style) for _ in range(size - 1)]
             if cut and mark.line + 1 == cut.line and mark.column + 1 < (cut.column or 0) + cut.length:
                 del self.diagnostics[reported:]
+                self.cut = cut
                 continue
-            cut = group[-1].span if group[-1].value is FAULTY else None
             yield group
         self.closed_at = event.end_mark
 

@@ -86,7 +86,11 @@ def _unknown_keys(fault: Any, node: Placed) -> Iterator[Diagnostic]:
     known = list(fault.schema["properties"])
     for key in _strangers(fault):
         hint = key_hint(key, known)
-        if "apply" in known and key[:1].isupper() and not near_match(key, known):
+        if "optimizer" in known and key in ("learning_rate", "lr"):
+            hint = "it goes in the optimizer, as in `optimizer: {Adam: {learning_rate: 0.01}}`"
+        elif "optimizer" in known and key in ("loss", "metrics"):
+            hint = "it goes in an output, so that each may have its own"
+        elif "apply" in known and key[:1].isupper() and not near_match(key, known):
             hint = f"a layer goes under `apply`, as in `apply: {{{key}: ...}}`"
         elif node.value[key].spelling == "" and not near_match(key, known) and ":" not in key:
             hint = "if the comma before it belongs to a value, quote this value, or put a list in `[]`"
@@ -107,7 +111,8 @@ def _explained(fault: ValidationError, node: Placed, key_span: Span) -> Iterator
         message = f"{title} must be {' or '.join(words)}, not {found}"
         yield error("wrong-type", message, node.span, _type_hint(fault))
     elif rule == "enum":
-        yield error("bad-value", f"{title} cannot be {found}", node.span, choices_hint(fault.instance, bound))
+        meant = f"{fault.instance}32" if f"{fault.instance}32" in bound else fault.instance  # `float`, `int`
+        yield error("bad-value", f"{title} cannot be {found}", node.span, choices_hint(meant, bound))
     elif rule == "maxProperties":
         if not _strangers(fault):
             yield error("bad-value", f"{title} takes one key", node.span, "give several as a list, one key in each")
@@ -128,6 +133,10 @@ def _type_hint(fault: Any) -> str | None:
         return "YAML writes `null`"
     if isinstance(value, dict) and list(value.values()) == [None] and "string" in wanted:
         return f'quote this: "{{{next(iter(value))}}}"'
+    if isinstance(value, list) and "propertyNames" in fault.schema:
+        return "give each its name as a key, `name: {...}`, with no `- `"
+    if isinstance(value, list) and "apply" in fault.schema.get("properties", ()):
+        return "steps go under `apply`"
     if "array" in wanted and type(value) is int:
         return f"write `[{value}]`"
     if "number" in fault.schema.get("properties", ()) and isinstance(value, str):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from graphdsl.graph import UNKNOWN, Late, Ref, SizeLookup, Unknown, Value, find,
 from graphdsl.language.placed import FAULTY, Placed, place
 
 MAX_WORK = 5_000_000
+_MOST_NAMES_SEARCHED = 200_000
 
 DOLLAR_NAME = re.compile(r"(?<![\w$])\$([A-Za-z_]\w*)")
 SHAPE_OF = re.compile(r"\$([A-Za-z_]\w*(?:\.\d+)?)\.shape\b")
@@ -29,10 +31,24 @@ class Budget:
 
     def __init__(self) -> None:
         self.left = MAX_WORK
+        self._searches_left = _MOST_NAMES_SEARCHED
+        self._hints: dict[tuple[str, Span], str | None] = {}
+
+    def hint(
+        self, search: Callable[[str, list[str]], str | None], word: str, span: Span, *groups: Collection[str]
+    ) -> str | None:
+        """A search of these names for the word, made once for a place, and not at all after hundreds of others."""
+        if (word, span) not in self._hints and self._searches_left > 0:
+            self._searches_left -= sum(map(len, groups))
+            self._hints[word, span] = search(word, list(dict.fromkeys(itertools.chain(*groups))))
+        return self._hints.get((word, span))
 
     def spend(self, work: int, origin: Origin | Span) -> None:
+        self.foresee(work, origin)
         self.left -= work
-        if self.left < 0:
+
+    def foresee(self, work: int, origin: Origin | Span) -> None:
+        if work > self.left:
             message = f"this spec expands to more than {MAX_WORK:,} steps and values"
             raise LimitError(error("too-large", message, origin))
 
@@ -180,8 +196,8 @@ class ValueDialect(Dialect):
         hint = {
             "target": "`$target` is known only to the layers of an output that has a target and a loss",
             "vocabulary": "`$vocabulary` is known only to a layer's own arguments",
-        }.get(bare) or choices_hint(name, [f"${known}" for known in (*names.local, *names.params)])
-        raise ExpressionError(f"there is no `{name}` here", hint or "define it under `params`", "unknown-name")
+        }.get(bare) or names.budget.hint(_dollar_hint, name, self.origin.span, names.local, names.params)
+        raise ExpressionError(f"there is no `{name}` here", hint, "unknown-name")
 
     def counted(self, value: Any) -> Any:
         self.names.budget.spend(expressions.weight(value), self.origin)
@@ -245,6 +261,10 @@ class ValueDialect(Dialect):
             return value[name]
         hint = "the shape of a node is known only to a layer's own arguments" if name == "shape" else None
         raise ExpressionError(f"there is no `.{name}` here", hint)
+
+
+def _dollar_hint(word: str, known: list[str]) -> str:
+    return choices_hint(word, [f"${name}" for name in known]) or "define it under `params`"
 
 
 def _item(value: Any, key: Any) -> Any:

@@ -235,3 +235,30 @@ data: {table: t.csv}
 inputs: {past: {read: {window: {columns: load, length: 24}}}}
 outputs:
   y: {from: past, apply: [LSTM: 4, Dense: 1], target: {window: load}, loss: mse}
+---
+# other names for a tensor that nothing reads
+inputs: {x: {shape: [4]}}
+layers:
+  same: {from: x}
+  hidden: {from: x, apply: {Dense: 2}}
+  renamed: {from: hidden}
+outputs:
+  y: {from: x, apply: {Dense: 1}}
+---
+# a crop that is made only in training
+inputs: {x: {shape: [8, 8, 3]}}
+layers:
+  cropped: {from: x, apply: [RandomCrop: {height: 4, width: 4}, Conv2D: {filters: 2, kernel_size: 3}]}
+outputs:
+  y: {from: cropped, apply: [Flatten, Dense: 1]}
+---
+# values inside objects
+inputs: {x: {shape: [4]}}
+outputs:
+  y:
+    from: x
+    apply: [Dense: {units: 2, kernel_regularizer: {L2: -1}}, Dense: "2", Dense: "${n}"]
+    loss: {Huber: 0}
+train:
+  optimizer: {SGD: {learning_rate: -0.1, clipnorm: 1, clipvalue: 1}}
+  callbacks: [EarlyStopping: 5, ReduceLROnPlateau: {factor: 10, mode: minimum}]

@@ -93,3 +93,36 @@ layers:
 outputs:
   label: {from: backbone, apply: [Dense: 2, Softmax], target: {category: label}, loss: categorical_crossentropy}
 train: {freeze: [backbone, "!backbone.conv_pw_13*"]}
+---
+# crops that do not decide a size
+inputs: {x: {shape: [8, 8, 3]}}
+layers:
+  cropped: {from: x, apply: {RandomCrop: {height: 4, width: 4}}}
+outputs:
+  centred: {from: cropped, apply: [CenterCrop: {height: 4, width: 4}, Flatten, Dense: 1]}
+  pooled: {from: cropped, apply: [GlobalAveragePooling2D, Flatten, Dense: 1]}
+---
+# DenseNet, Inception and squeeze-excite blocks
+inputs: {image: {shape: [16, 16, 8]}}
+blocks:
+  excite:
+    layers:
+      gate:
+        from: x
+        apply:
+          - GlobalAveragePooling2D
+          - Dense: max(1, $x.shape[-1] // 4)
+          - Dense: {units: "$x.shape[-1]", activation: sigmoid}
+      gated: {from: [x, gate], apply: Multiply}
+  dense:
+    layers:
+      new: {from: x, apply: [BatchNormalization, ReLU, Conv2D: {filters: 4, kernel_size: 3, padding: same}]}
+      all: {from: [x, new], apply: Concatenate}
+  inception:
+    args: [filters, norm: BatchNormalization]
+    layers:
+      wide: {from: x, apply: [Conv2D: {filters: "$filters[0]", kernel_size: [1, 7], padding: same}, $norm]}
+      point: {from: x, apply: {Conv2D: {filters: "$filters[1]", kernel_size: 1, kernel_regularizer: l1_l2}}}
+      both: {from: [wide, point], apply: Concatenate}
+outputs:
+  y: {from: image, apply: [excite, {dense: {}, repeat: 3}, inception: [2, 3], inception: {filters: [1, 1], norm: null}]}

@@ -68,6 +68,13 @@ MISTAKES = {
     "endless repeat": with_steps("{ReLU: null, repeat: 1000000000}"),
     "endless block": with_steps("again", "blocks: {again: {apply: again}}"),
     "endless power": with_steps("{Dense: $n ** $n ** $n}", "params: {n: 99}"),
+    "python tuple in a list of steps": with_steps("[Reshape: (2, 4), Flatten]"),
+    "habits from elsewhere": with_steps("[Input, Linear: 3, Dense 3, Dense: {out_features: 2}]")
+    + "    loss: cross_entropy\n    metrics: mae, mse\ntrain: {learning_rate: 0.1}",
+    "activations that Keras builds and cannot run": with_steps("[Activation: glu, Activation: threshold]"),
+    "bare path for a callback": GRAPH + "train: {callbacks: [ModelCheckpoint: best.keras, CSVLogger: log.csv]}",
+    "misspelt weights": with_steps("{applications.VGG16: {weights: ImageNet}}", shape="[224, 224, 3]"),
+    "lists for mappings": "inputs: [x: {shape: [4]}]\nblocks: {b: [Dense: 3]}\noutputs: {y: {from: x}}",
     "endless range": with_steps("{Dense: len(range($n ** 9))}", "params: {n: 99}"),
     "endless work": with_steps("{Dense: 1, each: {n: range($k)}, when: len(range($k)) < 0}", "params: {k: 99999}"),
     "endless nesting": "inputs: " + "[" * 100_000,
@@ -93,3 +100,24 @@ def test_control_characters_do_not_reach_the_terminal():
     (found,) = diagnostics(with_steps('"\\e[2JDense"'))
     assert "[2JDense" in str(found)
     assert "\x1b" not in str(found)
+
+
+def test_steps_that_are_never_applied_are_checked_as_far_as_they_can_be():
+    top = "blocks: {spare: {args: [n], apply: [Dens: $n, Dense: $n, $n, other]}}\nshared: {other: [Flaten]}"
+    found = diagnostics(with_steps("[{Dense: {unit: 3}, when: false}, {ops.mean: {axis: 1}, repeat: 0}]", top))
+    assert [(each.severity, each.span.line, each.hint) for each in found] == [
+        ("warning", 1, "did you mean `Dense`?"),
+        ("warning", 2, "did you mean `Flatten`?"),
+        ("warning", 8, "did you mean `units`?"),
+    ]
+
+
+def test_a_mistake_that_is_repeated_leaves_hints_for_the_others():
+    found = diagnostics(with_steps("[{typo: {}, repeat: 1000}, Flaten]", "blocks: {typo: {apply: Dens}}"))
+    assert [each.hint for each in found] == ["did you mean `Dense`?", "did you mean `Flatten`?"]
+
+
+def test_nested_repeats_are_refused_at_the_repeat_that_passes_the_limit():
+    top = "blocks: {inner: {apply: {ReLU: {}, repeat: 400}}}"
+    (found,) = diagnostics(with_steps("{inner: {}, repeat: 400}", top))
+    assert (found.message, found.span.line) == ("a model may have at most 100,000 layers", 7)

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 
 from graphdsl.analysis.lints.activations import endings_of
 from graphdsl.analysis.lints.contents import content_faults
+from graphdsl.analysis.lints.cropping import crop_faults
 from graphdsl.analysis.lints.heads import head_of
 from graphdsl.analysis.lints.losses import loss_faults
 from graphdsl.analysis.lints.metrics import metric_faults
+from graphdsl.analysis.lints.objects import object_faults
 from graphdsl.analysis.lints.structure import idle_settings, layer_faults, unread_nodes
 from graphdsl.analysis.lints.targets import target_faults, window_faults
 from graphdsl.analysis.lints.training import training_faults
@@ -25,6 +27,8 @@ def lint(definition: Definition, analysis: Analysis, wiring: Wiring) -> Iterator
     yield from layers
     yield from unread_nodes(wiring, definition.diagnostics)
     yield from content_faults(wiring, analysis)
+    yield from crop_faults(wiring, analysis)
+    yield from object_faults(definition, analysis)
     yield from window_faults(definition)
     yield from training_faults(definition)
     faulty = {fault.span for fault in layers if fault.severity == "error"}

@@ -10,7 +10,7 @@ from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.tensors import is_integer
 from graphdsl.analysis.wiring import Wiring
 from graphdsl.diagnostics import Diagnostic, error, warning
-from graphdsl.graph import BROKEN, MINIMIZE, UNKNOWN, Obj, Output, Ref, Shape, Unknown
+from graphdsl.graph import BROKEN, MINIMIZE, UNKNOWN, Node, Obj, Output, Ref, Shape, Unknown
 from graphdsl.slots import has_target
 
 
@@ -26,6 +26,11 @@ def unread_nodes(wiring: Wiring, reported: Iterable[Diagnostic]) -> Iterator[Dia
         return
     read = {output.ref.call for output in graph.outputs} | wiring.readers.keys()
     hint = "name it in a `from`, or remove it"
+    inputs = {node.name for node in graph.inputs}
+    # A node with no layer of its own is only another name for a tensor, which may well be read under its first.
+    for unused in (node for node in graph.nodes.values() if not node.is_used and node.name not in inputs):
+        yield _no_part(unused, hint)
+        read.add(unused.ref.call)
     for node in graph.inputs:
         if node.id not in read:
             yield warning("unread-node", f"nothing reads the input `{node.name}`", node.origin, hint)
@@ -33,11 +38,15 @@ def unread_nodes(wiring: Wiring, reported: Iterable[Diagnostic]) -> Iterator[Dia
         names = [scope.name for scope in call.scope.path() if scope.kind == "node"]
         top = graph.nodes[names[0]]
         if top.ref.call == call.id:
-            yield warning("unread-node", f"nothing reads `{top.name}`, so it is no part of the model", top.origin, hint)
+            yield _no_part(top, hint)
         elif len(names) > 1 and not broken:
             yield warning(
                 "unread-node", f"nothing reads `{names[-1]}`, so it is no part of its block", call.origin, hint
             )
+
+
+def _no_part(node: Node, hint: str) -> Diagnostic:
+    return warning("unread-node", f"nothing reads `{node.name}`, so it is no part of the model", node.origin, hint)
 
 
 def idle_settings(output: Output) -> Iterator[Diagnostic]:

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cache
 
+from graphdsl.analysis.expected import (
+    COUNT,
+    FRACTION,
+    NOT_NEGATIVE,
+    Expected,
+    choice,
+    optional,
+    unexpected_values,
+    whole,
+)
 from graphdsl.analysis.tensors import is_integer, is_number
-from graphdsl.diagnostics import Diagnostic, Origin, error, listing, near_match
-from graphdsl.graph import UNKNOWN, Value
-
-
-@dataclass(frozen=True)
-class Expected:
-    wording: str
-    allows: Callable[[Value], bool]
-    choices: tuple[str, ...] = ()
-
-
-def _whole(value: Value, least: int) -> bool:
-    return value is UNKNOWN or (is_integer(value) and value >= least)
+from graphdsl.diagnostics import Diagnostic
+from graphdsl.graph import Obj, Value
 
 
 def _one_or(count: int, allows: Callable[[Value], bool]) -> Callable[[Value], bool]:
@@ -28,33 +26,22 @@ def _one_or(count: int, allows: Callable[[Value], bool]) -> Callable[[Value], bo
     )
 
 
-def _optional(expected: Expected) -> Expected:
-    return Expected(expected.wording, lambda value: value is None or expected.allows(value), expected.choices)
-
-
-def _choice(*choices: str) -> Expected:
-    return Expected(f"one of {listing(choices)}", lambda value: value in choices, choices)
-
-
 def _per_axis(rank: int, least: int) -> Expected:
     wording = f"a whole number of at least {least}" + (f", or a list of {rank} of them" if rank > 1 else "")
-    return Expected(wording, _one_or(rank, lambda value: _whole(value, least)))
+    return Expected(wording, _one_or(rank, lambda value: whole(value, least)))
 
 
 def _margins(rank: int) -> Expected:
-    both_ends = _one_or(2, lambda value: _whole(value, 0))
+    both_ends = _one_or(2, lambda value: whole(value, 0))
     if rank == 1:
         return Expected("a whole number of at least 0, or a pair of them", both_ends)
     return Expected(f"a whole number of at least 0, or a list of {rank} numbers or pairs", _one_or(rank, both_ends))
 
 
-_COUNT = Expected("a whole number of at least 1", lambda value: _whole(value, 1))
-_FRACTION = Expected("a number from 0 to 1", lambda value: is_number(value) and 0 <= value <= 1)
-_NOT_NEGATIVE = Expected("a number of at least 0", lambda value: is_number(value) and value >= 0)
 _FLAG = Expected("true or false", lambda value: value is None or isinstance(value, int))
 _SIZES = Expected(
     "a list of whole numbers of at least 1, one of which may be -1",
-    lambda value: isinstance(value, tuple) and value.count(-1) < 2 and all(_whole(n, 1) or n == -1 for n in value),
+    lambda value: isinstance(value, tuple) and value.count(-1) < 2 and all(whole(n, 1) or n == -1 for n in value),
 )
 _AXES = Expected(
     "a whole number or a list of them",
@@ -70,30 +57,30 @@ _FLAGS = (
     *("return_sequences", "return_state", "go_backwards", "stateful", "unroll", "reset_after"),
 )
 _EVERYWHERE = {
-    **dict.fromkeys(_COUNTS, _COUNT),
+    **dict.fromkeys(_COUNTS, COUNT),
     **dict.fromkeys(_FLAGS, _FLAG),
-    **dict.fromkeys(("rate", "dropout", "recurrent_dropout", "momentum", "stddev"), _FRACTION),
-    **dict.fromkeys(("epsilon", "negative_slope"), _NOT_NEGATIVE),
-    "value_dim": _optional(_COUNT),
-    "max_value": _optional(_NOT_NEGATIVE),
-    "data_format": _optional(_choice("channels_last", "channels_first")),
-    "merge_mode": _optional(_choice("concat", "sum", "mul", "ave")),
-    "score_mode": _choice("dot", "concat"),
+    **dict.fromkeys(("rate", "dropout", "recurrent_dropout", "momentum", "stddev"), FRACTION),
+    **dict.fromkeys(("epsilon", "negative_slope"), NOT_NEGATIVE),
+    "value_dim": optional(COUNT),
+    "max_value": optional(NOT_NEGATIVE),
+    "data_format": optional(choice("channels_last", "channels_first")),
+    "merge_mode": optional(choice("concat", "sum", "mul", "ave")),
+    "score_mode": choice("dot", "concat"),
     "target_shape": _SIZES,
-    "axis": _optional(_AXES),
+    "axis": optional(_AXES),
     "axes": _AXES,
-    "pooling": _optional(_choice("avg", "max")),
-    "classes": _optional(_COUNT),
+    "pooling": optional(choice("avg", "max")),
+    "classes": optional(COUNT),
 }
-_RESAMPLING = _choice("nearest", "bilinear", "bicubic", "lanczos3", "lanczos5")
+_RESAMPLING = choice("nearest", "bilinear", "bicubic", "lanczos3", "lanczos5")
 _BY_LAYER = {
-    "ReLU": {"threshold": _NOT_NEGATIVE},
+    "ReLU": {"threshold": NOT_NEGATIVE},
     "ELU": {"alpha": Expected("a number", is_number)},
     "BatchNormalization": {"scale": _FLAG},
     "GroupNormalization": {
-        "groups": Expected("a whole number of at least 1, or -1", lambda value: _whole(value, 1) or value == -1)
+        "groups": Expected("a whole number of at least 1, or -1", lambda value: whole(value, 1) or value == -1)
     },
-    "RandomFlip": {"mode": _choice("horizontal", "vertical", "horizontal_and_vertical")},
+    "RandomFlip": {"mode": choice("horizontal", "vertical", "horizontal_and_vertical")},
     "Resizing": {"interpolation": _RESAMPLING},
     "UpSampling2D": {"interpolation": _RESAMPLING},
 }
@@ -106,13 +93,13 @@ def _expectations(layer: str) -> Mapping[str, Expected]:
     if rank is None:
         return expected
     sizes = _per_axis(rank, 1)
-    padding = _choice("valid", "same", "causal") if layer == "Conv1D" else _choice("valid", "same")
+    padding = choice("valid", "same", "causal") if layer == "Conv1D" else choice("valid", "same")
     return expected | {
         **dict.fromkeys(("kernel_size", "pool_size", "dilation_rate"), sizes),
-        "size": sizes if rank > 1 else _COUNT,
-        "strides": _optional(sizes) if "Pooling" in layer else sizes,
-        "output_padding": _optional(_per_axis(rank, 0)),
-        "groups": _COUNT,
+        "size": sizes if rank > 1 else COUNT,
+        "strides": optional(sizes) if "Pooling" in layer else sizes,
+        "output_padding": optional(_per_axis(rank, 0)),
+        "groups": COUNT,
         "cropping": _margins(rank),
         "padding": _margins(rank) if layer.startswith("ZeroPadding") else _any_case(padding, layer),
     }
@@ -125,29 +112,6 @@ def _any_case(padding: Expected, layer: str) -> Expected:
     return Expected(padding.wording, lambda value: padding.allows(str(value).lower()), padding.choices)
 
 
-def argument_faults(layer: str, args: Mapping[str, Value], origin: Origin) -> Iterator[Diagnostic]:
+def argument_faults(layer: Obj) -> Iterator[Diagnostic]:
     """An error for each of a layer's given arguments whose value Keras would refuse or misread."""
-    expectations = _expectations(layer)
-    for name, value in args.items():
-        expected = expectations.get(name)
-        if expected and value is not UNKNOWN and not expected.allows(value):
-            message = f"`{name}` of {layer} must be {expected.wording}, not {_written(value)}"
-            yield error("invalid-argument", message, origin.at(name), _hint(expected, value))
-
-
-def _hint(expected: Expected, value: Value) -> str | None:
-    if expected.choices:
-        return near_match(value, expected.choices)
-    if isinstance(value, float) and expected.allows(1) and not expected.allows(0.5):
-        return "`/` gives a fraction; `//` and `round` give whole numbers"
-    if expected is _FRACTION and is_number(value) and 5 <= value <= 100:
-        return f"for {value:g}%, write {value / 100:g}"
-    return None
-
-
-def _written(value: Value) -> str:
-    if isinstance(value, tuple):
-        return f"[{', '.join(map(_written, value[:8]))}{', ...' if len(value) > 8 else ''}]"
-    if value is None or isinstance(value, bool):
-        return {None: "null", True: "true", False: "false"}[value]
-    return f"`{value[:60]}`" if isinstance(value, str) else str(getattr(value, "name", value))[:60]
+    return unexpected_values(layer, _expectations(layer.name))
