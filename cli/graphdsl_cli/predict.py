@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from graphdsl.diagnostics import printable
+from graphdsl.diagnostics import Diagnostic, printable
 from graphdsl_cli.console import Outcome, reports
 from graphdsl_cli.tables import prediction_lines
 
@@ -36,10 +36,12 @@ def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[
     as_json = click.get_current_context().params["as_json"]
     records: list[dict[str, Any]] = []
     counts: list[Count] = []
+    warnings: dict[Diagnostic, None] = {}
 
     def chunks() -> Iterator[Predictions]:
         for chunk in read_run(run).predictions(list(data), keep):
             counts.extend(chunk.counts)
+            warnings.update(dict.fromkeys(chunk.diagnostics))
             if as_json:
                 records.extend(chunk.records())
             yield chunk
@@ -57,6 +59,7 @@ def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[
         for number, chunk in enumerate(chunks()):
             if not as_json:
                 click.echo(printable(prediction_lines(chunk, with_header=number == 0)))
+    outcome.diagnostics = list(warnings)
     outcome.fields["repairs"] = [asdict(count) for count in total_counts(counts)]
     for count in total_counts(counts):
         click.echo(printable(str(count)), err=True)

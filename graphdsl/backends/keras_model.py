@@ -75,7 +75,7 @@ def build_model(graph: Graph, sizes: DataSizes | None = None, seed: int = 0, pre
             message = "the model cannot be built: a size here depends on data that has not been read"
             raise SpecError(error("needs-data", message, builder.unknown, "write the size out, or give the data"))
         inputs = {node.name: tensors[Ref(node.id)] for node in graph.inputs}
-        outputs = {output.name: tensors[output.ref] for output in graph.outputs}
+        outputs = {output.name: _as_output(output.name, tensors[output.ref]) for output in graph.outputs}
         model = keras.Model(inputs, outputs, name=model_name(graph.name))
     if builder.crossing:
         keep_sharing_when_saved(model)
@@ -83,6 +83,33 @@ def build_model(graph: Graph, sizes: DataSizes | None = None, seed: int = 0, pre
         part for layer in model._flatten_layers() if not layer.trainable for part in layer._flatten_layers()
     )
     return Built(graph, model, builder.layers, tensors, fixed, frozenset(builder.nesting))
+
+
+def has_rows(tensor: Any) -> bool:
+    """A term to minimise may be worked out over the whole batch, and then says nothing of any one row."""
+    return tuple(tensor.shape[:1]) == (None,)
+
+
+def answering_outputs(model: Any) -> list[str]:
+    """The names of the outputs that give an answer for each row."""
+    if names := [name for name, tensor in model.output.items() if has_rows(tensor)]:
+        return names
+    hint = "add an output with no `loss` for what the model should give"
+    raise SpecError(error("batch-axis", "every output of this model is a loss over the whole batch", hint=hint))
+
+
+def lacks_an_axis(tensor: Any) -> bool:
+    """Keras takes a loss of the whole batch only in the shape (1,)."""
+    return not has_rows(tensor) and tuple(tensor.shape) != (1,)
+
+
+def _as_output(name: str, tensor: Any) -> Any:
+    if not lacks_an_axis(tensor):
+        return tensor
+    mean = keras.ops.mean(tensor)
+    output = keras.ops.expand_dims(mean, 0)
+    mean._keras_history.operation.name, output._keras_history.operation.name = f"{name}-mean", f"{name}-term"
+    return output
 
 
 def model_name(name: str) -> str:

@@ -27,7 +27,7 @@ from graphdsl.data.rows import Rows, concatenate
 from graphdsl.data.store import Cells
 from graphdsl.data.survey import bounds_of, of_known_classes, survey
 from graphdsl.data.windows import Windows, has_windows
-from graphdsl.diagnostics import DataError, Diagnostic, error, listing
+from graphdsl.diagnostics import DataError, Diagnostic, Span, error, listing, warning
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +49,8 @@ class Scorable:
 def read_for_scoring(features: Features, config: DataConfig, data: Any = None) -> Scorable:
     """All the rows that `where` keeps and that have a target, as one part."""
     config = replace(for_evaluating(config, features.layout.header), usual_formats=features.layout.date_formats)
+    if isinstance(locate(config, data)[0].source, Listed):
+        _require_only_paths(features)
     holdings = Holdings(config, features.encoders, features.target_encoders)
     tally = Tally()
     for rows in read_chunks(config, _needs(features.encoders.values()), data, tally.refused):
@@ -75,7 +77,8 @@ def read_for_prediction(
     # A file without a header may have the targets' columns or not; naming them lets either be read.
     needs += [replace(need, optional=True) for need in _needs(features.target_encoders.values())]
     chunks: Iterable[Rows] = (
-        formulas.derived(config, rows, features.layout.counts) for rows in read_chunks(config, needs, data)
+        formulas.derived(config, _with_gaps_told(rows), features.layout.counts)
+        for rows in read_chunks(config, needs, data)
     )
     if has_windows(features.input_encoders.values()):
         chunks = [concatenate(list(chunks))]
@@ -119,8 +122,25 @@ def parse_rows(features: Features, config: DataConfig, rows: Rows) -> Iterator[P
     reading.finish()
 
 
+def _with_gaps_told(rows: Rows) -> Rows:
+    """An empty line is no row, so the answers after it would not line up with the file."""
+    if not (count := len(rows.empty_lines)):
+        return rows
+    message = "an empty line is not a row" if count == 1 else f"{count:,} empty lines are not rows"
+    message += ", so the answers do not match the file line for line"
+    place, hint = Span(rows.files[0].name, rows.empty_lines[0]), "to pair answers with rows, --keep an id column"
+    return replace(rows, warnings=(*rows.warnings, warning("empty-rows", message, place, hint)))
+
+
 def _needs(encoders: Iterable[Encoder]) -> list[Need]:
     return [Need(column) for encoder in encoders for column in encoder.columns]
+
+
+def _require_only_paths(features: Features) -> None:
+    if others := dict.fromkeys(need.column for need in _needs(features.encoders.values()) if need.column != "path"):
+        message = f"to be scored, a row needs {listing(others, 6)}, and these files alone do not give that"
+        hint = "give a table or a folder laid out as the training data was; `predict` answers for single files"
+        raise DataError(error("no-data", message, hint=hint))
 
 
 def _for_bare_files(features: Features) -> Features:

@@ -39,6 +39,7 @@ class Rows:
     positions: np.ndarray  # each row's place among its file's rows, from 1
     lines: np.ndarray  # where each row starts in its file; 0 in a format without lines
     warnings: tuple[Diagnostic, ...] = ()
+    empty_lines: Sequence[int] = ()  # those that the reader passed over between these rows
 
     @classmethod
     def of(

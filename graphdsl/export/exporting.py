@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from graphdsl.backends.keras_model import answering_outputs
 from graphdsl.backends.keras_session import complaint, deep_graphs
 from graphdsl.config import Formula
 from graphdsl.data.fitted import Features
@@ -44,7 +45,7 @@ def export(model: Any, features: Features, derive: Mapping[str, Formula], path: 
     """ONNX or TFLite by the path's suffix, and otherwise a SavedModel folder."""
     chosen = format_of(path)
     require_free(path, chosen)
-    interface = interface_of(features, list(model.output), Derived.of(derive, features, chosen.has_doubles))
+    interface = interface_of(features, answering_outputs(model), Derived.of(derive, features, chosen.has_doubles))
     serving = Serving(model, features, interface.with_distinct_names() if chosen is ONNX else interface)
     # The folder that a link or `.` stands for is the one to replace.
     with drafting(path.resolve() if chosen is SAVED_MODEL else path) as draft, quiet(), deep_graphs():

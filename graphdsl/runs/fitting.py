@@ -11,6 +11,7 @@ from graphdsl.backends.freezing import freeze
 from graphdsl.backends.keras_model import Built, build_model
 from graphdsl.backends.keras_objects import compile_model, implied_targets
 from graphdsl.backends.keras_session import complaint, deep_graphs, keras
+from graphdsl.backends.room import require_room
 from graphdsl.check import Checked
 from graphdsl.config import Stage
 from graphdsl.data.bindings import Batch
@@ -102,6 +103,7 @@ class Fit:
         return local.model
 
     def _build(self, pretrained: bool) -> Built:
+        require_room(self.checked.analysis)
         return build_model(self._graph, self.checked.analysis.sizes, self._settings.seed, pretrained)
 
     def _trainer(self, callbacks: list[Any]) -> Trainer:
@@ -126,7 +128,8 @@ class Fit:
         rows = keras.ops.shape(next(iter(x.values())))[0]
         for name, value in implied_targets(self._graph).items():
             if value is not None:
-                y[name] = keras.ops.full((rows, 1), value)
+                rank = max(2, len(self.built.model.output[name].shape))
+                y[name] = keras.ops.full((rows, *[1] * (rank - 1)), value)
         return x, y, None
 
     def _weighted_examples(self, batch: Batch) -> tuple[Any, Any, Any]:

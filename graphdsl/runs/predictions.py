@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from graphdsl.data.counts import Count
+    from graphdsl.diagnostics import Diagnostic
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Predictions:
     pictures: Sequence[str] = ()  # the columns whose cells are pixels
     probabilities: Container[str] = ()  # the columns that hold them
     counts: Sequence[Count] = ()  # what was filled or unseen in these rows
+    diagnostics: Sequence[Diagnostic] = ()  # warnings of the lines of a file that were not taken as rows
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))

@@ -113,6 +113,7 @@ class Run:
 
         chunks = list(self.predictions(data, [keep] if isinstance(keep, str) else keep))
         _warn(total_counts(count for chunk in chunks for count in chunk.counts))
+        _warn(dict.fromkeys(found.message for chunk in chunks for found in chunk.diagnostics))
         frames = [chunk.to_frame() for chunk in chunks]
         frame = frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
         for name in self._tabulator.flags:
@@ -129,7 +130,7 @@ class Run:
             are_files = rows.has("path") and (isinstance(config.source, Files) or rows.names == ("path",))
             kept = kept_columns(rows, ["path", *keep] if are_files else keep)
             table = self._tabulator.table(self._answer(parsed.arrays), parsed.answerable, kept)
-            yield replace(table, counts=parsed.counts)
+            yield replace(table, counts=parsed.counts, diagnostics=rows.warnings)
 
     def evaluate(self, data: Any = None) -> Scores:
         """Each output's `loss` and metrics on `data`, or else on the run's own test rows."""
@@ -191,7 +192,11 @@ class Run:
 
     @cached_property
     def _tabulator(self) -> Tabulator:
-        return Tabulator([output.name for output in self.definition.graph.outputs], self.features.targets)
+        from graphdsl.backends.keras_model import answering_outputs
+
+        answering = answering_outputs(self.model)
+        names = [output.name for output in self.definition.graph.outputs if output.name in answering]
+        return Tabulator(names, self.features.targets)
 
     def _open_model(self) -> Any:
         from graphdsl.backends.keras_files import open_model

@@ -122,3 +122,34 @@ def test_bare_images_in_and_pictures_out(here):
     cli("predict", run.path, "light/1.png", "dark/0.png", "-o", "out.csv")
     for source, drawn in pd.read_csv("out.csv")[["path", "negative"]].to_numpy():
         assert np.array_equal(Image.open(drawn), 255 - np.asarray(Image.open(source)))
+
+
+def test_lines_that_are_not_rows_are_told(flats_run, here):
+    (here / "new.csv").write_text("area,noise,town\n50,0,east\n,,\n\n60,1,east\n110,1,Total\n,,\n")
+    result = cli_json("predict", flats_run.path, "new.csv")
+    assert len(result["predictions"]) == 2
+    assert [(found["code"], found["line"]) for found in result["diagnostics"]] == [("totals-row", 6), ("empty-rows", 3)]
+    with pytest.warns(UserWarning, match="2 empty lines are not rows|totals"):
+        flats_run.predict("new.csv")
+
+
+def test_one_row_s_dates_are_read_in_a_formula_as_the_training_rows_were(here):
+    days = pd.date_range("2024-01-01", periods=40)
+    rows = {"listed": days.strftime("%m/%d/%Y"), "sold": days.shift(3).strftime("%m/%d/%Y"), "price": np.arange(40)}
+    spec = {
+        "data": {"derive": {"days": "sold - listed"}},
+        "inputs": {"x": {"read": {"number": {"columns": "days", "scale": "none"}}}},
+        "outputs": {
+            "days": {"from": "x", "apply": "Identity"},
+            "y": {"from": "x", "apply": {"Dense": 1}, "target": {"number": "price"}, "loss": "mae"},
+        },
+        "train": {"epochs": 1},
+    }
+    run = graphdsl.open_run(graphdsl.load(spec).train(rows, verbose=False).path)
+    assert run.predict({"listed": "01/02/2024", "sold": "01/07/2024"})["days"].tolist() == [5]
+
+
+def test_a_bare_image_cannot_be_scored(flats_run, here):
+    Image.new("L", (2, 2)).save(here / "one.png")
+    (fault,) = cli_json("evaluate", flats_run.path, "one.png", status=1)["diagnostics"]
+    assert fault["code"] == "no-data" and "to be scored, a row needs `area`" in fault["message"]

@@ -1,4 +1,5 @@
 import json
+import runpy
 import sys
 
 import numpy as np
@@ -106,6 +107,22 @@ def test_an_output_to_minimize_and_one_with_no_loss(here):
     assert run.metrics["test"] == {"small": {"loss": pytest.approx(answers["small"].mean(), rel=1e-4)}}
     assert np.square(np.stack(answers["code"]) - 1).mean() == pytest.approx(answers["small"].mean(), rel=1e-4)
     assert run.history["loss"].iloc[-1] < run.history["loss"].iloc[0]
+
+
+@pytest.mark.parametrize("term", ["mean(square(hidden))", "mean(square(hidden), axis=0)"])
+def test_a_term_of_the_whole_batch_is_minimized_and_is_no_answer(here, term):
+    outputs = {
+        "term": {"compute": term, "loss": "minimize"},
+        "pairs": {"compute": "square(hidden[:, :, None] * hidden[:, None, :3])", "loss": "minimize"},
+        "code": {"from": "hidden"},
+    }
+    run = graphdsl.load(flats_spec(outputs=outputs)).train(flats(), verbose=False)
+    answers = graphdsl.open_run(run.path).predict(rows_in(run, "test", flats()))
+    assert list(answers) == ["pairs", "code"]
+    assert run.metrics["test"]["term"]["loss"] == pytest.approx(np.square(np.stack(answers["code"])).mean(), rel=1e-4)
+    assert run.history["term_loss"].iloc[-1] < run.history["term_loss"].iloc[0]
+    assert set(json.loads((run.export("served") / "interface.json").read_text())["outputs"]) == set(answers)
+    assert runpy.run_path(run.export("model.py"))["build_model"]().output["term"].shape == (1,)
 
 
 def test_a_metric_for_each_class_is_given_as_their_mean(here):

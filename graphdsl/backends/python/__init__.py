@@ -1,7 +1,7 @@
 """Write a graph as a module of plain Keras. Text from the spec reaches it only as names, strings and comments."""
 
 from graphdsl.backends.freezing import freeze
-from graphdsl.backends.keras_model import build_model, model_name
+from graphdsl.backends.keras_model import build_model, lacks_an_axis, model_name
 from graphdsl.backends.python.layout import INDENT, comment
 from graphdsl.backends.python.objects import SHORT, ObjectWriter
 from graphdsl.backends.python.script import Script
@@ -23,6 +23,10 @@ def python_source(definition: Definition, sizes: DataSizes | None = None) -> str
     freeze(built, stage.freeze, stage.origin.at("freeze"))
     script = Script(built, sizes or DataSizes())
     inputs, outputs = script.graph(graph)
+    for output in graph.outputs:
+        if lacks_an_axis(built.tensors[output.ref]):
+            mean = invocation(script.objects.path("op", "ops.mean"), [outputs[output.name]])
+            outputs[output.name] = invocation(script.objects.path("op", "ops.expand_dims"), [mean, 0])
     script.blank()
     ends = {"inputs": inputs, "outputs": outputs, "name": model_name(graph.name)}
     script.add("model = ", invocation("keras.Model", keywords=ends))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import csv
 import io
 from collections.abc import Iterator, Sequence
@@ -41,6 +42,7 @@ def read_delimited(path: Path, table: Table, request: Request) -> Iterator[Rows]
             block = _next_block(text)
             columns = {name: fields[index] for name, index in wanted.items()}
             rows = Rows.of(file, columns, range(position, position + len(lines)), lines)
+            rows = replace(rows, empty_lines=parser.empty_before(lines))
             report()
             yield without_totals(rows, fields) if position == 1 and not block else rows
             position += len(lines)
@@ -69,6 +71,7 @@ class _Parser:
         self.named = len(layout.header.names)
         self.width = layout.header.width
         self.line = line  # the number of the next line
+        self._empty: list[int] = []
 
     def parse(self, block: str, rest: IO[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
         """Every field of the rows that start in this block, and each row's line."""
@@ -79,10 +82,18 @@ class _Parser:
             return self._irregular(block, rest)
         lines = np.arange(self.line, self.line + len(fields[0]))
         self.line += line_count
-        if len(empty := _empty_rows(fields)):
+        empty = _empty_rows(fields)
+        self._empty += [*lines[empty].tolist(), *range(lines[-1] + 1, self.line)]
+        if len(empty):
             kept = np.delete(np.arange(len(lines)), empty)
             return [field.take(kept) for field in fields], lines[kept]
         return fields, lines
+
+    def empty_before(self, lines: np.ndarray) -> list[int]:
+        """The empty lines that these rows show not to be the end of the file. Each is given once."""
+        count = bisect.bisect(self._empty, lines[-1]) if len(lines) else 0
+        found, self._empty = self._empty[:count], self._empty[count:]
+        return found
 
     def _regular(self, block: str, content: bytes, line_count: int) -> list[pa.ChunkedArray] | None:
         """The fields, if each line is one row of the right width."""
@@ -127,6 +138,8 @@ class _Parser:
             if not is_empty(cells) or (self.width == 1 and cells and taken[0].strip()):
                 records.append(cells if len(cells) == self.width == self.named else self._fitted(cells, taken[0]))
                 starts.append(self.line)
+            else:
+                self._empty.append(self.line)
             self.line += len(taken)
             taken.clear()
         fields = zip(*records, strict=True) if records else [()] * self.named

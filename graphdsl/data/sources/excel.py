@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,9 @@ def read_excel(path: Path, table: Table, request: Request) -> Iterator[Rows]:
     fields = [pa.chunked_array([[cells[index] for _, cells in body]], pa.string()) for index in range(header.width)]
     columns = {name: fields[index] for name, index in request.wanted(file).items()}
     lines = np.array([record.line for record in body], np.int64)
-    yield without_totals(Rows.of(file, columns, range(1, len(body) + 1), lines), fields)
+    empty = np.setdiff1d(np.arange(body[0].line, body[-1].line), lines).tolist() if body else []
+    rows = Rows.of(file, columns, range(1, len(body) + 1), lines)
+    yield without_totals(replace(rows, empty_lines=empty), fields)
 
 
 def _sheet(book: Any, path: Path, table: Table, request: Request) -> Any:

@@ -28,5 +28,5 @@ def without_totals(rows: Rows, fields: Sequence[pa.ChunkedArray]) -> Rows:
                 np.nansum(values[:-1]), values[-1], 1e-3
             ):
                 note = warning("totals-row", "the last row holds totals, and is left out", rows.span(len(rows) - 1))
-                return replace(rows.take(slice(-1)), warnings=(note,))
+                return replace(rows.take(slice(-1)), warnings=(note,), empty_lines=rows.empty_lines)
     return rows
