@@ -28,6 +28,10 @@ class Names:
     def __contains__(self, name: str) -> bool:
         return folded(name) in self._alike
 
+    def key(self, name: str) -> str:
+        """One form for every way to name a column. Where the source has both `T` and `t`, they stay two."""
+        return name if len(self._alike.get(folded(name), ())) > 1 else folded(name)
+
     def index(self, name: str, place: Place = None) -> int:
         """Where a column is. Its exact spelling wins over one that differs in case or spaces."""
         alike = self._alike.get(folded(name))

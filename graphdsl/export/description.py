@@ -63,7 +63,7 @@ def left_to_the_caller(serving: Serving, derive: Mapping[str, Formula]) -> list[
     """The derived columns that the export takes ready-made, alone or within a parsed tensor."""
     interface, encoders = serving.interface, serving.features.input_encoders
     taken = {folded(column) for each in interface.inputs if each.key for column in encoders[each.key].columns}
-    taken |= set(interface.columns) - set(interface.derived.formulas)
+    taken |= set(map(folded, interface.columns)) - set(interface.derived.formulas)
     return [name for name in derive if folded(name) in taken]
 
 

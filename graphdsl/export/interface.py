@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -13,7 +13,7 @@ from graphdsl.data.encoders.base import Encoder
 from graphdsl.data.encoders.category import CategoryEncoder
 from graphdsl.data.encoders.number import NumberEncoder
 from graphdsl.data.fitted import Features
-from graphdsl.data.names import folded
+from graphdsl.data.names import Names
 from graphdsl.export.derived import Derived
 
 Role = Literal["value", "label", "probabilities"]
@@ -48,11 +48,12 @@ class Interface:
     inputs: tuple[Input, ...]
     outputs: tuple[Output, ...]
     derived: Derived = field(repr=False)
+    key_of: Callable[[str], str] = field(repr=False)  # the same for every name that means one column
 
     @property
     def columns(self) -> dict[str, Input]:
-        """By folded name, since a column is the same in any case."""
-        return {folded(each.column): each for each in self.inputs if each.column is not None}
+        """By `key_of` their columns."""
+        return {self.key_of(each.column): each for each in self.inputs if each.column is not None}
 
     def with_distinct_names(self) -> Interface:
         """For a format in which an input and an output cannot share a name. The output keeps it."""
@@ -74,7 +75,8 @@ def takes_columns(encoder: Encoder) -> bool:
 
 def interface_of(features: Features, nodes: list[str], derived: Derived) -> Interface:
     """`nodes` are the model's outputs."""
-    inputs = {each.name: each for each in _columns(features, derived)}
+    key_of = Names(features.layout.header, "").key
+    inputs = {each.name: each for each in _columns(features, derived, key_of)}
     for node, feed in features.inputs.items():
         for key, encoder in feed.by_key.items():
             if not takes_columns(encoder):
@@ -82,14 +84,14 @@ def interface_of(features: Features, nodes: list[str], derived: Derived) -> Inte
                 name = node if len(feed.encoders) == 1 else f"{node}_{part}"
                 name = unused(name, inputs)
                 inputs[name] = Input(name, encoder.parsed_dtype, encoder.parsed_shape, key=key)
-    return Interface(tuple(inputs.values()), tuple(_outputs(features, nodes)), derived)
+    return Interface(tuple(inputs.values()), tuple(_outputs(features, nodes)), derived, key_of)
 
 
 def unused(name: str, taken: Container[str]) -> str:
     return unused(f"{name}_", taken) if name in taken else name
 
 
-def _columns(features: Features, derived: Derived) -> Iterator[Input]:
+def _columns(features: Features, derived: Derived, key_of: Callable[[str], str]) -> Iterator[Input]:
     """One input for each column, however many features read it. It is a number if any of them wants one."""
     names: dict[str, str] = {}
     types: dict[str, list[str]] = {}
@@ -97,12 +99,12 @@ def _columns(features: Features, derived: Derived) -> Iterator[Input]:
     for encoder in filter(takes_columns, features.input_encoders.values()):
         for at, column in enumerate(encoder.columns):
             if isinstance(encoder, CategoryEncoder):
-                names.setdefault(folded(column), column)
-                labels.setdefault(folded(column), {}).update({label_of(x): x for x in encoder.vocabularies[at]})
+                names.setdefault(key_of(column), column)
+                labels.setdefault(key_of(column), {}).update({label_of(x): x for x in encoder.vocabularies[at]})
                 continue
             for source, dtype in derived.sources(column, encoder.parsed_dtype).items():
-                names.setdefault(folded(source), source)
-                types.setdefault(folded(source), []).append(dtype)
+                names.setdefault(key_of(source), source)
+                types.setdefault(key_of(source), []).append(dtype)
     for key, name in names.items():
         dtype = max(types[key], key=_NUMBER_TYPES.index) if key in types else "string"
         yield Input(name, dtype, column=name, labels=tuple(labels.get(key, {}).values()))

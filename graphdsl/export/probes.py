@@ -16,7 +16,6 @@ from graphdsl.data.encoders.array import ArrayEncoder
 from graphdsl.data.encoders.base import Encoder
 from graphdsl.data.encoders.number import NumberEncoder
 from graphdsl.data.fitted import Features
-from graphdsl.data.names import folded
 from graphdsl.data.rows import DataFile, Rows
 from graphdsl.diagnostics import Origin, Span
 from graphdsl.export.interface import Input, Interface, numeric_labels, takes_columns, unused
@@ -39,7 +38,7 @@ class Probes:
 def probes_for(features: Features, interface: Interface, spaces: Spaces) -> Probes:
     """The first row is all missing and the second all unseen; in the rest, these are mixed with ordinary cells."""
     width = sum(math.prod(feed.shape) for feed in features.inputs.values())
-    maker = _Maker(features, min(max(_NUMBERS_IN_ALL // width, _FEWEST_ROWS), _MOST_ROWS), spaces)
+    maker = _Maker(features, interface, min(max(_NUMBERS_IN_ALL // width, _FEWEST_ROWS), _MOST_ROWS), spaces)
     given = {each.name: maker.tensor(each) if each.key else maker.column(each) for each in interface.inputs}
     parsed = {each.key: given[each.name] for each in interface.inputs if each.key}
     rows = _rows(interface, given, maker.count)
@@ -64,12 +63,12 @@ def _rows(interface: Interface, given: dict[str, np.ndarray], count: int) -> Row
 
 
 class _Maker:
-    def __init__(self, features: Features, count: int, spaces: Spaces) -> None:
-        self.count = count
+    def __init__(self, features: Features, interface: Interface, count: int, spaces: Spaces) -> None:
+        self.count, self._key_of = count, interface.key_of
         self._features, self._spaces = features, (("", ""), *spaces)
         self._random = np.random.default_rng(0)
         self._readers = {
-            folded(column): (key, at)
+            interface.key_of(column): (key, at)
             for key, encoder in features.input_encoders.items()
             for at, column in enumerate(encoder.columns)
             if takes_columns(encoder) and encoder.kind != "category"
@@ -78,7 +77,7 @@ class _Maker:
     def column(self, given: Input) -> np.ndarray:
         if given.dtype == "string":
             return self._labels(given.labels)
-        key, at = self._readers.get(folded(str(given.column)), ("", 0))
+        key, at = self._readers.get(self._key_of(str(given.column)), ("", 0))
         encoder = self._features.input_encoders.get(key)
         if isinstance(encoder, ArrayEncoder):
             return self._values(key, encoder, ()).astype(given.dtype)

@@ -15,7 +15,6 @@ from graphdsl.data.cells import label_of
 from graphdsl.data.encoders.base import Encoder, Tensor
 from graphdsl.data.encoders.category import CategoryEncoder
 from graphdsl.data.fitted import Features
-from graphdsl.data.names import folded
 from graphdsl.data.store import Cells
 from graphdsl.engine.libraries import replaced, tf
 from graphdsl.export.interface import Input, Interface, Output, numeric_labels, takes_columns
@@ -53,13 +52,14 @@ class Serving:
         return tf.stack(columns, axis=1)
 
     def _parsed(self, encoder: Encoder, columns: Mapping[str, tuple[Input, Tensor]]) -> Iterator[Tensor]:
+        key_of = self.interface.key_of
         for at, column in enumerate(encoder.columns):
             if isinstance(encoder, CategoryEncoder):
-                given, cells = columns[folded(column)]
+                given, cells = columns[key_of(column)]
                 places = cells if given.dtype == "string" else _places_of_numbers(cells, given.labels)
                 yield tf.gather(_ids(encoder, at, given.labels), places)
             else:
-                yield self.interface.derived.value(column, encoder.parsed_dtype, lambda name: columns[folded(name)][1])
+                yield self.interface.derived.value(column, encoder.parsed_dtype, lambda name: columns[key_of(name)][1])
 
 
 def spellings(labels: tuple[str, ...], spaces: Spaces = ()) -> dict[str, int]:

@@ -5,6 +5,7 @@ import unicodedata
 import numpy as np
 import pytest
 
+import graphdsl
 from graphdsl.engine.libraries import tf
 from graphdsl.export.exporting import export
 from tests.export import samples
@@ -136,3 +137,14 @@ def test_arithmetic_is_derived_inside_where_the_format_has_the_precision(trained
     rows = samples.table().head(4).assign(area=[-1, np.nan, 4, 100])
     found = answers(path, rows.assign(wait=rows["due"] - rows["seen"]))
     np.testing.assert_allclose(found["price"], run.predict(rows)["price"], atol=1e-3)
+
+
+def test_columns_that_differ_only_in_case_stay_two(tmp_path):
+    rows = dict(zip(("T", "t", "y"), np.random.default_rng(0).normal(size=(3, 30)), strict=True))
+    spec = {
+        "inputs": {"x": {"read": {"number": ["T", "t"]}}},
+        "outputs": {"y": {"from": "x", "apply": {"Dense": 1}, "target": {"number": "y"}, "loss": "mse"}},
+        "train": {"epochs": 1},
+    }
+    run = graphdsl.load(spec).train(rows, output=tmp_path / "run", verbose=False)
+    np.testing.assert_allclose(answers(run.export(tmp_path / "m.onnx"), rows)["y"], run.predict(rows)["y"], atol=1e-5)
