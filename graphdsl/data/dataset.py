@@ -24,7 +24,7 @@ from graphdsl.data.parts import Part
 from graphdsl.data.reading import read_chunks
 from graphdsl.data.rows import Rows, concatenate
 from graphdsl.data.splits import Split
-from graphdsl.data.survey import of_known_classes, survey, wide_one_hots
+from graphdsl.data.survey import of_known_classes, survey, targets_among_inputs, wide_one_hots
 from graphdsl.diagnostics import DataError, Diagnostic, Span, error
 from graphdsl.features import Feature, Text
 from graphdsl.slots import Slot
@@ -157,6 +157,7 @@ class Dataset:
             features = Features(*bind(self.slots, fitted), layout)
         except DataError as fault:  # a warning may be its cause, such as a class that training lacks
             raise DataError(*fault.diagnostics, *warnings) from None
+        warnings += targets_among_inputs(features, origins)
         survey(features, holdings, np.sort(np.concatenate(list(usable.values()))), tally)
         if not holdings.windows and (identical := identical_rows(holdings.hashes, self.rows, Split(*usable.values()))):
             warnings.append(identical)

@@ -13,8 +13,10 @@ from graphdsl.data.cells import label_of
 from graphdsl.data.counts import Tally
 from graphdsl.data.encoders.base import Encoder
 from graphdsl.data.encoders.category import CategoryEncoder, ClassEncoder, word_counts
+from graphdsl.data.encoders.number import NumberEncoder, WindowEncoder
 from graphdsl.data.fitted import Features
 from graphdsl.data.holdings import Holdings
+from graphdsl.data.names import Names
 from graphdsl.data.rows import Rows
 from graphdsl.data.store import Cells
 from graphdsl.diagnostics import DataError, Diagnostic, Origin, error, listing, warning
@@ -140,3 +142,26 @@ def wide_one_hots(encoders: Mapping[str, Encoder], origins: Mapping[str, Origin]
                     message = f"`{column}` has {len(words):,} different labels, and each becomes an input of its own"
                     hint = "leave an id out; else set `min_count`, or use `as: index` and an Embedding"
                     yield warning("wide-one-hot", message, origins[key], hint)
+
+
+def targets_among_inputs(features: Features, origins: Mapping[str, Origin]) -> Iterator[Diagnostic]:
+    """An input of nothing but targets is meant so, as in an autoencoder, and a window to predict lies ahead."""
+    key_of = Names(features.layout.header, "").key
+    answers = {
+        key_of(column)
+        for encoder in features.target_encoders.values()
+        if isinstance(encoder, NumberEncoder | CategoryEncoder) and not isinstance(encoder, WindowEncoder)
+        for column in encoder.columns
+    }
+    for node, feed in features.inputs.items():
+        read = {
+            column: key
+            for key, encoder in feed.by_key.items()
+            if isinstance(encoder, NumberEncoder | CategoryEncoder)
+            for column in encoder.columns
+        }
+        leaking = [column for column in read if key_of(column) in answers]
+        if 0 < len(leaking) < len(read):
+            message = f"`{node}` reads {listing(leaking)}, which the model is to predict, so its scores mean nothing"
+            hint = "leave the target out; a range `a..b` takes in every column between the two"
+            yield warning("leaking-column", message, origins[read[leaking[0]]], hint)

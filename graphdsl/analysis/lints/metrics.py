@@ -63,6 +63,10 @@ def _doubtful(head: Head, key: str, metric: str | Obj) -> tuple[str, str] | None
         return f"counts right labels, but {head.name} predicts numbers", "use `mae`"
     if key == "accuracy" and (isinstance(metric, Obj) or metric != key) and head.labels:
         return "counts predictions that equal the label exactly, as probabilities never do", "write `accuracy`"
+    is_tags = isinstance(head.output.target, Tags)
+    several_labels = is_tags or (differ(head.width, 1) and not isinstance(head.output.target, Category))
+    if key in ("accuracy", "acc") and head.labels == "binary" and several_labels and head.activation != "softmax":
+        return f"looks only at the largest unit of {head.name}, where several can be right", "use `binary_accuracy`"
     if key == "binaryaccuracy" and head.activation == "softmax" and differ(head.width, 2):
         return f"counts each of the {head.width} units by itself, and so flatters a softmax", "use `accuracy`"
     if (

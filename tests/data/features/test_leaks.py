@@ -1,0 +1,31 @@
+"""Specs that would train and report scores that mean nothing."""
+
+import pytest
+
+from tests.runs.examples import cli_json, one_output, write_project
+
+PRICE = {"apply": {"Dense": 1}, "target": {"number": "PRICE"}, "loss": "mse"}
+
+
+def warnings_of(folder, spec):
+    found = cli_json("check", write_project(folder, spec), "--with-data")["diagnostics"]
+    return [f"{each['code']}: {each['message']}" for each in found]
+
+
+@pytest.mark.parametrize("read", [{"category": "town..size"}, {"number": ["area", "price"]}])
+def test_an_input_that_reads_the_target_is_warned_of(tmp_path, read):
+    (found,) = warnings_of(tmp_path, one_output(PRICE, inputs={"facts": {"read": read}}))
+    assert found.startswith("leaking-column: `facts` reads `price`, which the model is to predict")
+
+
+def test_a_model_that_gives_back_its_columns_is_not(tmp_path):
+    both = {"number": ["area", "noise"]}
+    node = {"apply": {"Dense": 2}, "target": both, "loss": "mse"}
+    assert warnings_of(tmp_path, one_output(node, inputs={"facts": {"read": both}})) == []
+
+
+def test_accuracy_on_tags_is_warned_of(tmp_path):
+    layer = {"Dense": {"units": "$target", "activation": "sigmoid"}}
+    node = {"apply": layer, "target": {"tags": "size"}, "loss": "binary_crossentropy", "metrics": ["accuracy"]}
+    (found,) = warnings_of(tmp_path, one_output(node))
+    assert found.startswith("metric-mismatch: `accuracy` looks only at the largest unit")
