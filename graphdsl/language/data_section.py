@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from graphdsl import expressions
 from graphdsl.config import Arrays, DataConfig, Download, Files, Formula, LibraryDataset, Source, Table
@@ -24,7 +25,9 @@ def read_data(section: Placed, folder: Path, names: Names, diagnostics: list[Dia
     group, time = (column.text() if (column := split.get(key)) else None for key in ("group", "time"))
     derive = {name: _formula(item, names, diagnostics) for name, item in section.entries("derive").items()}
     where = section.get("where")
-    shares = {key: _share(item, diagnostics) for key in ("validation", "test") if (item := section.get(key))}
+    shares: dict[str, Any] = {
+        key: _share(item, diagnostics) for key in ("validation", "test") if (item := section.get(key))
+    }
     config = DataConfig(
         base=folder / section.setting("folder", ""),
         origin=Origin(section.span, section.value_spans() | split.value_spans()),

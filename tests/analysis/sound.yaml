@@ -126,3 +126,23 @@ blocks:
       both: {from: [wide, point], apply: Concatenate}
 outputs:
   y: {from: image, apply: [excite, {dense: {}, repeat: 3}, inception: [2, 3], inception: {filters: [1, 1], norm: null}]}
+---
+# vision transformer
+params: {side: 4, width: 8}
+inputs: {image: {shape: [16, 16, 3]}}
+blocks:
+  encoder:
+    layers:
+      normed: {from: x, apply: LayerNormalization}
+      attended: {from: [normed, normed], apply: {MultiHeadAttention: {num_heads: 2, key_dim: "$x.shape[-1] // 2"}}}
+      sum: {compute: x + attended}
+layers:
+  patches: {from: image, apply: [ops.image.extract_patches: $side, Reshape: [-1, $side ** 2 * 3], Dense: $width]}
+  first: {compute: "zeros_like(patches[:, :1, 0], dtype='int32')", apply: {Embedding: {input_dim: 1, output_dim: $width}}}
+  tokens: {from: [first, patches], apply: {Concatenate: {axis: 1}}}
+  places:
+    compute: cumsum(ones_like(tokens[:, :, 0]), axis=1) - 1
+    apply: {Embedding: {input_dim: "$tokens.shape[0]", output_dim: $width}}
+  encoded: {compute: tokens + places, apply: {encoder: {}, repeat: 2}}
+outputs:
+  y: {compute: "encoded[:, 0]", apply: {Dense: {units: 3, activation: softmax}}, loss: categorical_crossentropy}

@@ -38,7 +38,7 @@ def _slid(step: Step, space: Shape, window: Shape, strides: Value) -> Shape:
     padded = str(step.args["padding"]).lower() != "valid"
     left = tuple(
         derived(lambda size, reach, stride: (size - reach) // stride + 1, size, 1 if padded else reach, stride)
-        for size, reach, stride in zip(space, window, _each(strides, step.rank), strict=True)
+        for size, reach, stride in zip(space, window, _each(strides, len(space)), strict=True)
     )
     if any(is_integer(size) and size < 1 for size in left):
         step.vanishes(
@@ -187,6 +187,24 @@ def resizing(step: Step) -> Result:
     return gives(_joined(step, (step.args["height"], step.args["width"]), _image(step)[1]))
 
 
+def _sides(value: Value) -> tuple[int, ...]:
+    sides = _each(value, 2)
+    if len(sides) != 2 or not all(is_integer(side) and side > 0 for side in sides):
+        raise Undecided
+    return sides
+
+
+def extract_patches(step: Step) -> Result:
+    size, strides = step.args["size"], step.args["strides"]
+    window = _sides(size)
+    usual = step.args["dilation_rate"] == 1 and step.args["padding"] in ("valid", "same")
+    if not usual or step.args["data_format"] not in (None, "channels_last") or len(step.shape()) != 3:
+        raise Undecided
+    *space, channels = step.shape()
+    left = _slid(step, tuple(space), window, _sides(size if strides is None else strides))
+    return gives((*left, product((*window, channels))), dtype=step.input.dtype)
+
+
 # The arguments whose bounds differ from one augmentation to the next. A number from 0 to 1 suits them all.
 _AMOUNTS = ("factor", "height_factor", "width_factor", "x_factor", "y_factor")
 _SAFE_CHOICES = {"interpolation": ("nearest", "bilinear"), "fill_mode": ("reflect", "wrap", "constant", "nearest")}
@@ -232,6 +250,7 @@ RULES: dict[str, Rule] = {
     **_ranks("UpSampling{}D", upsampling),
     **_ranks("SpatialDropout{}D", spatial_dropout),
     **dict.fromkeys(("Resizing", "CenterCrop", "RandomCrop"), resizing),
+    "ops.image.extract_patches": extract_patches,
     **dict.fromkeys(("RandomFlip", "RandomRotation", "RandomZoom", "RandomTranslation", "RandomShear"), augmentation),
     **dict.fromkeys(("RandomBrightness", "RandomContrast", "RandomSharpness", "RandomInvert"), augmentation),
     **dict.fromkeys(("RandomHue", "RandomSaturation", "RandomColorDegeneration"), colour_augmentation),
