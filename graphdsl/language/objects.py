@@ -23,6 +23,8 @@ _NO_ACTIVATIONS = {
 }
 _FILE_ARGUMENTS = ("vocabulary", "idf_weights", "weights")
 _TAKE_A_PATH_FIRST = ("ModelCheckpoint", "CSVLogger", "TensorBoard")
+# Here Keras refuses `0` where it takes `0.0`.
+_FLOATS_ONLY = {"optimizer": ("learning_rate", "momentum"), "loss": ("delta",), "metric": ("beta", "threshold")}
 _NUMBER_OR_TEXT = ("profile_batch", "fill_value", "mask_value")
 
 ReadLayer = Callable[[Placed, Names], Value]
@@ -161,7 +163,7 @@ class ObjectReader:
         _check_constant(key, parameter, value, origin)
         if key in _FILE_ARGUMENTS and isinstance(value, str):
             return self.file_argument(entry, key, value, origin)
-        return float(value) if kind == "schedule" and type(value) is int else value  # Keras refuses a rate of `1`
+        return float(value) if key in _FLOATS_ONLY.get(entry.kind, ()) and type(value) is int else value
 
     def file_argument(self, entry: Entry, key: str, value: str, origin: Origin) -> str:
         if entry.kind == "application" and value != "imagenet" and not Path(value).suffix:

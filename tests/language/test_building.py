@@ -22,9 +22,13 @@ def test_every_object_that_is_passed_by_name_is_known_to_keras(kind, keras):
         assert callable(getattr(keras, f"{kind}s").get(args[f"kernel_{kind}"]))
 
 
-def test_a_whole_number_is_a_learning_rate():
-    model = graphdsl.load(written(with_steps("{Dense: 1}", "train: {optimizer: {Adadelta: 1}}"))).build()
-    assert float(model.optimizer.learning_rate) == 1
+def test_a_whole_number_serves_where_keras_insists_on_a_float():
+    text = with_steps(
+        "{Dense: {units: 2, activation: sigmoid}}", "train: {optimizer: {SGD: {learning_rate: 1, momentum: 0}}}"
+    )
+    model = graphdsl.load(written(text + "    loss: {Huber: 2}\n    metrics: [FBetaScore: {beta: 2}]")).build()
+    assert (float(model.optimizer.learning_rate), model.optimizer.momentum) == (1, 0)
+    assert model.loss["y"].get_config()["delta"] == 2
 
 
 def test_keras_misjudges_the_shapes_that_are_refused(keras):
