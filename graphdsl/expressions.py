@@ -20,9 +20,27 @@ MAX_INTEGER_BITS = 256
 MAX_ITEMS = 100_000
 
 _OPERATORS: dict[type, str] = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**"},
-    **{ast.MatMult: "@", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
-    **{ast.In: "in", ast.NotIn: "not in", ast.USub: "-", ast.UAdd: "+", ast.Not: "not", ast.And: "and", ast.Or: "or"},
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Pow: "**",
+    ast.MatMult: "@",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.In: "in",
+    ast.NotIn: "not in",
+    ast.USub: "-",
+    ast.UAdd: "+",
+    ast.Not: "not",
+    ast.And: "and",
+    ast.Or: "or",
 }
 _SYNTAX = (
     *(ast.Constant, ast.Name, ast.List, ast.Tuple, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp),
@@ -177,10 +195,22 @@ class Dialect:
     """Plain values, with Python's meaning. A subclass supplies names and functions, and may lift the operators."""
 
     BINARY: ClassVar[dict[str, Callable[[Any, Any], Any]]] = {
-        **{"+": _add, "-": operator.sub, "*": _multiply, "/": operator.truediv, "//": operator.floordiv},
-        **{"%": _modulo, "**": _power, "@": operator.matmul, "==": operator.eq, "!=": operator.ne},
-        **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
-        **{"in": lambda item, items: item in items, "not in": lambda item, items: item not in items},
+        "+": _add,
+        "-": operator.sub,
+        "*": _multiply,
+        "/": operator.truediv,
+        "//": operator.floordiv,
+        "%": _modulo,
+        "**": _power,
+        "@": operator.matmul,
+        "==": operator.eq,
+        "!=": operator.ne,
+        "<": operator.lt,
+        "<=": operator.le,
+        ">": operator.gt,
+        ">=": operator.ge,
+        "in": lambda item, items: item in items,
+        "not in": lambda item, items: item not in items,
     }
 
     def name(self, name: str) -> Any:
