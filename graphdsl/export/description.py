@@ -28,9 +28,9 @@ _IMAGE = (
     " to the whole shape, with Pillow's bilinear filter; what is transparent is white"
 )
 _TEXT = (
-    "the index in `vocabulary` of each token, 1 for one that is not there, cut or padded with 0 at the end; a token"
-    " is a run of letters, marks and digits of the text in NFKC and lower case, without its apostrophes, or one"
-    " emoji or character of a script that has no spaces"
+    "the index in `vocabulary` of each token, 1 for one that is not there or for an empty text, cut or padded with 0"
+    " at the end; a token is a run of letters, marks and digits of the text in NFKC and lower case, without its"
+    " apostrophes, or one emoji or character of a script that has no spaces"
 )
 _TAGS = "1 at the index in `vocabulary` of each of the cell's tags, and 0 elsewhere"
 _WINDOW = "the raw values of the last rows, oldest first; NaN where one is missing"

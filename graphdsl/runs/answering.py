@@ -56,6 +56,8 @@ class Tabulator:
             chosen = labels[answer[..., : len(labels)].argmax(axis=-1)]
         if target.kind in ("mask", "sequence"):
             return {name: chosen.astype(np.uint8) if target.kind == "mask" else chosen}
+        if not (known := ~np.isnan(answer).any(axis=-1)).all():
+            chosen = _with_gaps(chosen[known], known, is_picture=False)
         return {name: chosen} | {f"{name}.{label}": answer[:, at] for at, label in enumerate(target.names)}
 
 

@@ -118,11 +118,15 @@ class TextEncoder(Encoder):
         )
 
     def parse(self, cells: Cells) -> np.ndarray:
-        """A long text keeps its start, and a short one is padded at its end."""
+        """A long text keeps its start, and a short one is padded at its end.
+
+        An empty text is one unknown word, since a mean over nothing but masked padding is NaN.
+        """
         ids = cells.looked_up(map(self._ids.get, cells.words, itertools.repeat(1)), 0)
         rows, places = cells.owners()
         kept = places < self.shape[0]
         padded = np.zeros((len(cells), *self.shape), np.int32)
+        padded[:, 0] = 1
         padded[rows[kept], places[kept]] = ids[kept]
         return padded
 

@@ -12,7 +12,8 @@ def test_ids_are_those_of_keras_text_vectorization():
     layer = load_keras().layers.TextVectorization(max_tokens=6, output_sequence_length=5)
     layer.adapt(texts)
     prepared = prepare(spec_of({"text": {"column": "t", "max_tokens": 6}}, shape=[5]), {"t": texts})
-    np.testing.assert_array_equal(inputs(prepared.train), layer(texts))
+    # An empty text is one unknown word, so that a masked mean of it is a number.
+    np.testing.assert_array_equal(inputs(prepared.train), layer([text or "unheard" for text in texts]))
     assert prepared.features.sizes().vocabularies == {"x": 6}
     assert counts(prepared) == {("filled", "t"): 1}
 
