@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from graphdsl.data.cells import arrays
+from graphdsl.data.encoders.array import ArrayEncoder, cell_shape
 from graphdsl.data.encoders.base import Answer, Encoder, Tensor, keras_ops
 from graphdsl.data.encoders.category import shifted_ids
+from graphdsl.data.rows import Rows
 from graphdsl.slots import Labels
 
 Batch = Mapping[str, Tensor]  # parsed arrays, by key
@@ -30,6 +33,7 @@ class Feed:
     shape: tuple[int, ...]
     dtype: str
     ids_below: int | None = None  # what the Embedding that it feeds can take
+    free: tuple[int, ...] = ()  # the axes of its one array that the spec leaves to any length
 
     @property
     def by_key(self) -> dict[str, Encoder]:
@@ -40,6 +44,17 @@ class Feed:
         """Each feature's ids follow those of the one before it, and 0 is common to all."""
         counts = [encoder.id_count for encoder in self.encoders if encoder.id_count is not None]
         return 1 + sum(count - 1 for count in counts) if counts else None
+
+    def for_cells_of(self, rows: Rows) -> Feed:
+        """With the lengths that these rows have on the free axes."""
+        encoder = self.encoders[0]
+        if not self.free or not isinstance(encoder, ArrayEncoder):
+            return self
+        given = cell_shape(arrays(rows.only(*encoder.columns).take(slice(1)), encoder.columns[0]))
+        if len(given) != len(self.shape):
+            return self
+        shape = tuple(given[axis] if axis in self.free else size for axis, size in enumerate(self.shape))
+        return replace(self, encoders=(replace(encoder, cell=shape),), shape=shape)
 
     def encode(self, batch: Batch) -> Tensor:
         ops = keras_ops()
@@ -147,4 +162,7 @@ class Target:
 
 
 def _shaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return tensor if tuple(tensor.shape[1:]) == shape else keras_ops().reshape(tensor, (-1, *shape))
+    """A row with another count of values has another length on a free axis, and stays as it is."""
+    row = tuple(tensor.shape[1:])
+    is_other_length = None not in row and math.prod(row) != math.prod(shape)
+    return tensor if row == shape or is_other_length else keras_ops().reshape(tensor, (-1, *shape))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -126,11 +126,14 @@ def _stated(**values: Any) -> dict[str, Any]:
 
 def _feed_to_json(feed: Feed) -> dict[str, Any]:
     features = [encoder_to_json(encoder) for encoder in feed.encoders]
-    return _stated(shape=list(feed.shape), dtype=feed.dtype, ids_below=feed.ids_below, features=features)
+    free = list(feed.free) or None
+    return _stated(shape=list(feed.shape), dtype=feed.dtype, ids_below=feed.ids_below, free=free, features=features)
 
 
-def _feed_from_json(node: str, features: list[dict[str, Any]], shape: list[int], **rest: Any) -> Feed:
-    return Feed(node, tuple(map(encoder_from_json, features)), tuple(shape), **rest)
+def _feed_from_json(
+    node: str, features: list[dict[str, Any]], shape: list[int], free: Sequence[int] = (), **rest: Any
+) -> Feed:
+    return Feed(node, tuple(map(encoder_from_json, features)), tuple(shape), free=tuple(free), **rest)
 
 
 def _target_to_json(target: Target) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from graphdsl.analysis import shape_text
 from graphdsl.analysis.widths import fits, joinable, joined
 from graphdsl.data.bindings import Feed, Target, key_of
+from graphdsl.data.encoders.array import ArrayEncoder
 from graphdsl.data.encoders.base import Encoder
 from graphdsl.data.encoders.planning import plan
 from graphdsl.data.rows import Rows
@@ -119,6 +120,8 @@ def _feed(slot: Slot, encoders: tuple[Encoder, ...]) -> Feed:
         raise DataError(replace(error("shape-mismatch", message, hint=hint), notes=notes))
     is_ids = all(encoder.id_count is not None for encoder in encoders)
     feed = Feed(slot.node, encoders, shape, slot.dtype or ("int32" if is_ids else "float32"))
+    if len(encoders) == 1 and isinstance(encoders[0], ArrayEncoder) and encoders[0].cell == shape:
+        feed = replace(feed, free=tuple(axis for axis, size in enumerate(slot.shape or ()) if size is None))
     if not isinstance(slot.ids_below, int):
         return replace(feed, ids_below=feed.id_count if slot.ids_below else None)
     if (feed.id_count or 0) > slot.ids_below and not any(encoder.passes_values for encoder in encoders):

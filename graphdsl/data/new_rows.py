@@ -51,9 +51,11 @@ def read_for_scoring(features: Features, config: DataConfig, data: Any = None) -
     config = replace(for_evaluating(config, features.layout.header), usual_formats=features.layout.date_formats)
     if isinstance(locate(config, data)[0].source, Listed):
         _require_only_paths(features)
-    holdings = Holdings(config, features.encoders, features.target_encoders)
     tally = Tally()
-    for rows in read_chunks(config, _needs(features.encoders.values()), data, tally.refused):
+    chunks = read_chunks(config, _needs(features.encoders.values()), data, tally.refused)
+    features, chunks = _for_cells_of(features, chunks)
+    holdings = Holdings(config, features.encoders, features.target_encoders)
+    for rows in chunks:
         holdings.add(formulas.derived(config, rows, features.layout.counts), keep_columns=False)
     holdings.finish()
     usable = holdings.usable(np.arange(len(holdings.rows)), tally)
@@ -82,6 +84,7 @@ def read_for_prediction(
     )
     if has_windows(features.input_encoders.values()):
         chunks = [concatenate(list(chunks))]
+    features, chunks = _for_cells_of(features, iter(chunks))
     return itertools.chain.from_iterable(parse_rows(features, config, rows) for rows in chunks)
 
 
@@ -120,6 +123,14 @@ def parse_rows(features: Features, config: DataConfig, rows: Rows) -> Iterator[P
             yield Parsed(piece, mask, arrays, tally.counts())
         tally = Tally()
     reading.finish()
+
+
+def _for_cells_of(features: Features, chunks: Iterator[Rows]) -> tuple[Features, Iterator[Rows]]:
+    """Where an input's shape is free, the first row sets the lengths for all, so that the answers form one table."""
+    first = next(chunks)
+    if any(feed.free for feed in features.inputs.values()):
+        features = replace(features, inputs={node: feed.for_cells_of(first) for node, feed in features.inputs.items()})
+    return features, itertools.chain([first], chunks)
 
 
 def _with_gaps_told(rows: Rows) -> Rows:

@@ -89,7 +89,15 @@ def _write_parquet(chunks: Iterator[Predictions], path: Path) -> None:
     first = next(tables)
     with parquet.ParquetWriter(path, first.schema) as writer:
         for table in itertools.chain([first], tables):
-            writer.write_table(table.cast(first.schema))
+            writer.write_table(_like(table, first.schema))
+
+
+def _like(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    try:
+        return table.cast(schema)
+    except pa.ArrowException as fault:
+        message = f"a kept column changes its type from one file to the next, which Parquet cannot hold: {fault}"
+        raise DataError(error("cannot-write", message, hint="write .csv or .jsonl, or predict file by file")) from None
 
 
 def _arrow(cells: np.ndarray) -> pa.Array:

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import graphdsl
+from graphdsl.runs.answering import Tabulator
 from tests.runs.examples import cli, cli_json, flats, flats_spec
 
 SIZES = ["size.large", "size.medium", "size.small"]
@@ -153,3 +154,32 @@ def test_a_bare_image_cannot_be_scored(flats_run, here):
     Image.new("L", (2, 2)).save(here / "one.png")
     (fault,) = cli_json("evaluate", flats_run.path, "one.png", status=1)["diagnostics"]
     assert fault["code"] == "no-data" and "to be scored, a row needs `area`" in fault["message"]
+
+
+def test_an_axis_of_any_length_takes_another_than_in_training(here):
+    random = np.random.default_rng(0)
+    spec = {
+        "inputs": {"x": {"shape": [None, 2]}},
+        "outputs": {"y": {"from": "x", "apply": ["GlobalAveragePooling1D", {"Dense": 1}], "loss": "mse"}},
+        "train": {"epochs": 1},
+    }
+    trained = graphdsl.load(spec).train({"x": random.normal(size=(20, 5, 2)), "y": np.zeros(20)}, verbose=False)
+    run, longer = graphdsl.open_run(trained.path), {"x": random.normal(size=(4, 10, 2)), "y": np.zeros(4)}
+    expected = np.asarray(run.model({"x": longer["x"]})["y"])[:, 0]
+    np.testing.assert_allclose(run.predict(longer)["y"], expected, atol=1e-6)
+    assert run.evaluate(longer)["y"]["loss"] == pytest.approx(np.square(expected).mean(), rel=1e-4)
+    with pytest.raises(graphdsl.DataError, match=r"has shape \(5, 3\), where \(5, 2\) is needed"):
+        run.predict({"x": np.zeros((1, 5, 3))})
+
+
+def test_a_row_whose_probabilities_are_not_numbers_gets_no_label(flats_run):
+    answers = {"size": np.array([[np.nan] * 3, [0.1, 0.2, 0.7]])}
+    table = Tabulator(["size"], flats_run.features.targets).table(answers, np.ones(2, bool), {})
+    assert [record["size"] for record in table.records()] == [None, "small"]
+
+
+def test_parquet_is_not_written_from_kept_columns_of_two_types(flats_run, here):
+    flats(2).assign(id=[1, 2]).to_parquet("a.parquet")
+    flats(2).assign(id=["x", "y"]).to_csv("b.csv")
+    result = cli("predict", flats_run.path, "a.parquet", "b.csv", "--keep", "id", "-o", "out.parquet", status=1)
+    assert "a kept column changes its type" in result.output and not (here / "out.parquet").exists()

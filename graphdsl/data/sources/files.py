@@ -12,7 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from graphdsl.config import Files
-from graphdsl.data.needs import EVERY_COLUMN, template_fields
+from graphdsl.data.needs import template_fields
 from graphdsl.data.rows import Rows
 from graphdsl.data.sources.request import Request, missing_file
 from graphdsl.data.sources.table import natural_order
@@ -32,18 +32,8 @@ def is_image(path: str | Path) -> bool:
     return Path(path).suffix.lower() in IMAGE_SUFFIXES
 
 
-def are_images(paths: Sequence[str | Path]) -> bool:
-    """Whether these are bare image files, or folders with some in them."""
-    return all(any(map(is_image, files_under(Path(path)))) if Path(path).is_dir() else is_image(path) for path in paths)
-
-
 def files_under(folder: Path) -> list[Path]:
     return [folder / path for path, _ in matching_files(Files("**/*", Span(str(folder))), folder)]
-
-
-def image_rows(paths: Sequence[str | Path]) -> Rows:
-    """A row for each of these images, and for each one in these folders."""
-    return listed_rows([Path(path) for path in paths], IMAGE_SUFFIXES, Request((EVERY_COLUMN,), Path()))
 
 
 def listed_rows(paths: Sequence[Path], suffixes: frozenset[str], request: Request) -> Rows:
