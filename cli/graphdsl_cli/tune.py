@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,14 +36,18 @@ _TRIALS_SHOWN = 5
 def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
     """Search a spec's tune.space, and write the winner as a run."""
     from graphdsl.language import read_spec
-    from graphdsl.runs.tune.results import table_of
     from graphdsl.runs.tune.tuning import tune
 
+    definition = read_spec(spec, overrides)
+    _spare_memory(definition.document)
     try:
-        result = tune(read_spec(spec, overrides), **options)
+        result = tune(definition, **options)
     except KeyboardInterrupt:
         hint = "finished trials are kept; run the same command with --resume to go on"
         return Outcome(diagnostics=[error("interrupted", "the search was stopped", hint=hint)], status=130)
+
+    from graphdsl.runs.tune.results import table_of
+
     search, run = result.search, result.run
     fields = {
         "best": result.best.parameters,
@@ -53,6 +60,15 @@ def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
     text = _leaders(search) + (summary(run) if run else f"\nanother worker wrote {result.place}")
     # People have seen the warnings already, before the wait.
     return Outcome(text, fields, result.diagnostics if click.get_current_context().params["as_json"] else ())
+
+
+def _spare_memory(document: dict[str, Any]) -> None:
+    """oneDNN keeps megabytes of kernels for each layer size that it meets, and only convolutions train by it.
+
+    The choice holds for the whole process, so the command makes it and the library does not.
+    """
+    if "tensorflow" not in sys.modules and not re.search(r"Conv|ops\.\w*conv|conv\w*\(|applications\.", str(document)):
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 
 def _leaders(search: Search) -> str:
