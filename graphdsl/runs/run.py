@@ -11,6 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from graphdsl import catalog
 from graphdsl.check import check
 from graphdsl.config import Definition, Files
@@ -111,7 +113,7 @@ class Run:
         """
         import pandas as pd
 
-        chunks = list(self.predictions(data, [keep] if isinstance(keep, str) else keep))
+        chunks = list(self.predictions(data, [str(name) for name in np.atleast_1d(np.array(keep, object))]))
         _warn(total_counts(count for chunk in chunks for count in chunk.counts))
         _warn(dict.fromkeys(found.message for chunk in chunks for found in chunk.diagnostics))
         frames = [chunk.to_frame() for chunk in chunks]

@@ -126,10 +126,10 @@ def test_bare_images_in_and_pictures_out(here):
 
 
 def test_lines_that_are_not_rows_are_told(flats_run, here):
-    (here / "new.csv").write_text("area,noise,town\n50,0,east\n,,\n\n60,1,east\n110,1,Total\n,,\n")
+    (here / "new.csv").write_text("area,noise,town\n,,\n50,0,east\n\n60,1,east\n110,1,Total\n,,\n")
     result = cli_json("predict", flats_run.path, "new.csv")
     assert len(result["predictions"]) == 2
-    assert [(found["code"], found["line"]) for found in result["diagnostics"]] == [("totals-row", 6), ("empty-rows", 3)]
+    assert [(found["code"], found["line"]) for found in result["diagnostics"]] == [("totals-row", 6), ("empty-rows", 2)]
     with pytest.warns(UserWarning, match="2 empty lines are not rows|totals"):
         flats_run.predict("new.csv")
 
@@ -183,3 +183,14 @@ def test_parquet_is_not_written_from_kept_columns_of_two_types(flats_run, here):
     flats(2).assign(id=["x", "y"]).to_csv("b.csv")
     result = cli("predict", flats_run.path, "a.parquet", "b.csv", "--keep", "id", "-o", "out.parquet", status=1)
     assert "a kept column changes its type" in result.output and not (here / "out.parquet").exists()
+
+
+@pytest.mark.filterwarnings("ignore:.*missing, and filled")
+@pytest.mark.parametrize(
+    ("area", "meant"),
+    [(np.array(50.0), 50), (np.longdouble([50]), 50), (np.ma.masked_equal([-999.0], -999), None)],
+)
+def test_numpy_s_rarer_arrays_mean_what_they_hold(flats_run, area, meant):
+    others = {"noise": 0, "town": "east", 7: "id"}
+    given = {name: [value] if area.ndim else value for name, value in others.items()} | {"area": area}
+    pd.testing.assert_frame_equal(flats_run.predict(given, keep=7), flats_run.predict(others | {"area": meant}, [7]))

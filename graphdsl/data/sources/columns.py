@@ -54,7 +54,9 @@ def from_numpy(array: np.ndarray) -> Column:
         array = array.astype(array.dtype.newbyteorder("="))
     if array.ndim > 1:
         return array
-    if array.dtype.kind in "SU":
+    if array.dtype == np.longdouble:
+        array = array.astype(np.float64)
+    if array.dtype.kind in "SUc":
         return from_values(array.astype(str).tolist())
     return from_arrow(pa.array(array.astype("datetime64[us]") if array.dtype.kind == "M" else array, from_pandas=True))
 

@@ -7,7 +7,7 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import IO
 
@@ -36,6 +36,7 @@ def read_delimited(path: Path, table: Table, request: Request) -> Iterator[Rows]
         file = replace(request.file(path, layout.header.names), decimal=decimal, sure_of_decimal=sure)
         wanted = request.wanted(file)
         parser = _Parser(path, layout, layout.sample[0].line if layout.sample else len(head) + 1)
+        parser.pass_over_empty(head)
         block, position = "".join(head[parser.line - 1 :]) + _next_block(text), 1
         while True:
             fields, lines = parser.parse(block, text)
@@ -88,6 +89,11 @@ class _Parser:
             kept = np.delete(np.arange(len(lines)), empty)
             return [field.take(kept) for field in fields], lines[kept]
         return fields, lines
+
+    def pass_over_empty(self, head: Sequence[str]) -> None:
+        """Notes the empty lines just above the first row."""
+        above = range(self.line - 1, 0, -1)
+        self._empty = sorted(takewhile(lambda line: not head[line - 1].strip(f'{self.dialect.separator} \n"'), above))
 
     def empty_before(self, lines: np.ndarray) -> list[int]:
         """The empty lines that these rows show not to be the end of the file. Each is given once."""

@@ -44,7 +44,8 @@ def read_excel(path: Path, table: Table, request: Request) -> Iterator[Rows]:
     fields = [pa.chunked_array([[cells[index] for _, cells in body]], pa.string()) for index in range(header.width)]
     columns = {name: fields[index] for name, index in request.wanted(file).items()}
     lines = np.array([record.line for record in body], np.int64)
-    empty = np.setdiff1d(np.arange(body[0].line, body[-1].line), lines).tolist() if body else []
+    below_header = records[header.start - 1].line + 1 if header.start else 1
+    empty = np.setdiff1d(np.arange(below_header, records[-1].line), lines).tolist()
     rows = Rows.of(file, columns, range(1, len(body) + 1), lines)
     yield without_totals(replace(rows, empty_lines=empty), fields)
 

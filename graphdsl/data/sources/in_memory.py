@@ -34,8 +34,8 @@ def _named_columns(data: Any, request: Request) -> list[tuple[Any, Any]]:
         return [*data.items(), *((name, data.index.get_level_values(name)) for name in levels)]
     if isinstance(data, Mapping) or hasattr(data, "to_frame"):  # a pandas Series is one row
         named = list(data.items())
-        one_row = any(isinstance(value, str) or not hasattr(value, "__len__") for _, value in named)
-        return [(name, [value]) for name, value in named] if one_row else named
+        one_row = any(_is_one_cell(value) for _, value in named)
+        return [(name, [_unwrapped(value)]) for name, value in named] if one_row else named
     if hasattr(data, "__arrow_c_stream__"):
         arrow = pa.table(data)
         return list(zip(arrow.column_names, arrow.columns, strict=True))
@@ -49,9 +49,19 @@ def _named_columns(data: Any, request: Request) -> list[tuple[Any, Any]]:
     raise DataError(error("bad-data", f"a value of type {type(data).__name__} is not data", None, hint))
 
 
+def _unwrapped(value: Any) -> Any:
+    return value[()] if isinstance(value, np.ndarray) else value
+
+
+def _is_one_cell(value: Any) -> bool:
+    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", None) == 0
+
+
 def _column(values: Any) -> Column:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return from_arrow(values)
+    if np.ma.is_masked(values):  # what lies under the mask is no value
+        return from_values(values.tolist()) if values.ndim == 1 else values.astype(float).filled(np.nan)
     if hasattr(values, "array") and not isinstance(values.dtype, np.dtype):  # pandas' own types
         try:
             return from_arrow(pa.array(values.array, from_pandas=True))
