@@ -106,10 +106,12 @@ def lacks_an_axis(tensor: Any) -> bool:
 def _as_output(name: str, tensor: Any) -> Any:
     if not lacks_an_axis(tensor):
         return tensor
-    mean = keras.ops.mean(tensor)
-    output = keras.ops.expand_dims(mean, 0)
-    mean._keras_history.operation.name, output._keras_history.operation.name = f"{name}-mean", f"{name}-term"
-    return output
+    if tensor.shape:
+        tensor = keras.ops.mean(tensor)
+        tensor._keras_history.operation.name = f"{name}-mean"
+    tensor = keras.ops.expand_dims(tensor, 0)
+    tensor._keras_history.operation.name = f"{name}-term"
+    return tensor
 
 
 def model_name(name: str) -> str:

@@ -24,9 +24,11 @@ def python_source(definition: Definition, sizes: DataSizes | None = None) -> str
     script = Script(built, sizes or DataSizes())
     inputs, outputs = script.graph(graph)
     for output in graph.outputs:
-        if lacks_an_axis(built.tensors[output.ref]):
-            mean = invocation(script.objects.path("op", "ops.mean"), [outputs[output.name]])
-            outputs[output.name] = invocation(script.objects.path("op", "ops.expand_dims"), [mean, 0])
+        if lacks_an_axis(tensor := built.tensors[output.ref]):
+            term = outputs[output.name]
+            if tensor.shape:
+                term = invocation(script.objects.path("op", "ops.mean"), [term])
+            outputs[output.name] = invocation(script.objects.path("op", "ops.expand_dims"), [term, 0])
     script.blank()
     ends = {"inputs": inputs, "outputs": outputs, "name": model_name(graph.name)}
     script.add("model = ", invocation("keras.Model", keywords=ends))
