@@ -13,6 +13,7 @@ from graphdsl.backends.keras_sharing import crossing_layers, distributed_one_by_
 from graphdsl.diagnostics import Diagnostic, Origin, SpecError, error, tidied
 from graphdsl.graph import (
     BROKEN,
+    MINIMIZE,
     PREPROCESS,
     UNKNOWN,
     Call,
@@ -21,6 +22,7 @@ from graphdsl.graph import (
     Input,
     Layer,
     Obj,
+    Output,
     Ref,
     Shape,
     Unknown,
@@ -75,7 +77,7 @@ def build_model(graph: Graph, sizes: DataSizes | None = None, seed: int = 0, pre
             message = "the model cannot be built: a size here depends on data that has not been read"
             raise SpecError(error("needs-data", message, builder.unknown, "write the size out, or give the data"))
         inputs = {node.name: tensors[Ref(node.id)] for node in graph.inputs}
-        outputs = {output.name: _as_output(output.name, tensors[output.ref]) for output in graph.outputs}
+        outputs = {output.name: _as_output(output, tensors[output.ref]) for output in graph.outputs}
         model = keras.Model(inputs, outputs, name=model_name(graph.name))
     if builder.crossing:
         keep_sharing_when_saved(model)
@@ -98,19 +100,19 @@ def answering_outputs(model: Any) -> list[str]:
     raise SpecError(error("batch-axis", "every output of this model is a loss over the whole batch", hint=hint))
 
 
-def lacks_an_axis(tensor: Any) -> bool:
+def lacks_an_axis(output: Output, tensor: Any) -> bool:
     """Keras takes a loss of the whole batch only in the shape (1,)."""
-    return not has_rows(tensor) and tuple(tensor.shape) != (1,)
+    return output.loss == MINIMIZE and not has_rows(tensor) and tuple(tensor.shape) != (1,)
 
 
-def _as_output(name: str, tensor: Any) -> Any:
-    if not lacks_an_axis(tensor):
+def _as_output(output: Output, tensor: Any) -> Any:
+    if not lacks_an_axis(output, tensor):
         return tensor
     if tensor.shape:
         tensor = keras.ops.mean(tensor)
-        tensor._keras_history.operation.name = f"{name}-mean"
+        tensor._keras_history.operation.name = f"{output.name}-mean"
     tensor = keras.ops.expand_dims(tensor, 0)
-    tensor._keras_history.operation.name = f"{name}-term"
+    tensor._keras_history.operation.name = f"{output.name}-term"
     return tensor
 
 

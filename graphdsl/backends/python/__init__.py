@@ -24,7 +24,7 @@ def python_source(definition: Definition, sizes: DataSizes | None = None) -> str
     script = Script(built, sizes or DataSizes())
     inputs, outputs = script.graph(graph)
     for output in graph.outputs:
-        if lacks_an_axis(tensor := built.tensors[output.ref]):
+        if lacks_an_axis(output, tensor := built.tensors[output.ref]):
             term = outputs[output.name]
             if tensor.shape:
                 term = invocation(script.objects.path("op", "ops.mean"), [term])
