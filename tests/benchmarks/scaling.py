@@ -11,11 +11,13 @@ from tests.benchmarks.commands import DATA
 from tests.benchmarks.harness import Table, duration, ratio, side_by_side
 from tests.engine.test_parallel import loopback_cluster, run_together
 
-# A spec, its data, the batch size, and two numbers of epochs, whose difference leaves start-up out.
+# A run of this many epochs is taken off a longer one, which leaves start-up out.
+FEW = 2
+# A spec, its data, the batch size, and how many more epochs to time on one worker and on two.
 JOBS = {
-    "wide-deep": ("wide-deep", DATA / "california.csv", 32, (2, 12)),
-    "mnist": ("mnist", DATA / "mnist", 2000, (2, 22)),
-    "houses": ("houses", DATA / "houses", 136, (2, 17)),
+    "wide-deep": ("wide-deep", DATA / "california.csv", 32, (1000, 10)),
+    "mnist": ("mnist", DATA / "mnist", 2000, (20, 20)),
+    "houses": ("houses", DATA / "houses", 136, (15, 15)),
 }
 
 
@@ -32,8 +34,9 @@ def seconds_for(spec, data, batch_size, epochs, workers):
 
 
 def epoch_seconds(job, workers):
-    *settings, (few, many) = JOBS[job]
-    return (seconds_for(*settings, many, workers) - seconds_for(*settings, few, workers)) / (many - few)
+    *settings, epochs = JOBS[job]
+    more = epochs[workers - 1]
+    return (seconds_for(*settings, FEW + more, workers) - seconds_for(*settings, FEW, workers)) / more
 
 
 def tables(jobs):

@@ -38,6 +38,7 @@ def run_together(commands, environments):
         processes = []
         for command, environment in zip(commands, environments, strict=True):
             options = {"env": os.environ | environment, "cwd": Path(__file__).parents[2], "text": True}
+            options["stdout"] = subprocess.DEVNULL
             processes.append(stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, **options)))
             stack.callback(processes[-1].kill)
         errors = [process.communicate(timeout=240)[1] for process in processes]
