@@ -157,7 +157,6 @@ def test_the_command_names_its_file_and_never_overwrites_one(tmp_path, monkeypat
             for case in [
                 ("adult-train.csv", "last", "accuracy", 0.83),
                 ("horse-colic.csv", "c24", "accuracy", 0.7),
-                ("breast-cancer.csv", "last", "accuracy", 0.6),
                 ("pollution.csv", "pm2.5", "mae", 45),
                 ("daily-min-temperatures.csv", "Temp", "mae", 2.5),
                 ("review_polarity.tar.gz", None, "accuracy", 0.7),
@@ -177,3 +176,12 @@ def test_published_files_train_unedited(shared, tmp_path, name, target, metric, 
     assert result.exit_code == 0, result.output
     (scores,) = json.loads(result.stdout)["test"].values()
     assert scores[metric] <= bound if metric == "mae" else scores[metric] >= bound
+
+
+@pytest.mark.slow
+def test_a_file_of_quoted_cells_trains_unedited(shared, tmp_path):
+    """Its 57 test rows score anywhere from 0.6 to 0.8 by the draw, so this takes the mean of five."""
+    spec = write_starter(shared / "data/wild/breast-cancer.csv", "last", tmp_path / "s.yaml").path
+    specs = [graphdsl.load(spec, {"train.seed": seed}) for seed in range(5)]
+    runs = [each.train(output=tmp_path / f"run{seed}", verbose=False) for seed, each in enumerate(specs)]
+    assert sum(run.metrics["test"]["c10"]["accuracy"] for run in runs) / len(runs) >= 0.68
