@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 20
 
 
-@click.command("export")
+@click.command("export", short_help="Write ONNX, TFLite, a SavedModel or plain Keras code.")
 @click.argument("source", metavar="SPEC|RUN")
 @click.option(
     "-o",

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from graphdsl.starter.plan import Task
 
 
-@click.command("init")
+@click.command("init", short_help="Write a starter spec for a table or for class folders.")
 @click.argument("data", type=click.Path(path_type=Path))
 @click.option("--target", metavar="COLUMN", help="The column to predict: its name, its number from 1, or `last`.")
 @click.option(

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from graphdsl.runs.predictions import Predictions
 
 
-@click.command("predict")
+@click.command("predict", short_help="Answer for each row of a table, or for images.")
 @click.argument("run", type=click.Path(path_type=Path))
 @click.argument("data", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write .csv, .parquet or .jsonl.")
