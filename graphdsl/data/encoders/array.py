@@ -111,29 +111,11 @@ _RANGES = {
 }
 
 
-def class_count(parts: Iterable[Cells], slot: Slot) -> int:
-    """How many classes the output has, or where that is `$target`, how many the training rows' ids call for."""
-    if slot.shape and isinstance(slot.shape[-1], int):
-        return slot.shape[-1]
-    highest = (cells.values[cells.values != slot.ignore_class].max(initial=0) for cells in parts)
-    return min(int(max(highest)) + 1, _MOST_CLASSES)
-
-
 @dataclass(frozen=True, kw_only=True)
-class IdsEncoder(ArrayEncoder):
-    """A target whose numbers are class ids already."""
-
-    kind = "ids"
+class ClassIds(Encoder):
+    """What targets have in common whose values are class ids already."""
 
     classes: int = 0
-
-    @property
-    def answer(self) -> Answer:  # type: ignore[override]
-        return "sequence" if self.shape else "classes"
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return () if self.cell == (1,) else self.cell
 
     @property
     def id_count(self) -> int:
@@ -144,4 +126,23 @@ class IdsEncoder(ArrayEncoder):
         return tuple(map(str, range(self.classes)))
 
     def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
-        return replace(self, classes=class_count(parts, slot))
+        """As many classes as the output has, or where that is `$target`, as the training rows' ids call for."""
+        if slot.shape and isinstance(slot.shape[-1], int):
+            return replace(self, classes=slot.shape[-1])
+        highest = (cells.values[cells.values != slot.ignore_class].max(initial=0) for cells in parts)
+        return replace(self, classes=min(int(max(highest)) + 1, _MOST_CLASSES))
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdsEncoder(ClassIds, ArrayEncoder):
+    """A target whose numbers are class ids."""
+
+    kind = "ids"
+
+    @property
+    def answer(self) -> Answer:  # type: ignore[override]
+        return "sequence" if self.shape else "classes"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.cell == (1,) else self.cell

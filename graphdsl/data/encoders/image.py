@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 
 from graphdsl.data.cell_files import Reading, paths_from_template, paths_in_column
-from graphdsl.data.encoders.array import class_count
+from graphdsl.data.encoders.array import ClassIds
 from graphdsl.data.encoders.base import Encoder, Masks, Tensor, keras_ops
 from graphdsl.data.images.columns import holds_files, holds_pixels, pixel_pictures
 from graphdsl.data.images.decoding import Content, Form
@@ -17,7 +16,6 @@ from graphdsl.data.images.loading import file_pictures, stored_pictures
 from graphdsl.data.rows import Rows
 from graphdsl.data.store import Cells
 from graphdsl.diagnostics import DataError, error
-from graphdsl.slots import Slot
 
 _PROBED = 16
 _FILE_BYTES = 2**18
@@ -122,25 +120,15 @@ class ImageEncoder(PixelEncoder):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MaskEncoder(PixelEncoder):
+class MaskEncoder(ClassIds, PixelEncoder):
     """A target whose pixels are class ids."""
 
     kind = "mask"
     answer: ClassVar = "mask"
 
-    classes: int = 0
-
     @property
     def shape(self) -> tuple[int, ...]:
         return self.size[:2]
-
-    @property
-    def id_count(self) -> int:
-        return self.classes
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(map(str, range(self.classes)))
 
     @property
     def passes_values(self) -> bool:
@@ -149,9 +137,6 @@ class MaskEncoder(PixelEncoder):
     @property
     def _content(self) -> Content:
         return "classes"
-
-    def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
-        return replace(self, classes=class_count(parts, slot))
 
     def encode(self, parsed: Tensor) -> Tensor:
         return keras_ops().cast(parsed, "int32")
