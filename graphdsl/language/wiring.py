@@ -45,7 +45,9 @@ def bind(title: str, flow: Flow, parameters: Mapping[str, Parameter], origin: Or
     count = len(items)
     bound: dict[str, Value] = {}
     for name, parameter in tensors.items():
-        if not items or (name.endswith("mask") and len(bound) == 1 and count > 1 and _is_plain(tensors)):
+        # `[a, b]` into BatchNormalization is a forgotten merge far more often than it is a mask.
+        is_lone_mask = name.endswith("mask") and len(bound) == 1 and len(tensors) == 2
+        if not items or is_lone_mask:
             break
         if parameter.many and not isinstance(items[0], tuple):
             bound[name], items = tuple(items), []
@@ -58,11 +60,6 @@ def bind(title: str, flow: Flow, parameters: Mapping[str, Parameter], origin: Or
         takes = f"{len(bound)} tensor{'' if len(bound) == 1 else 's'}"
         raise SpecError(error("bad-wiring", f"{title} takes {takes}, but is given {count}", origin, hint))
     return bound
-
-
-def _is_plain(tensors: Mapping[str, Parameter]) -> bool:
-    """`[a, b]` into BatchNormalization is a forgotten merge far more often than it is a mask."""
-    return len(tensors) == 2
 
 
 def _by_keyword(title: str, flow: Flow, parameters: Mapping[str, Parameter], origin: Origin) -> dict[str, Value]:
