@@ -44,7 +44,7 @@ def reports(function: Callable[..., Outcome]) -> Callable[..., None]:
     @functools.wraps(function)
     def command(as_json: bool, plugins: tuple[Path, ...], **arguments: Any) -> None:
         with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
-            outcome = _outcome(lambda: function(**arguments), plugins)
+            outcome = _outcome(function, arguments, plugins)
         if as_json:
             diagnostics = [diagnostic.to_json() for diagnostic in outcome.diagnostics]
             click.echo(json.dumps(_strict({**outcome.fields, "diagnostics": diagnostics}), default=str))
@@ -57,13 +57,26 @@ def reports(function: Callable[..., Outcome]) -> Callable[..., None]:
     return command
 
 
-def _outcome(run: Callable[[], Outcome], plugins: tuple[Path, ...]) -> Outcome:
+def _refuse_to_replace(output: Path, arguments: list[Any]) -> None:
+    """`-o` may replace an earlier result, but not a file that the command was given or that a run holds."""
+    from graphdsl.runs.folder import belongs_to_a_run
+
+    given = (each for value in arguments for each in (value if isinstance(value, tuple) else [value]))
+    if any(isinstance(each, str | Path) and Path(each).is_file() and output.samefile(each) for each in given):
+        raise click.BadParameter(f"this command reads `{output}`, which would be lost", param_hint="-o")
+    if belongs_to_a_run(output):
+        raise click.BadParameter(f"`{output}` is part of a run, and a run is never overwritten", param_hint="-o")
+
+
+def _outcome(function: Callable[..., Outcome], arguments: dict[str, Any], plugins: tuple[Path, ...]) -> Outcome:
     try:
+        if (output := arguments.get("output")) and output.is_file():
+            _refuse_to_replace(output, [plugins, *(value for name, value in arguments.items() if name != "output")])
         if plugins:
             from graphdsl.plugins import load_plugins
 
             load_plugins(plugins)
-        return run()
+        return function(**arguments)
     except GraphdslError as fault:
         return Outcome(diagnostics=fault.diagnostics)
     except BrokenPipeError:
@@ -84,6 +97,10 @@ def _strict(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_strict(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def wants_json() -> bool:
+    return click.get_current_context().params["as_json"]
 
 
 def show(diagnostics: Sequence[Diagnostic]) -> None:

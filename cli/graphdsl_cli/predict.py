@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from graphdsl.diagnostics import Diagnostic, printable
-from graphdsl_cli.console import Outcome, reports
+from graphdsl_cli.console import Outcome, reports, wants_json
 from graphdsl_cli.tables import prediction_lines
 
 if TYPE_CHECKING:
@@ -28,39 +28,35 @@ def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[
     """Answer for each row of DATA: tables, .npz files, or images where the model's only input is one."""
     from graphdsl.engine.startup import preload_keras
 
-    if output and output.exists() and any(path.exists() and output.samefile(path) for path in data):
-        raise click.BadParameter("that is the data itself, which would be lost", param_hint="-o")
     preload_keras()
+    from graphdsl.runs.prediction_files import refuse_data_file, write_predictions
     from graphdsl.runs.run import read_run, total_counts
 
-    as_json = click.get_current_context().params["as_json"]
+    opened = read_run(run)
     records: list[dict[str, Any]] = []
     counts: list[Count] = []
     warnings: dict[Diagnostic, None] = {}
 
     def chunks() -> Iterator[Predictions]:
-        for chunk in read_run(run).predictions(list(data), keep):
+        for chunk in opened.predictions(list(data), keep):
             counts.extend(chunk.counts)
             warnings.update(dict.fromkeys(chunk.diagnostics))
-            if as_json:
+            if wants_json():
                 records.extend(chunk.records())
             yield chunk
 
     outcome = Outcome(fields={"predictions": records})
     if output:
-        from graphdsl.runs.prediction_files import write_predictions
-
+        refuse_data_file(output, opened.definition.data, list(data))
         rows = write_predictions(chunks(), output)
-        outcome.text, outcome.fields["path"] = (
-            f"wrote {rows:,} {'row' if rows == 1 else 'rows'} to {output}",
-            str(output),
-        )
+        outcome.text = f"wrote {rows:,} {'row' if rows == 1 else 'rows'} to {output}"
+        outcome.fields["path"] = str(output)
     else:
         for number, chunk in enumerate(chunks()):
-            if not as_json:
+            if not wants_json():
                 click.echo(printable(prediction_lines(chunk, with_header=number == 0)))
-    outcome.diagnostics = list(warnings)
-    outcome.fields["repairs"] = [asdict(count) for count in total_counts(counts)]
-    for count in total_counts(counts):
+    repairs = total_counts(counts)
+    for count in repairs:
         click.echo(printable(str(count)), err=True)
+    outcome.diagnostics, outcome.fields["repairs"] = list(warnings), list(map(asdict, repairs))
     return outcome

@@ -10,7 +10,7 @@ import click
 from graphdsl.diagnostics import error
 from graphdsl.runs.interrupts import Interrupted
 from graphdsl.runs.progress import duration
-from graphdsl_cli.console import Outcome, data_option, reports, set_option
+from graphdsl_cli.console import Outcome, data_option, reports, set_option, wants_json
 from graphdsl_cli.tables import score_table
 
 if TYPE_CHECKING:
@@ -42,8 +42,7 @@ def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
         fields = {"run": str(stop.path), **stop.metrics}
         return Outcome(fields=fields, diagnostics=[error("interrupted", f"training was stopped: {stop}")], status=130)
     # People have seen the warnings already, before the wait.
-    warnings = run.diagnostics if click.get_current_context().params["as_json"] else ()
-    return Outcome(summary(run), {"run": str(run.path), **run.metrics}, warnings)
+    return Outcome(summary(run), {"run": str(run.path), **run.metrics}, run.diagnostics if wants_json() else ())
 
 
 def summary(run: Run) -> str:

@@ -13,7 +13,7 @@ import click
 
 from graphdsl.diagnostics import error
 from graphdsl.runs.progress import figure
-from graphdsl_cli.console import Outcome, data_option, reports, set_option
+from graphdsl_cli.console import Outcome, data_option, reports, set_option, wants_json
 from graphdsl_cli.tables import aligned
 from graphdsl_cli.train import summary
 
@@ -59,7 +59,7 @@ def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
     }
     text = _leaders(search) + (summary(run) if run else f"\nanother worker wrote {result.place}")
     # People have seen the warnings already, before the wait.
-    return Outcome(text, fields, result.diagnostics if click.get_current_context().params["as_json"] else ())
+    return Outcome(text, fields, result.diagnostics if wants_json() else ())
 
 
 def _spare_memory(document: dict[str, Any]) -> None:

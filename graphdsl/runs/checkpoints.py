@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.runs.folder import CHECKPOINT, read_arrays, reading
+from graphdsl.runs.folder import CHECKPOINT, reading
 from graphdsl.runs.history import StageLogs
 from graphdsl.runs.writing import replacing
 
@@ -35,8 +35,8 @@ def read_checkpoint(run: Path) -> Checkpoint:
     """A run that stopped before its first checkpoint starts from the beginning."""
     if not (run / CHECKPOINT).exists():
         return Checkpoint()
-    with reading(run / CHECKPOINT) as file:
-        arrays = read_arrays(file)
+    with reading(run / CHECKPOINT) as file, np.load(file, allow_pickle=False) as archive:
+        arrays = dict(archive)
         return Checkpoint(**json.loads(arrays.pop(_POSITION).tobytes()), snapshot=arrays)
 
 

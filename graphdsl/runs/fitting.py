@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,9 @@ class Fit:
         while len(self.stages) < len(self._settings.stages) and not self.interrupted:
             callbacks = make_callbacks(self._graph, self.stage, supervisor.callback_folder(len(self.stages)))
             try:
-                with deep_graphs():
+                with deep_graphs(), warnings.catch_warnings():
+                    # Keras takes the layers of an output that is only computed for a forgotten loss.
+                    warnings.filterwarnings("ignore", "Gradients do not exist")
                     trainer = self._trainer(callbacks)
                     supervisor.run_stage(self, trainer)
             except NonFiniteLoss as fault:

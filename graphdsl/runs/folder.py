@@ -13,8 +13,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
-
 from graphdsl.diagnostics import Span, SpecError, error
 from graphdsl.runs.record import FORMAT, Record
 from graphdsl.runs.writing import write_faults
@@ -34,10 +32,12 @@ CALLBACKS = "callbacks"
 SEARCH = "search.json"
 TRIALS = "trials.csv"
 STUDY = "study.db"
+_OWN = (RECORD, SPEC, FEATURES, SPLITS, MODEL, HISTORY, METRICS, REPORT, CHECKPOINT, CALLBACKS, SEARCH, TRIALS, STUDY)
 
 PARTS = ("train", "validation", "test")
 
 _LONGEST_NAME = 100
+_DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, EOFError, RecursionError, zipfile.BadZipFile)
 
 
 def plain_name(name: str) -> str:
@@ -69,15 +69,24 @@ def is_run(path: Path) -> bool:
     return (path / RECORD).is_file()
 
 
+def can_be_resumed(path: Path) -> bool:
+    return is_run(path) or (path / SEARCH).is_file()
+
+
+def belongs_to_a_run(file: Path) -> bool:
+    """Whether a run wrote this file, unlike one that its user keeps in the same folder."""
+    file = file.resolve()
+    return any(place.name.lower() in _OWN and can_be_resumed(place.parent) for place in (file, *file.parents))
+
+
 def refuse_taken(path: Path) -> None:
     """An empty folder has nothing to lose, and neither has one with only the draft of a process that was killed."""
     if not os.path.lexists(path) or (path.is_dir() and set(os.listdir(path)) <= {f".draft-{RECORD}"}):  # noqa: PTH208
         return
-    can_go_on = is_run(path) or (path / SEARCH).is_file()
-    hint = "name another folder with -o" + (", or go on with this run by adding --resume" if can_go_on else "")
-    raise SpecError(
-        error("run-exists", f"`{path}` exists already, and a run overwrites nothing", Span(str(path)), hint)
-    )
+    message, hint = f"`{path}` exists already, and a run overwrites nothing", "name another folder with -o"
+    if can_be_resumed(path):
+        hint += ", or go on with this run by adding --resume"
+    raise SpecError(error("run-exists", message, Span(str(path)), hint))
 
 
 def make_folder(name: str, wanted: Path | None) -> Path:
@@ -131,24 +140,10 @@ def reading(file: Path) -> Iterator[Path]:
     """Tell a file of the run that is missing, or is not what it should be, as a diagnostic."""
     try:
         yield file
-    except (
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        EOFError,
-        RecursionError,
-        zipfile.BadZipFile,
-    ) as fault:
+    except _DAMAGE as fault:
         cause = f"cannot be read ({type(fault).__name__}: {fault})" if file.exists() else "is missing"
         hint = "copy the whole folder again, or train anew"
         raise SpecError(error("damaged-run", f"the run's `{file.name}` {cause}", Span(str(file)), hint)) from fault
-
-
-def read_arrays(file: Path) -> dict[str, np.ndarray]:
-    with np.load(file, allow_pickle=False) as archive:
-        return dict(archive)
 
 
 def read_record(path: Path) -> Record:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 from collections.abc import Iterable, Iterator
@@ -11,13 +12,29 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
-from graphdsl.diagnostics import DataError, error
+from graphdsl.config import DataConfig, Table
+from graphdsl.data.locating import for_predicting, locate
+from graphdsl.diagnostics import DataError, Span, error
 from graphdsl.runs.predictions import Predictions
 from graphdsl.runs.writing import replacing, write_faults
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _SIGNED_NUMBER = r"^ *[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)? *$"
+
+
+def refuse_data_file(path: Path, config: DataConfig, data: list[Path]) -> None:
+    """The answers may replace neither a table that `data` stands for, nor one that the run was trained on."""
+    if not path.exists():
+        return
+    config = replace(config, downloads=())
+    located = locate(for_predicting(config), data)
+    with contextlib.suppress(DataError):  # the training data may be gone
+        located += locate(config, None)
+    if any(isinstance(each.source, Table) and path.samefile(each.source.path) for each in located):
+        message = f"`{path}` holds the data itself, which would be lost"
+        raise DataError(error("path-taken", message, Span(str(path)), "choose another path"))
 
 
 def write_predictions(chunks: Iterable[Predictions], path: Path) -> int:
@@ -58,8 +75,6 @@ def _save_pictures(chunk: Predictions, table: Path, first: int) -> Predictions:
 
 
 def _write_csv(chunks: Iterator[Predictions], path: Path) -> None:
-    from pyarrow import csv
-
     with path.open("wb") as file:
         for number, chunk in enumerate(chunks):
             columns = dict(flat for name, cells in chunk.columns.items() for flat in _flattened(name, cells))

@@ -79,8 +79,7 @@ class Run:
         """Which rows went where: each one's `file`, its `row` there from 1, and its `split`."""
         import pandas as pd
 
-        with folder.reading(self.path / folder.SPLITS) as file:
-            saved = folder.read_arrays(file)
+        with folder.reading(self.path / folder.SPLITS) as file, np.load(file, allow_pickle=False) as saved:
             parts = [
                 {"file": saved["files"][saved[f"{name}_files"]], "row": saved[name].astype(int), "split": name}
                 | ({"path": saved[f"{name}_paths"]} if f"{name}_paths" in saved else {})
@@ -91,20 +90,15 @@ class Run:
     @property
     def best(self) -> dict[str, Any] | None:
         """After `tune`, the winner's value for each path in the space."""
-        if not (self.path / folder.SEARCH).exists():
-            return None
-        with folder.reading(self.path / folder.SEARCH) as file:
-            return json.loads(file.read_bytes())["best"]
+        return self._of_search("best")
 
     @property
     def trials(self) -> pd.DataFrame | None:
         """After `tune`, a row for each trial."""
         import pandas as pd
 
-        if not (self.path / folder.SEARCH).exists():
-            return None
-        with folder.reading(self.path / folder.SEARCH) as file:
-            return pd.DataFrame(json.loads(file.read_bytes())["trials"])
+        trials = self._of_search("trials")
+        return None if trials is None else pd.DataFrame(trials)
 
     def predict(self, data: Any, keep: str | Sequence[str] = ()) -> pd.DataFrame:
         """One row out for each row in. `keep` names columns to copy over, such as an id.
@@ -163,6 +157,10 @@ class Run:
     def __repr__(self) -> str:
         return f"<graphdsl.Run {str(self.path)!r}>"
 
+    def _of_search(self, key: str) -> Any:
+        with folder.reading(self.path / folder.SEARCH) as file:
+            return json.loads(file.read_bytes())[key] if file.exists() else None
+
     def _test_rows(self) -> Part:
         """An interrupted run was never scored, so its data is read again."""
         from graphdsl.runs.plan import read_data
@@ -183,8 +181,11 @@ class Run:
     def _answer(self, arrays: dict[str, Any]) -> dict[str, Any]:
         from graphdsl.runs.scores import model_faults
 
+        rows = len(next(iter(arrays.values())))
+        if not rows:  # some kernels fail on an empty batch, so a stand-in row shows what form the answers have
+            arrays = {key: _stand_in(cells) for key, cells in arrays.items()}
         with model_faults():
-            return self._predictor(arrays)
+            return {name: answer[:rows] for name, answer in self._predictor(arrays).items() if answer.ndim}
 
     @cached_property
     def _predictor(self) -> Any:
@@ -217,6 +218,10 @@ class Run:
             if set(model.output) != {output.name for output in graph.outputs}:
                 raise ValueError("its outputs are not those of the run's spec")
         return model
+
+
+def _stand_in(cells: np.ndarray) -> np.ndarray:
+    return np.full((1, *cells.shape[1:]), "" if cells.dtype == object else 0, cells.dtype)
 
 
 def total_counts(counts: Iterable[Count]) -> list[Count]:

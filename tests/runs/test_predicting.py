@@ -54,9 +54,47 @@ def test_kept_columns_stay_as_written_and_never_hide_an_answer(flats_run, here):
     assert "town: 1 row with a label that training did not keep" in result.stderr
 
 
-def test_the_data_itself_is_not_taken_as_the_place_to_write(flats_run, here):
-    flats(2).to_csv(here / "new.csv", index=False)
-    assert "the data itself" in cli("predict", flats_run.path, "new.csv", "-o", "./new.csv", status=2).stderr
+def test_neither_the_data_nor_the_run_is_taken_as_the_place_to_write(flats_run, moved_run, here):
+    flats(2).to_csv(here / "flats.csv", index=False)
+    (here / "link.csv").symlink_to(moved_run / "history.csv")
+    training_table = flats_run.path.with_name("flats.csv")
+    before = {file: file.read_bytes() for file in (here / "flats.csv", training_table, *moved_run.iterdir())}
+    for arguments, status, words in [
+        (["predict", moved_run, "flats.csv", "-o", here / "flats.csv"], 2, "this command reads"),
+        (["predict", moved_run, here, "-o", "flats.csv"], 1, "holds the data itself"),
+        (["predict", flats_run.path, "flats.csv", "-o", training_table], 1, "holds the data itself"),
+        (["predict", moved_run, "flats.csv", "-o", moved_run / "history.csv"], 2, "is part of a run"),
+        (["predict", moved_run, "flats.csv", "-o", "link.csv"], 2, "is part of a run"),
+        (["build", "iris", "-o", moved_run / "model.keras"], 2, "is part of a run"),
+        (["import", moved_run / "model.keras", "-o", moved_run / "spec.yaml"], 2, "is part of a run"),
+    ]:
+        assert words in cli(*arguments, status=status).stderr
+    assert {file: file.read_bytes() for file in before} == before
+
+
+def test_answers_may_be_kept_in_the_run_and_replaced_there(moved_run, here):
+    for rows in (2, 3):
+        flats(rows).to_csv(here / "new.csv", index=False)
+        cli("predict", moved_run, "new.csv", "-o", moved_run / "answers.csv")
+        assert len(pd.read_csv(moved_run / "answers.csv")) == rows
+
+
+@pytest.mark.filterwarnings("error:Gradients do not exist", "ignore:.*without a whole window")
+def test_rows_of_which_none_can_be_answered_get_empty_answers(here):
+    rows = flats(40).assign(day=pd.date_range("2024-01-01", periods=40))
+    steps = [{"Conv1D": {"filters": 4, "kernel_size": 2}}, "Flatten", {"Dense": 1}]
+    spec = {
+        "data": {"split": {"time": "day"}},
+        "inputs": {"past": {"read": {"window": {"columns": ["area", "noise"], "length": 3}}}},
+        "outputs": {
+            "price": {"from": "past", "apply": steps, "target": {"number": "price"}, "loss": "mae"},
+            "untaught": {"from": "past", "apply": ["Flatten", {"Dense": 1}]},
+        },
+        "train": {"epochs": 1},
+    }
+    answers = graphdsl.load(spec).train(rows, verbose=False).predict(rows.head(2))
+    assert answers.shape == (2, 2)
+    assert answers.isna().all(axis=None)
 
 
 def test_chunks_give_what_one_piece_does(flats_run, here, monkeypatch):
