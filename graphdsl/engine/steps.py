@@ -1,7 +1,7 @@
 """Keras' own `train_step` or `test_step`, traced once for every batch size."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Literal
 
@@ -12,8 +12,10 @@ from graphdsl.engine.programs import trace
 from graphdsl.engine.shortcuts import fused_kernels
 from graphdsl.engine.sources import Encode
 from graphdsl.engine.strategy import Strategy, Workload, choose_strategy
+from graphdsl.engine.unrolling import has_small_windows, windows_unrolled
 
 Method = Literal["train_step", "test_step"]
+Swap = Callable[[Any], contextlib.AbstractContextManager[None]]
 
 
 class UntraceableStep(Exception):
@@ -31,17 +33,28 @@ class Step:
         self._steps_asked = 0.0
         with cluster.scope():
             self._build_variables()
-        with contextlib.ExitStack() as swaps:
-            for swap in [cluster.tracing] if cluster.replicas > 1 else [fused_kernels, portable_operations]:
-                swaps.enter_context(swap(model))
-            self.function = trace(self._run, self.signature)
-        self.workload = Workload.of(self.function.graph, batch_size)
-        self.strategy = Strategy.GRAPH if cluster.replicas > 1 else choose_strategy(model, self.workload)
+        if cluster.replicas > 1:
+            self._trace(batch_size, cluster.tracing)
+            self.strategy = Strategy.GRAPH
+            return
+        if has_small_windows(model, batch_size):
+            self._trace(batch_size, fused_kernels, portable_operations, windows_unrolled)
+            if self.strategy is Strategy.XLA_LOOP:
+                return
+        self._trace(batch_size, fused_kernels, portable_operations)
 
     def asked_for(self, steps: float) -> contextlib.AbstractContextManager[None]:
         """Stay in a graph for a job of so many steps, unless it and the earlier jobs together repay compiling."""
         self._steps_asked += steps
         return contextlib.nullcontext() if self.workload.repays_compiling(self._steps_asked) else in_graph(self)
+
+    def _trace(self, batch_size: int, *swaps: Swap) -> None:
+        with contextlib.ExitStack() as stack:
+            for swap in swaps:
+                stack.enter_context(swap(self.model))
+            self.function = trace(self._run, self.signature)
+        self.workload = Workload.of(self.function.graph, batch_size)
+        self.strategy = choose_strategy(self.model, self.workload)
 
     def _build_variables(self) -> None:
         """TensorFlow traces a function twice if it makes variables."""

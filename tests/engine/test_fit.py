@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from graphdsl.engine import strategy
+from graphdsl.engine import strategy, unrolling
 from graphdsl.engine.fit import fit
 from graphdsl.engine.libraries import keras, tf
 from graphdsl.engine.steps import Step
@@ -53,7 +53,12 @@ def test_batch_norm_with_a_short_last_batch_sample_weights_and_a_validation_spli
     compare(build, sample_weight=np.linspace(0, 2, 50), validation_split=0.32)
 
 
-def test_convolutions_with_fused_batch_norm(compare):
+@pytest.mark.parametrize("unrolled", [False, True])
+def test_convolutions_with_fused_batch_norm(compare, monkeypatch, unrolled):
+    monkeypatch.setattr(strategy, "_SECONDS_TO_COMPILE_OPERATION", 0)
+    if not unrolled:
+        monkeypatch.setattr(unrolling, "_MOST_NUMBERS", 0)
+
     def build():
         return chain(
             layers.Conv2D(3, 3, activation="relu"),
@@ -68,7 +73,7 @@ def test_convolutions_with_fused_batch_norm(compare):
         )
 
     images = table(rows=50, width=72)[0].reshape(50, 6, 6, 2)
-    compare(build, x=images, validation_data=(images[:7], Y[:7]), tolerance=1e-4, xla=False)
+    compare(build, x=images, validation_data=(images[:7], Y[:7]), tolerance=1e-4, xla=unrolled)
 
 
 def test_class_weights_and_a_metric_with_a_value_per_class(compare):

@@ -153,7 +153,9 @@ def test_released_code_leaves_tensorflows_cache_and_is_compiled_again_when_neede
     [
         (lambda: layers.Dense(1), Strategy.XLA_LOOP),
         (lambda: layers.TimeDistributed(layers.LSTM(1)), Strategy.XLA_LOOP),
-        (lambda: layers.Conv2D(1, 1), Strategy.GRAPH),
+        (lambda: layers.Conv2D(1, 1), Strategy.XLA_LOOP),
+        (lambda: layers.Conv2D(10_000, 1), Strategy.GRAPH),
+        (lambda: keras.Sequential([layers.Conv2D(1, 1), layers.DepthwiseConv2D(1)]), Strategy.GRAPH),
         (lambda: layers.RandomRotation(0.1), Strategy.GRAPH),
     ],
 )

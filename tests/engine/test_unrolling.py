@@ -1,0 +1,48 @@
+"""Unrolled windows against Keras' own layers: the same outputs and the same gradients."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from graphdsl.engine.libraries import tf
+from graphdsl.engine.unrolling import windows_unrolled
+from tests.engine.models import layers
+
+
+@st.composite
+def windowed_layers(draw):
+    rank = draw(st.integers(1, 2))
+    sizes = st.tuples(*[st.integers(1, 3)] * rank)
+    kind = draw(st.sampled_from(["Conv", "MaxPooling", "AveragePooling"]))
+    padding = draw(st.sampled_from(["valid", "same", *["causal"] * (kind == "Conv" and rank == 1)]))
+    options = {"padding": padding, "strides": draw(sizes)}
+    if kind == "Conv":
+        options |= draw(st.sampled_from([{}, {"strides": 1, "dilation_rate": options["strides"]}]))
+        options |= {"filters": 3, "kernel_size": draw(sizes), "activation": draw(st.sampled_from([None, "tanh"]))}
+        options |= {"use_bias": draw(st.booleans()), "bias_initializer": "ones"}
+    else:
+        options["pool_size"] = draw(sizes)
+    return f"{kind}{rank}D", options, (2, *draw(st.tuples(*[st.integers(7, 10)] * rank)), 2)
+
+
+def outputs_and_gradients(layer, inputs):
+    with tf.GradientTape() as tape:
+        tape.watch(inputs)
+        outputs = layer(inputs)
+    weights = np.random.default_rng(1).normal(size=outputs.shape).astype("float32")
+    return [outputs, *tape.gradient(outputs, [inputs, *layer.trainable_weights], tf.constant(weights))]
+
+
+@settings(max_examples=100)
+@given(windowed_layers())
+def test_any_window_gives_what_keras_gives(case):
+    name, options, shape = case
+    layer = getattr(layers, name)(**options)
+    # Few values, so that many are equal, and all below the zeros of a padding.
+    inputs = tf.constant(np.random.default_rng(0).integers(-3, 0, shape), tf.float32)
+    expected = outputs_and_gradients(layer, inputs)
+    with windows_unrolled(layer):
+        assert "call" in vars(layer)
+        found = outputs_and_gradients(layer, inputs)
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
