@@ -31,10 +31,14 @@ def differences(run: Runner, serving: Serving, probes: Probes, expected: Answers
     """Tries all the rows, then one, then a few, as a runtime has to resize its tensors for each."""
     for rows in (slice(None), slice(0, 1), slice(2, 5)):
         answers = run({name: cells[rows] for name, cells in probes.given.items()})
+        answered = probes.answered[rows]
         for output in serving.interface.outputs:
             target = serving.features.targets.get(output.node)
-            tolerance = _tolerance(target, expected[output.node])
-            if difference := _difference(output, target, answers[output.name], expected[output.node][rows], tolerance):
+            found, wanted = answers[output.name], expected[output.node]
+            if found.dtype.kind == "f" and not np.isnan(found[~answered]).all():
+                yield f"`{output.name}` has an answer for a row that `predict` leaves empty"
+            tolerance = _tolerance(target, wanted)
+            if difference := _difference(output, target, found[answered], wanted[rows][answered], tolerance):
                 yield f"`{output.name}` {difference}"
 
 

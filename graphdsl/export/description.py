@@ -17,7 +17,7 @@ from graphdsl.data.encoders.number import WindowEncoder
 from graphdsl.data.encoders.tags import TagsEncoder
 from graphdsl.data.encoders.text import TextEncoder
 from graphdsl.data.names import folded
-from graphdsl.export.interface import Input, Output
+from graphdsl.export.interface import Input, Output, no_label
 from graphdsl.export.serving import Serving
 from graphdsl.features import LINEAR_DATE_PARTS
 
@@ -107,4 +107,6 @@ def _output(output: Output, target: Target | None, answer: np.ndarray) -> dict[s
     if target.kind == "numbers":
         return found | {"holds": "`columns` in their own units, on the last axis if several", "columns": target.names}
     holds = {"picture": "pixels within 0..255", "tags": 'each tag in its own place, or "" where it is unlikely'}
-    return found | {"holds": holds.get(target.kind, "the likeliest label")}
+    if target.kind in holds:
+        return found | {"holds": holds[target.kind]}
+    return found | {"holds": "the likeliest label, or `none` for a row that gets no answer", "none": no_label(target)}

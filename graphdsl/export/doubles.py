@@ -40,6 +40,10 @@ def side_by_side(columns: list[Tensor]) -> Tensor:
     return _from_bits(tf.stack([_bits(column) for column in columns], axis=1))
 
 
+def where(mask: Tensor, value: float, doubles: Tensor) -> Tensor:
+    return _from_bits(tf.where(mask, np.float64(value).view(np.int64), _bits(doubles)))
+
+
 def less(doubles: Tensor, centre: Sequence[float]) -> Tensor:
     """`doubles - centre`, as float32."""
     shift, fixed_centre = _fixed_point(centre)

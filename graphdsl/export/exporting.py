@@ -64,7 +64,7 @@ def export(model: Any, features: Features, derive: Mapping[str, Formula], path: 
             described = description(serving, derive, run({name: cells[:1] for name, cells in probes.given.items()}))
         text = json.dumps(described, indent=2, ensure_ascii=False)
         chosen.description_of(draft).write_text(f"{text}\n", encoding="utf-8")
-    return Export(path, chosen, described, len(probes), tuple(_warnings(serving, derive)))
+    return Export(path, chosen, described, len(probes.answered), tuple(_warnings(serving, derive)))
 
 
 _RANDOM = "the model itself answers differently each time; take out what is random outside training"

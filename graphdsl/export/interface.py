@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from graphdsl.data.bindings import Target
 from graphdsl.data.cells import label_of
 from graphdsl.data.encoders.array import ArrayEncoder
 from graphdsl.data.encoders.base import Encoder
@@ -71,6 +72,17 @@ def takes_columns(encoder: Encoder) -> bool:
     if isinstance(encoder, ArrayEncoder):
         return not encoder.cell and encoder.dtype != "string"
     return encoder.kind in (NumberEncoder.kind, CategoryEncoder.kind)
+
+
+def unfilled(features: Features) -> list[str]:
+    """The keys of the features with `missing: drop` or `error`."""
+    return [key for key, encoder in features.input_encoders.items() if encoder.on_gap("input") != "fill"]
+
+
+def no_label(target: Target) -> str | int:
+    """The label of a row that gets no answer. Where labels are numbers, it is one that no class has."""
+    labels = target.answer_labels
+    return "" if labels.dtype == object else int(labels.min(initial=0)) - 1
 
 
 def interface_of(features: Features, nodes: list[str], derived: Derived) -> Interface:

@@ -18,21 +18,19 @@ from graphdsl.data.encoders.number import NumberEncoder
 from graphdsl.data.fitted import Features
 from graphdsl.data.rows import DataFile, Rows
 from graphdsl.diagnostics import Origin, Span
-from graphdsl.export.interface import Input, Interface, numeric_labels, takes_columns, unused
+from graphdsl.export.interface import Input, Interface, numeric_labels, takes_columns, unfilled, unused
 from graphdsl.export.serving import Spaces
 
 _MOST_ROWS, _FEWEST_ROWS = 64, 6
 _NUMBERS_IN_ALL = 2**20
-_MISSING_SHARE = 0.1
+_MISSING_SHARE = 0.2
 
 
 @dataclass(frozen=True)
 class Probes:
     given: dict[str, np.ndarray]  # as the export takes them
     parsed: dict[str, np.ndarray]  # as `predict` parses them
-
-    def __len__(self) -> int:
-        return len(next(iter(self.given.values())))
+    answered: np.ndarray  # false where a row lacks a number that may not be filled
 
 
 def probes_for(features: Features, interface: Interface, spaces: Spaces) -> Probes:
@@ -45,7 +43,10 @@ def probes_for(features: Features, interface: Interface, spaces: Spaces) -> Prob
     for key, encoder in features.input_encoders.items():
         if takes_columns(encoder):
             parsed[key] = encoder.parse(encoder.read(rows, Reading()))
-    return Probes(given, parsed)
+    answered = np.ones(maker.count, bool)
+    for key in unfilled(features):
+        answered &= ~np.isnan(parsed[key]).any(axis=1)
+    return Probes(given, parsed, answered)
 
 
 def _rows(interface: Interface, given: dict[str, np.ndarray], count: int) -> Rows:
@@ -87,8 +88,7 @@ class _Maker:
             cells = self._random.uniform(1, 10, self.count)
         if values := list(numeric_labels(given.labels)):
             cells[2::2] = self._random.choice(values, len(cells[2::2]))
-        fills = encoder is None or encoder.on_gap("input") == "fill"
-        return (self._with_gaps(cells) if fills else cells).astype(given.dtype)
+        return self._with_gaps(cells).astype(given.dtype)
 
     def tensor(self, given: Input) -> np.ndarray:
         key = str(given.key)
@@ -119,7 +119,8 @@ class _Maker:
         return middle + spread * self._random.uniform(-1, 1, (self.count, *shape))
 
     def _with_gaps(self, cells: np.ndarray) -> np.ndarray:
-        cells[self._random.random(cells.shape) < _MISSING_SHARE] = np.nan
+        """Every other row stays whole, so that some are answered however many columns may not be filled."""
+        cells[::2][self._random.random(cells[::2].shape) < _MISSING_SHARE] = np.nan
         cells[0] = np.nan
         return cells
 

@@ -17,9 +17,10 @@ from graphdsl.data.encoders.category import CategoryEncoder
 from graphdsl.data.fitted import Features
 from graphdsl.data.store import Cells
 from graphdsl.engine.libraries import replaced, tf
-from graphdsl.export.interface import Input, Interface, Output, numeric_labels, takes_columns
+from graphdsl.export.interface import Input, Interface, Output, no_label, numeric_labels, takes_columns, unfilled
 
 Spaces = Sequence[tuple[str, str]]  # before and after a label
+Blanking = Callable[[Tensor, float], Tensor]  # puts a value in the rows that get no answer
 Runner = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]  # an export, loaded in its runtime
 
 _NO_BREAK = "\N{NO-BREAK SPACE}"
@@ -42,14 +43,27 @@ class Serving:
                 tensors[key] = self.side_by_side(list(self._parsed(encoder, columns)))
         with _portable_layers(self.model):
             decoded = self.features.decode(self.predict(self.features.encode_inputs(tensors)))
-        targets = self.features.targets
-        return {out.name: _answer(out, targets.get(out.node), decoded[out.node]) for out in self.interface.outputs}
+        blanked, targets = self._blanking([tensors[key] for key in unfilled(self.features)]), self.features.targets
+        return {
+            output.name: _answer(output, targets.get(output.node), decoded[output.node], blanked)
+            for output in self.interface.outputs
+        }
 
     def predict(self, x: dict[str, Tensor]) -> dict[str, Tensor]:
         return self.model(x, training=False)
 
     def side_by_side(self, columns: list[Tensor]) -> Tensor:
         return tf.stack(columns, axis=1)
+
+    def where(self, mask: Tensor, value: float, others: Tensor) -> Tensor:
+        return tf.where(mask, tf.cast(value, others.dtype), others)
+
+    def _blanking(self, needed: list[Tensor]) -> Blanking:
+        """Like `predict`, an export gives no answer for a row that lacks a number which may not be filled."""
+        if not needed:
+            return lambda answer, blank: answer
+        gaps = tf.reduce_any(tf.math.is_nan(tf.concat([tf.cast(each, "float32") for each in needed], 1)), axis=1)
+        return lambda answer, blank: self.where(tf.reshape(gaps, [-1, *[1] * (answer.shape.rank - 1)]), blank, answer)
 
     def _parsed(self, encoder: Encoder, columns: Mapping[str, tuple[Input, Tensor]]) -> Iterator[Tensor]:
         key_of = self.interface.key_of
@@ -92,23 +106,26 @@ def _places_of_numbers(cells: Tensor, labels: tuple[str, ...]) -> Tensor:
     return tf.reduce_max(tf.cast(matches, "int32") * np.array(list(places.values()), "int32"), axis=1)
 
 
-def _answer(output: Output, target: Target | None, decoded: Tensor) -> Tensor:
+def _answer(output: Output, target: Target | None, decoded: Tensor, blanked: Blanking) -> Tensor:
     if target and output.role != "value":
         probabilities = decoded[..., : len(target.names)]  # an output may be wider than the classes that training saw
-        return _labels(target, probabilities) if output.role == "label" else probabilities
+        return _labels(target, probabilities, blanked) if output.role == "label" else blanked(probabilities, np.nan)
     if target and target.kind == "picture":
-        decoded = tf.cast(tf.round(decoded), "uint8")
+        decoded = tf.cast(tf.round(blanked(decoded, 0)), "uint8")
+    else:
+        decoded = blanked(decoded, np.nan if decoded.dtype.is_floating else 0)
     if decoded.shape[1:][-1:] != [1]:
         return decoded
     cell = decoded.shape[1:-1]
     return tf.reshape(decoded, [-1, *cell]) if cell.is_fully_defined() else tf.squeeze(decoded, -1)
 
 
-def _labels(target: Target, probabilities: Tensor) -> Tensor:
+def _labels(target: Target, probabilities: Tensor, blanked: Blanking) -> Tensor:
     if target.kind == "tags":
         places = tf.cast(probabilities > 0.5, "int32") * np.arange(1, len(target.names) + 1, dtype="int32")
-        return tf.gather(tf.constant(["", *target.names]), places)
-    return tf.gather(tf.constant(target.answer_labels), tf.argmax(probabilities, axis=-1, output_type="int32"))
+        return tf.gather(tf.constant(["", *target.names]), blanked(places, 0))
+    places = tf.argmax(probabilities, axis=-1, output_type="int32") + 1
+    return tf.gather(tf.constant(np.insert(target.answer_labels, 0, no_label(target))), blanked(places, 0))
 
 
 @contextlib.contextmanager

@@ -16,6 +16,10 @@ from graphdsl.export.serving import ODD_SPACES, Runner, Serving
 
 # TFLite has no operation that trims text, so its tables list each label with these around it.
 STRAY_SPACES = (*((" " * before, " " * after) for before in range(3) for after in range(3)), *ODD_SPACES)
+# Fields of a fixed width are padded further, on one side. That takes some kilobytes for each label.
+_PADDING = [pair for width in range(3, 41) for pair in ((" " * width, ""), ("", " " * width))]
+_PADDING += [(" " * before, " " * after) for before in range(1, 5) for after in range(1, 5)]
+_MOST_PADDED_LABELS = 1000
 
 _REFUSED = re.compile(r"'tf\.(\w+)' op is neither a custom op nor a flex op")
 
@@ -23,6 +27,9 @@ _REFUSED = re.compile(r"'tf\.(\w+)' op is neither a custom op nor a flex op")
 class _Batched(Serving):
     def side_by_side(self, columns: list[Tensor]) -> Tensor:
         return doubles.side_by_side(columns)
+
+    def where(self, mask: Tensor, value: float, others: Tensor) -> Tensor:
+        return (doubles.where if others.dtype == tf.float64 else super().where)(mask, value, others)
 
 
 class _RowByRow(_Batched):
@@ -61,8 +68,11 @@ def load(path: Path) -> Runner:
 
 
 def _converted(serving: Serving) -> bytes:
+    is_small = sum(len(each.labels) for each in serving.interface.inputs) <= _MOST_PADDED_LABELS
     with tempfile.TemporaryDirectory() as folder:
-        saved_model.save(serving, Path(folder), STRAY_SPACES, trimmed=lambda cells: cells)
+        saved_model.save(
+            serving, Path(folder), [*STRAY_SPACES, *(_PADDING if is_small else ())], trimmed=lambda cells: cells
+        )
         return tf.lite.TFLiteConverter.from_saved_model(folder).convert()
 
 

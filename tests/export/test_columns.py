@@ -67,6 +67,41 @@ def test_labels_as_people_write_them(path, run):
     assert_answers_as_predict(path, run, rows)
 
 
+def test_labels_padded_to_a_fixed_width(path, run):
+    rows = samples.table().head(3)
+    rows["city"] = ["Oslo".ljust(40), "New York".rjust(20), "   Zürich    "]
+    assert_answers_as_predict(path, run, rows)
+
+
+UNFILLED = """
+inputs:
+  needed: {read: [number: {columns: [area, seen], missing: drop}, number: rooms]}
+outputs:
+  due: {from: needed, apply: {Dense: 1}, target: {number: {columns: due, scale: standard}}, loss: mse}
+  sold:
+    {from: needed, apply: {Dense: {units: 1, activation: sigmoid}}, target: {category: sold}, loss: binary_crossentropy}
+  class:
+    from: needed
+    apply: {Dense: {units: $target, activation: softmax}}
+    target: {category: rooms}
+    loss: categorical_crossentropy
+train: {epochs: 1, optimizer: sgd}
+"""
+
+
+def test_a_row_that_predict_leaves_empty_gets_no_answer(trained, tmp_path):
+    run, rows = trained(UNFILLED), samples.table().head(4)
+    rows.loc[0, "area"] = rows.loc[1, "seen"] = rows.loc[2, "rooms"] = np.nan
+    expected = run.predict(rows)
+    assert expected["due"].isna().tolist() == [True, True, False, False]
+    for suffix in SUFFIXES:
+        found = answers(run.export(tmp_path / f"model{suffix}"), rows)
+        np.testing.assert_allclose(found["due"], expected["due"], rtol=0, atol=1e-3)
+        np.testing.assert_allclose(found["sold_probabilities"], expected[["sold.no", "sold.yes"]], atol=1e-5)
+        assert found["sold"].tolist() == ["", "", *expected["sold"][2:]]
+        assert found["class"].tolist() == [-1, -1, *expected["class"][2:]]
+
+
 def test_adjacent_epoch_seconds_are_told_apart(path, run):
     rows = samples.table().iloc[[0, 0, 0]].assign(seen=samples.EPOCH + np.array([10, 10.5, 11]))
     assert len(set(answers(path, rows)["due"])) == 3

@@ -37,7 +37,7 @@ def test_a_wrong_number_fails_and_leaves_the_earlier_export(small_run, tmp_path,
 
 def test_wrong_labels_fail(small_run, tmp_path, monkeypatch):
     labels = serving._labels
-    monkeypatch.setattr(serving, "_labels", lambda target, probabilities: labels(target, -probabilities))
+    monkeypatch.setattr(serving, "_labels", lambda target, chances, blanked: labels(target, -chances, blanked))
     with pytest.raises(graphdsl.SpecError, match=r"in onnxruntime, `grade` is `.+` where `predict` gives `.+`"):
         small_run.export(tmp_path / "model.onnx")
     assert not contents(tmp_path)
