@@ -10,13 +10,10 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from graphdsl.runs.tune.heartbeats import Heartbeats
+from graphdsl.runs.tune.pruning import Pruner
 
 CAUSE = "cause"
 
-# A trial is pruned once it is behind this share of the complete ones, which are the better trials already.
-_PERCENT_AHEAD = 75.0
-_FINISHED_BEFORE_PRUNING = 4
-_LEAST_TO_COMPARE_WITH = 3
 _GivenUpError = optuna.exceptions.UpdateFinishedTrialError
 
 
@@ -30,9 +27,7 @@ class Ledger:
             study_name=name,
             direction="maximize" if maximise else "minimize",
             sampler=optuna.samplers.RandomSampler(),  # never asked, since a trial is begun with its point
-            pruner=optuna.pruners.PercentilePruner(
-                _PERCENT_AHEAD, _FINISHED_BEFORE_PRUNING, n_min_trials=_LEAST_TO_COMPARE_WITH
-            ),
+            pruner=Pruner(),
             load_if_exists=True,
         )
         self._id = storage.get_study_id_from_name(name)

@@ -14,17 +14,16 @@ from graphdsl.diagnostics import Diagnostic, GraphdslError, SpecError, error
 from graphdsl.engine.trainer import Progress as Position
 from graphdsl.engine.trainer import Trainer
 from graphdsl.runs.fitting import Fit, Supervisor
+from graphdsl.runs.history import epochs_in
 from graphdsl.runs.progress import Display, Progress
 from graphdsl.runs.tune.fairness import refuse_unfair
 from graphdsl.runs.tune.objective import Objective
+from graphdsl.runs.tune.pruning import judged_epochs
 from graphdsl.runs.tune.space import Space, Values
 from graphdsl.runs.tune.trial_data import TrialData
 
 # Told how far a trial has come, in epochs or folds, and its value there. Says whether it has fallen behind.
 Referee = Callable[[int, float], bool]
-
-# A slow starter often wins, so no trial is judged before this share of its epochs.
-_SHARE_BEFORE_JUDGING = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -61,21 +60,14 @@ class TrialRunner:
         for number, rows in enumerate(rounds, 1):
             fit = Fit(check(definition, rows.prepared.features.sizes()).sound(), rows.prepared)
             measure = self._objective.measure(definition.graph, fit.built.model, rows)
-            if len(rounds) == 1:
-                fit.train(_TrialSupervisor(title, display, measure, referee))
-            else:
-                fit.train(_TrialSupervisor(f"{title}fold {number}/{len(rounds)}  ", display, measure, None))
+            fold = f"fold {number}/{len(rounds)}  " if len(rounds) > 1 else ""
+            fit.train(_TrialSupervisor(title + fold, display, measure, None if fold else referee))
             scores.append(measure())
             if not math.isfinite(scores[-1]):
                 raise SpecError(error("non-finite-loss", f"`{self._objective.name}` came out as {scores[-1]}"))
             if number < len(rounds) and referee(number, statistics.fmean(scores)):
                 raise _FallenBehindError(statistics.fmean(scores))
         return statistics.fmean(scores)
-
-
-def judged_epochs(epochs: int) -> list[int]:
-    """Powers of two, so that trials of different lengths meet. There are at most three, however long the training."""
-    return [2**power for power in range((epochs - 1).bit_length()) if 2**power >= epochs * _SHARE_BEFORE_JUDGING]
 
 
 class _TrialSupervisor(Supervisor):
@@ -87,10 +79,11 @@ class _TrialSupervisor(Supervisor):
         self._title, self._display, self._measure, self._referee = title, display, measure, referee
 
     def run_stage(self, fit: Fit, trainer: Trainer) -> None:
-        lengths = [stage.epochs for stage in fit.checked.definition.train.stages]
-        before, referee = sum(lengths[: len(fit.stages)]), self._referee
-        pauses = [epoch - before for epoch in judged_epochs(sum(lengths)) if epoch > before] if referee else []
-        progress = Progress(self._title, sum(lengths), True, self._display) if self._display else None
+        stages, referee = fit.checked.definition.train.stages, self._referee
+        before = sum(map(epochs_in, fit.stages))
+        pauses = [epoch - before for epoch in judged_epochs(stages) if epoch > before] if referee else []
+        most = before + sum(stage.epochs for stage in stages[len(fit.stages) :])
+        progress = Progress(self._title, most, True, self._display) if self._display else None
 
         def on_progress(position: Position) -> None:
             if progress:

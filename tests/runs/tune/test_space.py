@@ -12,7 +12,6 @@ from graphdsl.language import read_spec
 from graphdsl.runs.tune.fairness import refuse_unfair_space
 from graphdsl.runs.tune.proposals import distributions_of, propose
 from graphdsl.runs.tune.space import Space
-from graphdsl.runs.tune.trial import judged_epochs
 from graphdsl.runs.tune.trial_data import TrialData
 from tests.runs.examples import cli, flats_spec, write_project
 from tests.runs.tune.searches import RATES, search_of
@@ -78,11 +77,6 @@ def test_editing_the_spec_does_not_reach_a_running_search(tmp_path):
     variant = space.spec_with({"params.rate": 0.5})
     assert [output.name for output in variant.graph.outputs] == ["y"]
     assert variant.data.base == tmp_path
-
-
-@pytest.mark.parametrize(("epochs", "judged"), [(1, []), (2, [1]), (20, [4, 8, 16]), (1500, [256, 512, 1024])])
-def test_a_trial_is_judged_only_a_few_times(epochs, judged):
-    assert judged_epochs(epochs) == judged
 
 
 @pytest.mark.parametrize(
