@@ -16,10 +16,6 @@ _MOST_NAMED = 1000
 _NAMED_OF_ALL = 10  # where no file at all was found, the folder or the template is wrong, and a few show how
 
 
-def template_columns(template: str) -> tuple[str, ...]:
-    return tuple(name for name in TEMPLATE_FIELD.findall(template) if name != ROW_FIELD)
-
-
 def paths_in_column(rows: Rows, column: str) -> list[str]:
     """A path for each row, beside the file that the row came from; empty where the cell is."""
     return _beside_their_files(rows, texts(rows, column))
@@ -31,9 +27,8 @@ def paths_from_template(rows: Rows, template: str) -> list[str]:
         [piece] * len(rows) if index % 2 == 0 else _field(rows, piece)
         for index, piece in enumerate(TEMPLATE_FIELD.split(template))
     ]
-    return _beside_their_files(
-        rows, ["".join(parts) if all(parts[1::2]) else "" for parts in zip(*pieces, strict=True)]
-    )
+    paths = ["".join(parts) if all(parts[1::2]) else "" for parts in zip(*pieces, strict=True)]
+    return _beside_their_files(rows, paths)
 
 
 def _field(rows: Rows, name: str) -> list[str]:

@@ -42,6 +42,8 @@ def as_text(rows: Rows, column: str) -> pa.ChunkedArray:
         whole = pc.and_(pc.equal(cells, pc.floor(cells)), pc.less(pc.abs(cells), 2.0**63))
         digits = pc.if_else(whole, cells, None).cast(pa.int64(), safe=False).cast(pa.string())
         return pc.coalesce(digits, pc.if_else(pc.is_nan(cells), None, cells).cast(pa.string()))
+    if pa.types.is_timestamp(cells.type):  # as a text file would have it, whatever the unit
+        return pc.replace_substring_regex(cells.cast(pa.string()), r"( 00:00:00)?(\.0+)?$", "", max_replacements=1)
     try:
         return cells.cast(pa.string())
     except pa.ArrowException:

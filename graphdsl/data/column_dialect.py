@@ -100,13 +100,13 @@ class ColumnDialect(Dialect):
         return super().unary(symbol, operand if isinstance(operand, int | float) else self._numbers(operand))
 
     def logic(self, symbol: str, left: Any, right: Callable[[], Any]) -> Any:
-        """As in SQL: one side may settle it, and otherwise a missing side leaves it missing."""
+        """One of its sides, as in Python. As in SQL, a missing side leaves it missing unless the other settles it."""
         settling = float(symbol == "or")
-        first = self._each(self._truth(left))
-        unsettled = first != settling
+        first = self._each(self._numbers(left))
+        unsettled = self._truth(first) != settling
         part, value = self._only_where(unsettled, right)
-        second = _spread(unsettled, part._truth(value))
-        return np.where((first == settling) | (second == settling), settling, np.maximum(first, second))
+        second = _spread(unsettled, part._numbers(value))
+        return np.where(unsettled & (~np.isnan(first) | (self._truth(second) == settling)), second, first)
 
     def choose(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         truth = self._each(self._truth(condition))

@@ -157,7 +157,7 @@ class Dataset:
             features = Features(*bind(self.slots, fitted), layout)
         except DataError as fault:  # a warning may be its cause, such as a class that training lacks
             raise DataError(*fault.diagnostics, *warnings) from None
-        warnings += targets_among_inputs(features, origins)
+        warnings += targets_among_inputs(features, self.config, origins)
         survey(features, holdings, np.sort(np.concatenate(list(usable.values()))), tally)
         if not holdings.windows and (identical := identical_rows(holdings.hashes, self.rows, Split(*usable.values()))):
             warnings.append(identical)

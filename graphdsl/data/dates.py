@@ -25,14 +25,14 @@ _NUMERIC_DAYS = [
     for separator in "/.- "
     for year in ("%Y", "%y")
     for order in (("%d", "%m", year), ("%m", "%d", year), (year, "%m", "%d"))
-    if order[0] != "%y" or separator == "-"
 ]
 _NAMED_DAYS = [
     spelling.replace("%b", month)
     for spelling in ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y", "%d/%b/%Y", "%d%b%Y", "%b %d %Y", "%b %Y", "%Y-%b")
     for month in ("%b", "%B")
 ]
-_DAYS = [*_NUMERIC_DAYS, *_NAMED_DAYS, "%m/%Y", "%Y%m%d"]
+_DAYS = [*_NUMERIC_DAYS, *_NAMED_DAYS, "%m/%Y", "%m.%Y", "%Y%m%d"]
+_RARE_DAYS = ("%y/%m/%d", "%y.%m.%d", "%y %m %d")
 _TIMES = [
     "",
     *(f" {clock}{zone}" for clock in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f") for zone in ("", "%z", " %z")),
@@ -85,6 +85,7 @@ def dates(rows: Rows, column: str, format: str | None = None, usual: str | None 
         if re.fullmatch(r"\d{5}(\.\d+)?", cells[present][wrong][0]):
             hint = "this looks like a spreadsheet's count of days; format the column as dates there and save it again"
         raise fail(wrong, "not-a-date", what, hint)
+    complete = _plausible(complete, usual)
     chosen = usual if usual in complete else next(iter(complete))
     for spelling, moments in complete.items():
         if chosen != usual and (differs := moments != complete[chosen]).any():
@@ -92,6 +93,12 @@ def dates(rows: Rows, column: str, format: str | None = None, usual: str | None 
             raise fail(differs, "ambiguous-date", "can be read as more than one date", hint)
     values[present] = complete[chosen]
     return Dates(values[indices], chosen)
+
+
+def _plausible(readings: dict[str, np.ndarray], usual: str | None) -> dict[str, np.ndarray]:
+    """Most days before a short year also fit a year-first spelling, but mistaken for years they lie further apart."""
+    closest = min(readings, key=lambda spelling: (np.ptp(readings[spelling]), spelling in _RARE_DAYS))
+    return {day: moments for day, moments in readings.items() if day not in _RARE_DAYS or day in (closest, usual)}
 
 
 def stated_format(config: DataConfig, column: str) -> str | None:
@@ -146,14 +153,14 @@ def _in_format(cells: np.ndarray, format: str) -> np.ndarray:
 
 
 def _with_any_time(cells: np.ndarray, day: str) -> np.ndarray:
-    moments = _parsed(cells, day) if ":" not in cells[0] else np.full(len(cells), np.datetime64("NaT", "us"))
-    for time in _TIMES:
-        unread = np.flatnonzero(np.isnat(moments))
-        # Failing is slow, so a time is tried on all the unread cells only once it fits one of a few.
-        if len(unread) and not np.isnat(_parsed(cells[unread[:: len(unread) // 20 + 1]], day + time)).all():
-            moments[unread] = _parsed(cells[unread], day + time)
-    if ":" in cells[0] and (unread := np.flatnonzero(np.isnat(moments))).size:
-        moments[unread] = _parsed(cells[unread], day)
+    """Failing is slow, so a time is tried on all the unread cells only once it fits the first of them."""
+    moments, untried = np.full(len(cells), np.datetime64("NaT", "us")), list(_TIMES)
+    while (unread := np.flatnonzero(np.isnat(moments))).size:
+        fitting = (time for time in untried if not np.isnat(_parsed(cells[unread[:1]], day + time))[0])
+        if (time := next(fitting, None)) is None:
+            break
+        untried.remove(time)
+        moments[unread] = _parsed(cells[unread], day + time)
     return moments
 
 

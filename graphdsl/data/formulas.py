@@ -25,11 +25,16 @@ _AS_READ = "\0as read "
 
 
 def source_needs(config: DataConfig, needs: Sequence[Need]) -> list[Need]:
+    """The needs and those of `where`, as columns of the source."""
+    return made_from(config, [*needs, *_reads(config.where)])
+
+
+def made_from(config: DataConfig, needs: Sequence[Need]) -> list[Need]:
     """The needs, with each derived column replaced by the columns that it is made from."""
     derived_names = Names(config.derive, "`derive`")
     found = [
         replace(need, column=column)
-        for need in (*needs, *_reads(config.where))
+        for need in needs
         for column in (
             [derived_names.all[index] for index in derived_names.indices(need.column, need.place)]
             if config.derive and derived_names.covers(need.column)
@@ -47,7 +52,7 @@ def source_needs(config: DataConfig, needs: Sequence[Need]) -> list[Need]:
 def applied(config: DataConfig, rows: Rows, counts: Counts) -> Rows:
     """`where` goes first, so that it can leave out the rows on which a derived column could not be worked out."""
     if config.where:
-        visible = _derive(config, rows, _leading_to(config, config.where), counts)
+        visible = _derive(config, rows, _making(config, [need.column for need in _reads(config.where)]), counts)
         keep = _evaluate(config, config.where, visible, counts, ColumnDialect.condition)
         rows = rows if keep.all() else rows.take(keep)
     return _derive(config, rows, config.derive, counts)
@@ -58,8 +63,7 @@ def count_all(config: DataConfig, chunks: Iterable[Rows]) -> Counts:
     columns = _counted([*config.derive.values(), *filter(None, [config.where])])
     totals: dict[str, Counter[str]] = {}
     for chunk in chunks if columns else ():
-        needed = {name: formula for column in columns for name, formula in _making(config, [column]).items()}
-        for column, counts in _count(_derive(config, chunk, needed, {}), columns).items():
+        for column, counts in _count(_derive(config, chunk, _making(config, columns), {}), columns).items():
             totals.setdefault(column, Counter()).update(counts)
     return totals
 
@@ -92,10 +96,6 @@ def _as_read(rows: Rows) -> Rows:
 
 def _reads(formula: Formula | None) -> list[Need]:
     return [Need(name, formula.span) for name in expressions.parse(formula.text).names] if formula else []
-
-
-def _leading_to(config: DataConfig, formula: Formula) -> dict[str, Formula]:
-    return _making(config, [need.column for need in _reads(formula)])
 
 
 def _making(config: DataConfig, columns: Iterable[str]) -> dict[str, Formula]:

@@ -108,7 +108,7 @@ class Holdings:
         with progress(f"Reading {key.rpartition('.')[0]}", len(rows)) as advance:
             for start in range(0, len(rows), step):
                 cells = encoder.read(rows.take(slice(start, start + step)), self._reading)
-                if encoder.on_gap(self._role(key)) == "fill":
+                if encoder.on_gap("target" if key in self.targets else "input") == "fill":
                     self.tally.add("filled", key, encoder.filled(cells))
                 coming = cells.values.nbytes * (len(rows) - start) // len(cells)
                 if coming + sum(store.nbytes for store in self._stores.values()) > self._budget:
@@ -118,9 +118,6 @@ class Holdings:
                 hashes.append(_hashes_of(cells))
                 advance(len(cells))
         return np.concatenate(hashes)
-
-    def _role(self, key: str) -> str:
-        return "target" if key in self.targets else "input"
 
     def finish(self) -> None:
         self._reading.finish()
@@ -197,7 +194,7 @@ def _hashes_of(cells: Cells) -> np.ndarray:
     elif values.dtype == np.int32:  # perhaps codes that are all missing, which must hash as they would above
         values = values.astype(np.int64).view(np.uint64)
     if cells.counts is None:
-        return row_hashes([values.reshape(len(cells), -1)])
+        return row_hashes(values)
     _, places = cells.owners()
     mixed = (values + places.astype(np.uint64)) * _SPREADER
     totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum((mixed ^ (mixed >> np.uint64(29))) * _SPREADER)])

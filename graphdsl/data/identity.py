@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-
 import numpy as np
 
 from graphdsl.data.rows import Rows
@@ -13,25 +11,16 @@ from graphdsl.diagnostics import Diagnostic, warning
 _BLOCK_BYTES = 1 << 20
 
 
-def _blocks(array: np.ndarray) -> Iterator[np.ndarray]:
-    step = max(1, _BLOCK_BYTES // max(1, array[:1].nbytes))
-    return (array[start : start + step] for start in range(0, len(array), step))
-
-
-def row_hashes(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """A uint64 for each row of some numeric arrays, equal where the rows are equal in all of them."""
-    random = np.random.default_rng(0)
-    hashes = np.zeros(len(arrays[0]), np.uint64)
-    for array in filter(np.size, arrays):
-        word = np.dtype(np.uint32 if array[0].nbytes % 4 == 0 else np.uint8)
-        weights = random.integers(0, 2**64, array[0].nbytes // word.itemsize, np.uint64) | np.uint64(1)
-        start = 0
-        for block in _blocks(array):
-            words = np.ascontiguousarray(block).reshape(len(block), -1).view(word)
-            # Round floats differ only in their high bits, which a product would push out of the hash.
-            hashes[start : start + len(block)] += (words ^ (words >> word.itemsize * 4)).astype(np.uint64) @ weights
-            start += len(block)
-    return hashes
+def row_hashes(array: np.ndarray) -> np.ndarray:
+    """A uint64 for each row of a numeric array, equal where the rows are equal."""
+    word = np.dtype(np.uint32 if array[0].nbytes % 4 == 0 else np.uint8)
+    weights = np.random.default_rng(0).integers(0, 2**64, array[0].nbytes // word.itemsize, np.uint64) | np.uint64(1)
+    hashes = []
+    for block in np.array_split(array, min(len(array), array.nbytes // _BLOCK_BYTES + 1)):
+        words = np.ascontiguousarray(block).reshape(len(block), -1).view(word)
+        # Round floats differ only in their high bits, which a product would push out of the hash.
+        hashes.append((words ^ (words >> word.itemsize * 4)).astype(np.uint64) @ weights)
+    return np.concatenate(hashes)
 
 
 def identical_rows(hashes: np.ndarray, rows: Rows, split: Split) -> Diagnostic | None:

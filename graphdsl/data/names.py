@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
 from graphdsl.diagnostics import DataError, Diagnostic, Place, error, listing, near_match
 
+_DIGITS = re.compile(r"([0-9]{1,30})")
+
 
 @lru_cache(maxsize=65_536)
 def folded(name: str) -> str:
     """A name without what people vary by accident: case, spacing and the way that accents are stored."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def natural_key(name: object) -> tuple[list[int | str], str]:
+    """Sorts as in a dictionary, but with `b2` before `b10`."""
+    return [int(part) if at % 2 else part for at, part in enumerate(_DIGITS.split(str(name).casefold()))], str(name)
 
 
 class Names:

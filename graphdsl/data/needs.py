@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 from graphdsl.data.names import Names
 from graphdsl.diagnostics import DataError, Diagnostic, Place, tidied
@@ -24,24 +25,19 @@ class Need:
 EVERY_COLUMN = Need("\0every column", optional=True)
 
 
-def template_fields(template: str) -> list[str]:
-    return TEMPLATE_FIELD.findall(template)
+def template_columns(*templates: str) -> tuple[str, ...]:
+    fields = (field for template in templates for field in TEMPLATE_FIELD.findall(template))
+    return tuple(field for field in dict.fromkeys(fields) if field != ROW_FIELD)
 
 
-def needs_of(feature: Feature, optional: bool = False) -> list[Need]:
+def needs_of(feature: Feature) -> list[Need]:
     named = {
         "columns": getattr(feature, "columns", ()),
         "column": filter(None, [getattr(feature, "column", None)]),
-        "path": _columns_in([getattr(feature, "path", None) or ""]),
-        "grid": _columns_in(template for row in getattr(feature, "grid", None) or () for template in row),
+        "path": template_columns(getattr(feature, "path", None) or ""),
+        "grid": template_columns(*chain(*getattr(feature, "grid", None) or ())),
     }
-    return [
-        Need(column, feature.origin.at(argument), optional) for argument, columns in named.items() for column in columns
-    ]
-
-
-def _columns_in(templates: Iterable[str]) -> list[str]:
-    return [field for template in templates for field in template_fields(template) if field != ROW_FIELD]
+    return [Need(column, feature.origin.at(argument)) for argument, columns in named.items() for column in columns]
 
 
 def needed_indices(names: Names, needs: Iterable[Need]) -> list[int]:

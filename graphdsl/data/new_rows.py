@@ -19,10 +19,10 @@ from graphdsl.data.encoders.number import WindowEncoder
 from graphdsl.data.encoders.text import TextEncoder
 from graphdsl.data.fitted import Features, parsed_bytes
 from graphdsl.data.holdings import Holdings, complete_rows, piece_rows
-from graphdsl.data.locating import Listed, locate
+from graphdsl.data.locating import Listed, for_evaluating, for_predicting, locate
 from graphdsl.data.needs import Need
 from graphdsl.data.parts import Part
-from graphdsl.data.reading import for_evaluating, for_predicting, read_chunks
+from graphdsl.data.reading import read_chunks
 from graphdsl.data.rows import Rows, concatenate
 from graphdsl.data.store import Cells
 from graphdsl.data.survey import bounds_of, of_known_classes, survey

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,9 +28,8 @@ def plain_floats(cells: pa.ChunkedArray, decimal: str) -> np.ndarray | None:
 
 
 def _cast(cells: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
-    return pa.chunked_array([_for_arrow(chunk, decimal) for chunk in cells.chunks if len(chunk)], pa.string()).cast(
-        pa.float64()
-    )
+    chunks = [_for_arrow(chunk, decimal) for chunk in cells.chunks if len(chunk)]
+    return pa.chunked_array(chunks, pa.string()).cast(pa.float64())
 
 
 def _for_arrow(cells: pa.Array, decimal: str) -> pa.Array:
@@ -59,6 +60,12 @@ def written_with(cells: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
     group = f"[{other_mark(decimal)} '\N{RIGHT SINGLE QUOTATION MARK}]"
     whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}})"  # the last as in India
     return pc.match_substring_regex(cells, rf"^[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?$")
+
+
+def is_number(cells: Sequence[str]) -> np.ndarray:
+    """Which cells are numbers under either mark, or stand for a missing one."""
+    tidied = tidied_numbers(pa.chunked_array([cells], pa.string()))
+    return pc.or_(*(written_with(tidied, mark) for mark in MARKS)).fill_null(True).to_numpy()
 
 
 def other_mark(mark: str) -> str:

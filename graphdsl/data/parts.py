@@ -49,11 +49,10 @@ class Part:
 
     def arrays(self) -> Parsed:
         """All the rows at once. Ask `streams` first."""
-        arrays = {
-            key: np.empty((len(self), *encoder.parsed_shape), object if dtype == "string" else dtype)
-            for key, encoder in self.features.encoders.items()
-            for dtype in [encoder.parsed_dtype]
-        }
+        arrays = {}
+        for key, encoder in self.features.encoders.items():
+            dtype = object if encoder.parsed_dtype == "string" else encoder.parsed_dtype
+            arrays[key] = np.empty((len(self), *encoder.parsed_shape), dtype)
         for start, chunk in zip(range(0, len(self), self._rows_at_once), self.chunks(), strict=True):
             for key, values in chunk.items():
                 arrays[key][start : start + len(values)] = values

@@ -9,9 +9,9 @@ from typing import Any
 
 from graphdsl.config import Arrays, DataConfig, Files, LibraryDataset, Table
 from graphdsl.data import formulas
-from graphdsl.data.locating import InMemory, Located, for_evaluating, for_predicting, locate
+from graphdsl.data.locating import InMemory, Located, locate
 from graphdsl.data.needs import Need
-from graphdsl.data.rows import Rows, concatenate
+from graphdsl.data.rows import Rows
 from graphdsl.data.sources.arrays import read_arrays
 from graphdsl.data.sources.files import listed_rows, read_files
 from graphdsl.data.sources.in_memory import read_in_memory
@@ -20,19 +20,13 @@ from graphdsl.data.sources.request import Request
 from graphdsl.data.sources.table import read_table_file
 from graphdsl.diagnostics import DataError, Span, error
 
-__all__ = ["for_evaluating", "for_predicting", "read_chunks", "read_rows"]
-
-
-def read_rows(config: DataConfig, needs: Iterable[Need], data: Any = None) -> Rows:
-    """`data` replaces the spec's source or its folder: a path, a list of paths, a DataFrame or a dict of arrays."""
-    return concatenate(list(read_chunks(config, needs, data)))
-
 
 def read_chunks(
     config: DataConfig, needs: Iterable[Need], data: Any = None, on_refused: Callable[[int], None] | None = None
 ) -> Iterator[Rows]:
-    """The same rows in pieces of bounded size, none of them empty, all with the same names for their columns.
+    """The rows in pieces of bounded size, none of them empty, all with the same names for their columns.
 
+    `data` replaces the spec's source or its folder: a path, a list of paths, a DataFrame or a dict of arrays.
     `on_refused` is told at the end how many rows `where` left out.
     """
     sources = locate(config, data)

@@ -97,10 +97,6 @@ class Rows:
     def file_of(self, index: int) -> DataFile:
         return self.files[self.file_indices[index]]
 
-    def bases(self) -> list[Path]:
-        """For each row, the folder that its paths are relative to."""
-        return [self.files[index].base for index in self.file_indices.tolist()]
-
     def with_role(self, role: Role) -> np.ndarray:
         """The indices of the rows that came from the main, the validation or the test source."""
         return np.flatnonzero(np.array([file.role == role for file in self.files])[self.file_indices])

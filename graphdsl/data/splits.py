@@ -5,12 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 
 from graphdsl.config import DataConfig
-from graphdsl.data.cells import labels, numbers
+from graphdsl.data.cells import as_text, labels, numbers
 from graphdsl.data.dates import moments_of, stated_format
 from graphdsl.data.rows import Rows
 from graphdsl.diagnostics import DataError, error
+
+_YEAR, _MONTH = r"(19|20)\d\d", r"(0?[1-9]|1[0-2])"
+_DATE_IN_DIGITS = rf"^\s*({_MONTH}\.{_YEAR}|{_YEAR}\.{_MONTH}|[0-3]?\d[0-3]\d{_YEAR})\s*$"  # 01.2024, 2024.1, 31012024
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,12 +24,6 @@ class Split:
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class Timeline:
-    order: np.ndarray  # the rows' indices, series by series and from first to last within each
-    series: np.ndarray  # for each row, the number of its series
 
 
 def split(config: DataConfig, rows: Rows, seed: int, classes: np.ndarray | None = None) -> Split:
@@ -77,18 +75,13 @@ def scored_fold(
     return Split(*cutter.cut(fold.train, min(_size(share, len(fold.train)), len(fold.train) - 1)), fold.validation)
 
 
-def timeline(config: DataConfig, rows: Rows) -> Timeline:
-    series = _groups(config.group, rows) if config.group else np.zeros(len(rows), np.int32)
-    return Timeline(np.lexsort((_times(config, rows), series)), series)
-
-
 def _size(share: object, total: int) -> int:
     if not isinstance(share, int | float) or share == 0:
         return 0
     return int(share) if share >= 1 else max(1, round(share * total))
 
 
-def _groups(column: str, rows: Rows) -> np.ndarray:
+def groups_of(column: str, rows: Rows) -> np.ndarray:
     codes = labels(rows, column).codes
     if (codes < 0).any():
         hint = f"fill it in, or leave such rows out with `where: {column} != None`"
@@ -96,9 +89,9 @@ def _groups(column: str, rows: Rows) -> np.ndarray:
     return codes
 
 
-def _times(config: DataConfig, rows: Rows) -> np.ndarray:
+def times_of(config: DataConfig, rows: Rows) -> np.ndarray:
     assert config.time is not None
-    counted = stated_format(config, config.time) is None and _starts_with_number(rows, config.time)
+    counted = stated_format(config, config.time) is None and _counts_time(rows, config.time)
     times = numbers(rows, config.time) if counted else moments_of(config, rows, config.time)
     if (missing := np.isnan(times)).any():
         hint = f"fill it in, or leave such rows out with `where: {config.time} != None`"
@@ -106,11 +99,15 @@ def _times(config: DataConfig, rows: Rows) -> np.ndarray:
     return times
 
 
-def _starts_with_number(rows: Rows, column: str) -> bool:
+def _counts_time(rows: Rows, column: str) -> bool:
+    """Whether the cells are numbers, rather than dates that would be out of order as such."""
+    first = rows.only(column).take(slice(1))
     try:
-        return not np.isnan(numbers(rows.take(slice(1)), column)[0])
+        numeric = not np.isnan(numbers(first, column)[0])
     except DataError:
         return False
+    dated = (pc.all(pc.match_substring_regex(as_text(part, column), _DATE_IN_DIGITS)).as_py() for part in (first, rows))
+    return numeric and not all(dated)
 
 
 class _Cutter:
@@ -119,8 +116,8 @@ class _Cutter:
     def __init__(self, config: DataConfig, rows: Rows, seed: int, classes: np.ndarray | None) -> None:
         self._random = np.random.default_rng(seed)
         self._classes = np.zeros(len(rows), np.uint8) if classes is None else _from_zero(classes)
-        self._times = _times(config, rows) if config.time else None
-        self._groups = _groups(config.group, rows) if config.group and not config.time else None
+        self._times = times_of(config, rows) if config.time else None
+        self._groups = groups_of(config.group, rows) if config.group and not config.time else None
 
     def cut(self, pool: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows that stay, and about `size` that are set aside."""

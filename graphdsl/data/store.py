@@ -7,6 +7,7 @@ import math
 import tempfile
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -38,6 +39,15 @@ class Cells:
         """For each of the entries that lie end to end: its row, and its place in that row."""
         assert self.counts is not None
         return np.repeat(np.arange(len(self.counts)), self.counts), _places(self.counts)
+
+
+def word_counts(parts: Iterable[Cells]) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for cells in parts:
+        counts = np.bincount(cells.values[cells.values >= 0])
+        present = np.flatnonzero(counts)
+        totals.update(dict(zip(map(cells.words.__getitem__, present.tolist()), counts[present].tolist(), strict=True)))
+    return totals
 
 
 def _places(counts: np.ndarray) -> np.ndarray:

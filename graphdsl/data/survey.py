@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from graphdsl.config import DataConfig
 from graphdsl.data.cells import label_of
 from graphdsl.data.counts import Tally
 from graphdsl.data.encoders.base import Encoder
-from graphdsl.data.encoders.category import CategoryEncoder, ClassEncoder, word_counts
-from graphdsl.data.encoders.number import NumberEncoder, WindowEncoder
+from graphdsl.data.encoders.category import CategoryEncoder, ClassEncoder, LabelEncoder
+from graphdsl.data.encoders.number import NumberEncoder
 from graphdsl.data.fitted import Features
+from graphdsl.data.formulas import made_from
 from graphdsl.data.holdings import Holdings
 from graphdsl.data.names import Names
+from graphdsl.data.needs import Need
 from graphdsl.data.rows import Rows
-from graphdsl.data.store import Cells
+from graphdsl.data.store import Cells, word_counts
 from graphdsl.diagnostics import DataError, Diagnostic, Origin, error, listing, warning
 
 _WIDE_ONE_HOT = 1000
@@ -106,7 +108,7 @@ def _of_known_classes(
     if unknown is None:
         return indices, []
     tally.add("unknown class", key, {column: unknown})
-    new = [word for word, _ in Counter(word_counts(cells.values[unknown, 0], cells)).most_common()]
+    new = [word for word, _ in word_counts([Cells(cells.values[unknown], cells.words)]).most_common()]
     known = encoder.vocabularies[0]
     by_letters = {_letters(word): word for word in known}
     twins = {word: by_letters[_letters(word)] for word in new if _letters(word) in by_letters}
@@ -144,24 +146,29 @@ def wide_one_hots(encoders: Mapping[str, Encoder], origins: Mapping[str, Origin]
                     yield warning("wide-one-hot", message, origins[key], hint)
 
 
-def targets_among_inputs(features: Features, origins: Mapping[str, Origin]) -> Iterator[Diagnostic]:
-    """An input of nothing but targets is meant so, as in an autoencoder, and a window to predict lies ahead."""
+def targets_among_inputs(features: Features, config: DataConfig, origins: Mapping[str, Origin]) -> Iterator[Diagnostic]:
+    """Warns where the inputs hold every column that a target is made from. A window to predict lies ahead."""
     key_of = Names(features.layout.header, "").key
-    answers = {
-        key_of(column)
-        for encoder in features.target_encoders.values()
-        if isinstance(encoder, NumberEncoder | CategoryEncoder) and not isinstance(encoder, WindowEncoder)
-        for column in encoder.columns
-    }
-    for node, feed in features.inputs.items():
-        read = {
-            column: key
-            for key, encoder in feed.by_key.items()
-            if isinstance(encoder, NumberEncoder | CategoryEncoder)
-            for column in encoder.columns
-        }
-        leaking = [column for column in read if key_of(column) in answers]
-        if 0 < len(leaking) < len(read):
-            message = f"`{node}` reads {listing(leaking)}, which the model is to predict, so its scores mean nothing"
-            hint = "leave the target out; a range `a..b` takes in every column between the two"
-            yield warning("leaking-column", message, origins[read[leaking[0]]], hint)
+
+    def sources(column: str) -> set[str]:
+        return {key_of(need.column) for need in made_from(config, [Need(column)])}
+
+    def columns_of(encoder: Encoder) -> tuple[str, ...]:
+        return encoder.columns if isinstance(encoder, NumberEncoder | LabelEncoder) else ()
+
+    inputs = features.input_encoders
+    targets = (encoder for encoder in features.target_encoders.values() if encoder.kind != "window")
+    answers = {key_of(column): sources(column) for encoder in targets for column in columns_of(encoder)}
+    if all(
+        each.kind in ("number", "category") and {*map(key_of, each.columns)} <= {*answers} for each in inputs.values()
+    ):
+        return  # inputs of nothing but targets are meant so, as in an autoencoder
+    read = {(key, column): sources(column) for key, encoder in inputs.items() for column in columns_of(encoder)}
+    known = set().union(*read.values())
+    given_away = set().union(*(needed for needed in answers.values() if needed <= known))
+    for key in inputs:
+        if leaking := [column for (reader, column), used in read.items() if reader == key and used & given_away]:
+            node = key.rpartition(".")[0]
+            message = f"`{node}` reads {listing(leaking)}, from which the target follows, so the scores mean nothing"
+            hint = "leave out the target and what is derived with it; a range `a..b` takes in every column between"
+            yield warning("leaking-column", message, origins[key], hint)

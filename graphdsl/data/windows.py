@@ -7,11 +7,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from graphdsl.config import DataConfig
-from graphdsl.data.cells import labels
 from graphdsl.data.encoders.base import Encoder
 from graphdsl.data.encoders.number import WindowEncoder
 from graphdsl.data.rows import Rows
-from graphdsl.data.splits import timeline
+from graphdsl.data.splits import groups_of, times_of
 from graphdsl.diagnostics import DataError, error
 
 
@@ -24,18 +23,19 @@ class Windows:
         if not config.time:
             hint = "add `split: {time: COLUMN}` under `data`"
             raise DataError(error("window-without-time", "a `window` needs rows in order of time", config.origin, hint))
-        line = timeline(config, rows)
+        series = groups_of(config.group, rows) if config.group else np.zeros(len(rows), np.int32)
+        times = times_of(config, rows)
         # Rows from a source of their own, such as a test file, continue no series of the training file.
         sources = np.unique([file.role for file in rows.files], return_inverse=True)[1][rows.file_indices]
-        self._order = line.order[np.argsort(sources[line.order], kind="stable")]
+        self._order = np.lexsort((times, series, sources))
         self._rank = np.argsort(self._order)
-        changes = (np.diff(line.series[self._order]) != 0) | (np.diff(sources[self._order]) != 0)
+        changes = (np.diff(series[self._order]) != 0) | (np.diff(sources[self._order]) != 0)
         self._series = np.concatenate([[0], np.cumsum(changes)])
-        self._refuse_mingled_series(rows, config.time, ~changes)
+        in_order = times[self._order]
+        self._refuse_mingled_series(rows, config.time, ~changes & (in_order[1:] == in_order[:-1]))
 
-    def _refuse_mingled_series(self, rows: Rows, time: str, continues: np.ndarray) -> None:
+    def _refuse_mingled_series(self, rows: Rows, time: str, repeats: np.ndarray) -> None:
         """A few repeated times are a clock change or a double entry. Many are several series in one table."""
-        repeats = continues & (np.diff(labels(rows, time).codes[self._order]) == 0)
         if repeats.sum() > max(1, len(rows) // 10):
             message = f"{repeats.sum():,} rows have the time of another, so a window would not follow one series"
             hint = f"name what tells the series apart, as in `split: {{time: {time}, group: COLUMN}}`, or a finer time"

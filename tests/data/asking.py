@@ -5,7 +5,8 @@ import pytest
 import graphdsl
 from graphdsl.data.cells import labels
 from graphdsl.data.needs import Need
-from graphdsl.data.reading import read_rows
+from graphdsl.data.reading import read_chunks
+from graphdsl.data.rows import concatenate
 from graphdsl.diagnostics import GraphdslError, Span
 
 ASKED_AT = Span("spec.yaml", 7, 3)
@@ -20,6 +21,10 @@ def config_of(folder, **section):
 
 def needs(*required, optional=()):
     return [Need(name, ASKED_AT) for name in required] + [Need(name, ASKED_AT, optional=True) for name in optional]
+
+
+def read_rows(config, needs, data=None):
+    return concatenate(list(read_chunks(config, needs, data)))
 
 
 def read_text(folder, content, *columns, name="t.csv", **table):

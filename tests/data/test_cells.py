@@ -116,3 +116,14 @@ def test_a_cell_that_is_no_date_is_a_placed_error(tmp_path, cells):
     fault = fault_of(dates, column(tmp_path, cells), "x")
     assert (fault.code, fault.span.line) == ("not-a-date", 3)
     assert fault.message.startswith(f"`{cells[1]}` is not a date")
+
+
+def test_a_short_year_that_may_come_first_is_not_guessed(tmp_path):
+    assert fault_of(dates, column(tmp_path, ["24/01/30", "24/01/31", "24/02/01"]), "x").code == "ambiguous-date"
+    for cells in (["30/01/24", "31/01/24", "01/02/24"], ["30/01/24"]):
+        assert dates(column(tmp_path, cells), "x").values[0] == np.datetime64("2024-01-30")
+
+
+def test_one_cell_with_a_time_of_another_form_is_read(tmp_path):
+    cells = [f"13/01/2024 10:{minute:02}" for minute in range(60)] + ["13/01/2024"] + ["13/01/2024 1:00:05 PM"]
+    assert dates(column(tmp_path, cells), "x").values[-1] == np.datetime64("2024-01-13T13:00:05")

@@ -4,9 +4,9 @@ import pytest
 import graphdsl
 from graphdsl.data import formulas
 from graphdsl.data.cells import numbers
-from graphdsl.data.reading import for_predicting, read_rows
+from graphdsl.data.locating import for_predicting
 from graphdsl.data.sources import delimited
-from tests.data.asking import config_of, fault_of, needs, words
+from tests.data.asking import config_of, fault_of, needs, read_rows, words
 
 TABLE = """id,rooms,floor area,zip,price,built,sold
 1,4,100,01234,10,2020-01-01,2020-01-11
@@ -34,6 +34,8 @@ def folder(tmp_path):
         ("sold - built", [10, 1, np.nan]),
         ("len(zip)", [5, 4, 5]),
         ("7", [7, 7, 7]),
+        ("rooms or 9", [4, 9, 9]),
+        ("rooms and id + 5", [6, 0, np.nan]),
     ],
 )
 def test_derived_numbers(folder, formula, expected):

@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphdsl.data.identity import identical_rows, row_hashes
-from graphdsl.data.reading import read_rows
-from graphdsl.data.splits import Split, folds, scored_fold, split, timeline
-from tests.data.asking import config_of, fault_of, needs
+from graphdsl.data.splits import Split, folds, scored_fold, split
+from tests.data.asking import config_of, fault_of, needs, read_rows
 
 CONFIG = functools.cache(lambda: config_of("."))
 
@@ -74,18 +73,26 @@ def test_time_splits_cut_every_series_at_one_moment():
             <= days[found.validation].max()
             < days[found.test].min()
         )
-    line = timeline(config, rows)
-    assert list(zip(line.series[line.order], days[line.order], strict=True)) == sorted(
-        zip(line.series, days, strict=True)
-    )
 
 
 @pytest.mark.parametrize(
     ("cells", "code"),
-    [(["1", "2", "x"], "not-a-number"), (["1", "", "3"], "missing-value"), (["01/02/2024"] * 3, "ambiguous-date")],
+    [
+        (["1", "2", "x"], "not-a-number"),
+        (["1", "", "3"], "missing-value"),
+        (["01/02/2024"] * 3, "ambiguous-date"),
+        (["31122023", "1012024"], "not-a-date"),
+    ],
 )
 def test_a_time_that_cannot_be_ordered_is_an_error(cells, code):
     assert fault_of(split, *rows_of({"t": cells * 5}, time="t"), 0).code == code
+
+
+@pytest.mark.parametrize(
+    "cells", [["11.2023", "12.2023", "01.2024"], ["2023.8", "2023.9", "2023.10"], ["2023.1", "2023.25", "2023.5"]]
+)
+def test_months_that_look_like_numbers_are_in_the_order_of_time(cells):
+    assert split(*rows_of({"t": cells}, time="t", test=1, validation=0), 0).test.tolist() == [2]
 
 
 def test_folds_validate_each_row_once_in_proportion():
@@ -102,6 +109,6 @@ def test_rows_on_both_sides_of_a_split_are_counted():
     values = np.array([[0.5, 1], [1, 0.5], [2, 2], [1, 0.5], [4, 1]])
     _, rows = rows_of({"x": values})
     sides = Split(np.array([0, 1]), np.array([2]), np.array([3, 4]))
-    message = identical_rows(row_hashes([values]), rows, sides).message
+    message = identical_rows(row_hashes(values), rows, sides).message
     assert message.startswith("1 of 2 test rows are identical") and "row 4 repeats row 2" in message
-    assert identical_rows(row_hashes([values, np.arange(5)]), rows, sides) is None
+    assert identical_rows(row_hashes(np.column_stack([values, np.arange(5)])), rows, sides) is None

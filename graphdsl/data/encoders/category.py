@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -15,30 +16,20 @@ import numpy as np
 from graphdsl.data.cell_files import Reading
 from graphdsl.data.cells import label_of, labels
 from graphdsl.data.encoders.base import Encoder, Masks, Tensor, keras_ops
+from graphdsl.data.names import natural_key
 from graphdsl.data.rows import Rows
-from graphdsl.data.store import Cells
+from graphdsl.data.store import Cells, word_counts
 from graphdsl.diagnostics import DataError, choices_hint, error, listing
 from graphdsl.slots import Slot
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
-_DIGITS = re.compile(r"([0-9]{1,30})")
 
 
 def natural_order(words: Iterable[str]) -> tuple[str, ...]:
-    """Numbers by value, then the rest as in a dictionary, with `b2` before `b10`."""
-
-    def key(word: str) -> tuple[object, ...]:
-        if _NUMBER.fullmatch(word):
-            return 0, float(word), word
-        return 1, [int(part) if at % 2 else part for at, part in enumerate(_DIGITS.split(word.casefold()))], word
-
-    return tuple(sorted(words, key=key))
-
-
-def word_counts(codes: np.ndarray, cells: Cells) -> dict[str, int]:
-    counts = np.bincount(codes[codes >= 0])
-    present = np.flatnonzero(counts)
-    return {cells.words[code]: count for code, count in zip(present.tolist(), counts[present].tolist(), strict=True)}
+    """Numbers by value, then the rest."""
+    return tuple(
+        sorted(words, key=lambda word: (float(word) if _NUMBER.fullmatch(word) else math.inf, natural_key(word)))
+    )
 
 
 def vocabulary_of(counts: Counter[str], min_count: int = 1) -> tuple[str, ...]:
@@ -92,12 +83,9 @@ class LabelEncoder(Encoder):
         return self._by_column(cells.values < 0)
 
     def unseen(self, cells: Cells) -> Masks:
-        return self._by_column((self._places(cells) == 0) & (cells.values >= 0))
+        return self._by_column((self.parse(cells) == 0) & (cells.values >= 0))
 
     def parse(self, cells: Cells) -> np.ndarray:
-        return self._places(cells)
-
-    def _places(self, cells: Cells) -> np.ndarray:
         places = np.empty(cells.values.shape, np.int32)
         for at, ids in enumerate(self._ids):
             codes = cells.values[:, at]
@@ -144,7 +132,7 @@ class CategoryEncoder(LabelEncoder):
         for cells in parts:
             pooled |= cells.values.shape[1] != len(self.columns)
             for counter, codes in zip(itertools.cycle(counts), cells.values.T):
-                counter.update(word_counts(codes, cells))
+                counter.update(word_counts([Cells(codes, cells.words)]))
         if pooled:
             counts = [sum(counts, Counter())] * len(counts)
         return replace(self, pooled=pooled)._with_vocabularies(counts)
@@ -190,10 +178,7 @@ class ClassEncoder(LabelEncoder):
         return len(self.names)
 
     def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
-        counts: Counter[str] = Counter()
-        for cells in parts:
-            counts.update(word_counts(cells.values[:, 0], cells))
-        fitted = self._with_vocabularies([counts])
+        fitted = self._with_vocabularies([word_counts(parts)])
         if len(fitted.vocabularies[0]) < 2:
             found = f"only the class {listing(fitted.vocabularies[0])}" if fitted.vocabularies[0] else "no class"
             message = f"the training rows have {found} in `{self.columns[0]}`, so there is nothing to tell apart"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -42,12 +43,17 @@ class PixelEncoder(Encoder):
         return not self.grid and holds_pixels(rows, self.columns[0])
 
     @property
-    def _content(self) -> Content:
-        return "picture"
+    @abstractmethod
+    def _content(self) -> Content: ...
+
+    @property
+    def _layout(self) -> tuple[int, int]:
+        """How many pictures lie down and across."""
+        return (len(self.grid), len(self.grid[0])) if self.grid else (1, 1)
 
     def sized(self, rows: Rows, height: int | None, width: int | None, channels: int | None) -> Self:
         """With the size that the node declares. Where it leaves one open, a few of the pictures decide."""
-        down, across = len(self.grid) or 1, len(self.grid[0]) if self.grid else 1
+        down, across = self._layout
         if (height or 0) % down or (width or 0) % across:
             message = f"a grid of {down} by {across} pictures cannot fill {height} by {width} pixels evenly"
             raise DataError(error("shape-mismatch", message, hint="choose a shape that the grid divides"))
@@ -69,7 +75,7 @@ class PixelEncoder(Encoder):
         return {} if lies_in_the_column else super().gaps(rows)
 
     def read(self, rows: Rows, reading: Reading) -> Cells:
-        down, across = len(self.grid) or 1, len(self.grid[0]) if self.grid else 1
+        down, across = self._layout
         height, width = self.size[0] // down, self.size[1] // across
         tiles = self._tiles(rows, Form(height, width, self.size[2], self._content), reading)
         if isinstance(tiles[0], np.ndarray):

@@ -88,15 +88,9 @@ class NumberEncoder(Encoder):
         blurred = (centre != 0) & (
             (np.abs(centre) > _WHOLE_IN_FLOAT32) | (~moments.fits_float32 & (peak > _FAR_FROM_ZERO * spread))
         )
-        return replace(
-            self,
-            fill=tuple(fill.tolist()),
-            centre=tuple(centre.tolist()),
-            spread=tuple(spread.tolist()),
-            precision="float64"
-            if (blurred | (peak > _NEAR_OVERFLOW) | (spread < 1 / _NEAR_OVERFLOW)).any()
-            else "float32",
-        )
+        delicate = blurred | (peak > _NEAR_OVERFLOW) | (spread < 1 / _NEAR_OVERFLOW)
+        fitted = replace(self, fill=tuple(fill.tolist()), centre=tuple(centre.tolist()), spread=tuple(spread.tolist()))
+        return replace(fitted, precision="float64" if delicate.any() else "float32")
 
     def parse(self, cells: Cells) -> np.ndarray:
         return cells.values.astype(self.precision, copy=False)

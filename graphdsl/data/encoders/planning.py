@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from graphdsl import features
-from graphdsl.data.cell_files import template_columns
 from graphdsl.data.cells import arrays
 from graphdsl.data.dates import dates
 from graphdsl.data.encoders.array import ArrayEncoder, IdsEncoder, cell_shape
@@ -20,6 +20,7 @@ from graphdsl.data.encoders.number import NumberEncoder, WindowEncoder
 from graphdsl.data.encoders.tags import TagsEncoder
 from graphdsl.data.encoders.text import TextEncoder
 from graphdsl.data.images.decoding import MODES
+from graphdsl.data.needs import template_columns
 from graphdsl.data.rows import Rows
 from graphdsl.diagnostics import DataError, error
 from graphdsl.slots import Slot
@@ -27,17 +28,8 @@ from graphdsl.slots import Slot
 ENCODERS: dict[str, type[Encoder]] = {
     encoder.kind: encoder
     for encoder in (
-        NumberEncoder,
-        WindowEncoder,
-        CategoryEncoder,
-        ClassEncoder,
-        TagsEncoder,
-        TextEncoder,
-        DateEncoder,
-        ImageEncoder,
-        MaskEncoder,
-        ArrayEncoder,
-        IdsEncoder,
+        *(NumberEncoder, WindowEncoder, DateEncoder, ImageEncoder, ArrayEncoder),
+        *(CategoryEncoder, ClassEncoder, TagsEncoder, TextEncoder, MaskEncoder, IdsEncoder),
     )
 }
 
@@ -113,8 +105,7 @@ def _text(feature: features.Text, slot: Slot) -> Encoder:
 
 def _image(feature: features.Image, slot: Slot, rows: Rows) -> Encoder:
     grid = feature.grid or (((feature.path,),) if feature.path else ())
-    named = [column for line in grid for template in line for column in template_columns(template)]
-    columns = tuple(dict.fromkeys(named)) if grid else (feature.column or "",)
+    columns = template_columns(*chain(*grid)) if grid else (feature.column or "",)
     rank = len(slot.shape or ())
     height, width = (_declared(slot, axis) if rank in (2, 3) else None for axis in (0, 1))
     if slot.labels in ("index", "one_hot"):

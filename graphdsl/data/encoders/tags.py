@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,15 +13,15 @@ import numpy as np
 from graphdsl.data.cell_files import Reading
 from graphdsl.data.cells import label_of, texts
 from graphdsl.data.encoders.base import Encoder, Masks, OnGap, Tensor, keras_ops
-from graphdsl.data.encoders.category import vocabulary_of, word_counts
+from graphdsl.data.encoders.category import vocabulary_of
 from graphdsl.data.encoders.text import coded
 from graphdsl.data.rows import Rows
-from graphdsl.data.store import Cells
+from graphdsl.data.store import Cells, word_counts
 from graphdsl.slots import Slot
 
-# How pandas saves a list in a CSV file: ['a', 'b'].
-_SAVED_LIST = re.compile(r"""\[\s*(?:(?:'[^']*'|"[^"]*")\s*(?:,\s*)?)*\]""")
-_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
+# How pandas saves a list or a set in a CSV file: ['a', 'b'], [1, 2] or {'a'}.
+_ITEM = re.compile(r"""'[^']*'|"[^"]*"|-?\d+(?:\.\d+)?(?![\d.])""")
+_SAVED_LIST = re.compile(rf"[\[{{]\s*(?:(?:{_ITEM.pattern})\s*(?:,\s*)?)*[\]}}]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,15 +59,14 @@ class TagsEncoder(Encoder):
         return coded(map(self._tags_in, texts(rows, self.columns[0], self.separator)))
 
     def _tags_in(self, cell: str) -> list[str]:
-        saved_list = cell.startswith("[") and _SAVED_LIST.fullmatch(cell)
-        pieces = [quoted[1:-1] for quoted in _QUOTED.findall(cell)] if saved_list else cell.split(self.separator)
+        if _SAVED_LIST.fullmatch(cell):
+            pieces = [item[1:-1] if item[0] in "'\"" else item for item in _ITEM.findall(cell)]
+        else:
+            pieces = cell.split(self.separator)
         return [tag for piece in pieces if (tag := piece.strip())]
 
     def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
-        counts: Counter[str] = Counter()
-        for cells in parts:
-            counts.update(word_counts(cells.values, cells))
-        return replace(self, vocabulary=vocabulary_of(counts))
+        return replace(self, vocabulary=vocabulary_of(word_counts(parts)))
 
     def _places(self, cells: Cells) -> np.ndarray:
         return cells.looked_up((self._ids.get(label_of(word), -1) for word in cells.words), -1)

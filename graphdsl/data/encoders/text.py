@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,7 +17,7 @@ from graphdsl.data.cell_files import Reading, paths_from_template
 from graphdsl.data.cells import texts
 from graphdsl.data.encoders.base import Encoder, Masks
 from graphdsl.data.rows import Rows
-from graphdsl.data.store import Cells
+from graphdsl.data.store import Cells, word_counts
 from graphdsl.slots import Slot
 
 _RESERVED = ("", "[UNK]")
@@ -103,13 +103,12 @@ class TextEncoder(Encoder):
         return {self.path or self.columns[0]: np.equal(cells.counts, 0)}  # type: ignore[arg-type]
 
     def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
-        counts: dict[str, int] = defaultdict(int)
+        counts: Counter[str] = Counter()
         lengths = []
         for cells in parts:
-            for word, count in zip(cells.words, np.bincount(cells.values).tolist(), strict=False):
-                counts[word] += count
+            counts.update(word_counts([cells]))
             lengths.append(np.asarray(cells.counts))
-        commonest = sorted(filter(counts.get, counts), key=lambda word: (-counts[word], word))
+        commonest = sorted(counts, key=lambda word: (-counts[word], word))
         usual = int(np.ceil(np.percentile(np.concatenate(lengths), _COVERED_PERCENT)))
         return replace(
             self,

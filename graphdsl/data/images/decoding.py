@@ -74,8 +74,8 @@ def conform(image: Image.Image, form: Form) -> np.ndarray:
     size = (form.width or image.width, form.height or image.height)
     if form.content == "classes":
         return _resized(_class_ids(image), size, Image.Resampling.NEAREST)
-    if form.content == "shades" and _is_two_valued(image):
-        marked = Image.fromarray((np.asarray(image) > 0) * np.uint8(255))
+    if form.content == "shades" and (marks := _marks(image, form)) is not None:
+        marked = Image.fromarray(marks * np.uint8(255))
         return _resized(marked.convert(MODES[form.channels or 1]), size, Image.Resampling.NEAREST)
     if image.mode in _DEEP_MODES:
         values = np.asarray(image)
@@ -105,11 +105,16 @@ def _resized(image: Image.Image, size: tuple[int, int], resample: Image.Resampli
     return pixels.reshape(size[1], size[0], -1)
 
 
-def _is_two_valued(image: Image.Image) -> bool:
-    if image.mode not in ("1", "L", "P"):
-        return False
-    values = {value for _, value in image.getcolors(2) or ()}
-    return values == {1} or 0 in values
+def _marks(image: Image.Image, form: Form) -> np.ndarray | None:
+    """Which pixels are marked, if the picture has 0 and one other value or colour, or is 1 throughout."""
+    values = np.atleast_3d(np.asarray(image))
+    if values.shape[2] > 1 and form.channels != 1:
+        return None
+    if image.mode.endswith("A") and values[..., -1].min() == 255:
+        values = values[..., :-1]
+    marks = values.any(axis=2)
+    marked = values[marks]
+    return marks if (marked == marked[:1]).all() and (not marks.all() or (marked == 1).all()) else None
 
 
 def _class_ids(image: Image.Image) -> Image.Image:

@@ -17,7 +17,7 @@ from graphdsl.data.images.decoding import Form
 
 MOST_BYTES = 20 * 2**30
 
-_REVISION = 1  # goes up whenever `decoding` would give other pixels
+_REVISION = 2  # goes up whenever `decoding` would give other pixels
 _SCHEMA = """
     PRAGMA page_size = 16384;
     PRAGMA synchronous = OFF;
@@ -35,7 +35,7 @@ class PixelCache:
 
     def __init__(self, folder: Path, form: Form) -> None:
         name = hashlib.sha256(os.fsencode(f"{folder.resolve()} {form} {PIL.__version__} {_REVISION}")).hexdigest()[:32]
-        self._name = f"{name}.sqlite"
+        self._path = cache_folder("images", f"{name}.sqlite")
 
     def find(self, stamps: Mapping[str, str]) -> dict[str, np.ndarray]:
         """The pixels of those paths that have not changed."""
@@ -44,19 +44,17 @@ class PixelCache:
         with contextlib.suppress(OSError, sqlite3.Error), contextlib.closing(self._open()) as database:
             database.execute("BEGIN")
             for path, stamp in stamps.items():
-                for height, width, pixels in database.execute(query, (_key(path), stamp)):
+                for height, width, pixels in database.execute(query, (os.fsencode(path), stamp)):
                     found[path] = np.frombuffer(pixels, np.uint8).reshape(height, width, -1)
         return found
 
     def keep(self, stamps: Mapping[str, str], pictures: Mapping[str, np.ndarray]) -> None:
-        records = ((_key(path), stamps[path], *pixels.shape[:2], pixels.tobytes()) for path, pixels in pictures.items())
+        records = (
+            (os.fsencode(path), stamps[path], *each.shape[:2], each.tobytes()) for path, each in pictures.items()
+        )
         with contextlib.suppress(OSError, sqlite3.Error), contextlib.closing(self._open()) as database, database:
             if self._make_room(sum(pixels.nbytes for pixels in pictures.values())):
                 database.executemany("INSERT OR REPLACE INTO pictures VALUES (?, ?, ?, ?, ?)", records)
-
-    @property
-    def _path(self) -> Path:
-        return cache_folder() / "images" / self._name
 
     def _open(self) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -80,7 +78,3 @@ class PixelCache:
                 total -= file.stat().st_size
                 file.unlink()
         return total <= MOST_BYTES
-
-
-def _key(path: str) -> bytes:
-    return os.fsencode(path)

@@ -61,7 +61,7 @@ def common_length(shapes: Mapping[str, tuple[int, ...]], place: Place) -> int:
     if len(lengths) > 1 or None in lengths:
         told = ", ".join(f"`{name}` has {shape[0] if shape else 'no'} rows" for name, shape in shapes.items())
         raise DataError(error("uneven-arrays", f"the columns differ in length: {told}", place))
-    return lengths.pop() or 0 if lengths else 0
+    return next(iter(lengths), 0) or 0
 
 
 def _from_archive(path: Path, request: Request) -> dict[str, np.ndarray]:

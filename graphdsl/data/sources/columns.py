@@ -56,7 +56,9 @@ def from_numpy(array: np.ndarray) -> Column:
         return array
     if array.dtype == np.longdouble:
         array = array.astype(np.float64)
-    if array.dtype.kind in "SUc":
+    if array.dtype.kind == "S":
+        array = np.strings.decode(array, "utf-8", "replace")
+    if array.dtype.kind in "Uc":
         return from_values(array.astype(str).tolist())
     return from_arrow(pa.array(array.astype("datetime64[us]") if array.dtype.kind == "M" else array, from_pandas=True))
 

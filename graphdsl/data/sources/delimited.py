@@ -7,7 +7,7 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice, takewhile
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
@@ -19,36 +19,35 @@ import pyarrow.csv
 from graphdsl.config import Table
 from graphdsl.data.rows import Rows
 from graphdsl.data.sources.dialect import Layout, find_layout, usual_decimal
+from graphdsl.data.sources.grid import grid_rows, meant_rows
 from graphdsl.data.sources.header import is_empty
 from graphdsl.data.sources.request import CHUNK_BYTES, Request
 from graphdsl.data.sources.text import open_text, unreadable
-from graphdsl.data.sources.totals import without_totals
 from graphdsl.diagnostics import DataError, Span, error
 
 _SAMPLED_LINES = 200
 
 
 def read_delimited(path: Path, table: Table, request: Request) -> Iterator[Rows]:
+    return meant_rows(lambda: _blocks(path, table, request), request)
+
+
+def _blocks(path: Path, table: Table, request: Request) -> Iterator[Rows]:
     with open_text(path, table) as (text, report):
         head = list(islice(text, _SAMPLED_LINES))
         layout = _layout_of(path, head, table, request)
-        decimal, sure = (table.decimal, True) if table.decimal else usual_decimal(layout)
+        sample = (cell for record in layout.sample for cell in record.cells)
+        decimal, sure = (table.decimal, True) if table.decimal else usual_decimal(sample, layout.dialect.separator)
         file = replace(request.file(path, layout.header.names), decimal=decimal, sure_of_decimal=sure)
-        wanted = request.wanted(file)
-        parser = _Parser(path, layout, layout.sample[0].line if layout.sample else len(head) + 1)
-        parser.pass_over_empty(head)
-        block, position = "".join(head[parser.line - 1 :]) + _next_block(text), 1
-        while True:
+        request.wanted(file)  # a missing column is the likelier cause of any fault in the rows, so it goes first
+        parser, position = _Parser(path, layout), 1
+        first = "".join(head[layout.first_line - 1 :]) + _next_block(text)
+        for block in chain([first], iter(lambda: _next_block(text), "")):
             fields, lines = parser.parse(block, text)
-            block = _next_block(text)
-            columns = {name: fields[index] for name, index in wanted.items()}
-            rows = Rows.of(file, columns, range(position, position + len(lines)), lines)
-            rows = replace(rows, empty_lines=parser.empty_before(lines))
+            rows = grid_rows(file, fields, lines, parser.empty_before(lines), position)
+            position += len(rows)
             report()
-            yield without_totals(rows, fields) if position == 1 and not block else rows
-            position += len(lines)
-            if not block:
-                return
+            yield rows
 
 
 def _layout_of(path: Path, head: Sequence[str], table: Table, request: Request) -> Layout:
@@ -66,12 +65,12 @@ def _next_block(text: IO[str]) -> str:
 
 
 class _Parser:
-    def __init__(self, path: Path, layout: Layout, line: int) -> None:
+    def __init__(self, path: Path, layout: Layout) -> None:
         self.path = path
         self.dialect = layout.dialect
         self.named = len(layout.header.names)
         self.width = layout.header.width
-        self.line = line  # the number of the next line
+        self.line = layout.first_line  # the number of the next line
         self._empty: list[int] = []
 
     def parse(self, block: str, rest: IO[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
@@ -89,11 +88,6 @@ class _Parser:
             kept = np.delete(np.arange(len(lines)), empty)
             return [field.take(kept) for field in fields], lines[kept]
         return fields, lines
-
-    def pass_over_empty(self, head: Sequence[str]) -> None:
-        """Notes the empty lines just above the first row."""
-        above = range(self.line - 1, 0, -1)
-        self._empty = sorted(takewhile(lambda line: not head[line - 1].strip(f'{self.dialect.separator} \n"'), above))
 
     def empty_before(self, lines: np.ndarray) -> list[int]:
         """The empty lines that these rows show not to be the end of the file. Each is given once."""
@@ -121,7 +115,7 @@ class _Parser:
         blank_at_end = len(block[-100:]) - len(block[-100:].rstrip("\n")) - 1  # -1 if the last line has no end
         whole = len(fields[0]) == line_count - blank_at_end > 0 and not fields[-1][-1].as_py().endswith("\n")
         closed = all(len(_empty_rows([field])) == len(field) for field in fields[self.named :])
-        return fields if whole and closed else None
+        return fields[: self.named] if whole and closed else None
 
     def _irregular(self, block: str, rest: IO[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
         own = io.StringIO(block).readlines()

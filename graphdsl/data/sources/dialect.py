@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from graphdsl.config import Table
 from graphdsl.data import notation
-from graphdsl.data.sources.header import Header, Record, find_header, is_empty
+from graphdsl.data.sources.header import Header, Record, find_header, is_empty, line_below
 from graphdsl.data.sources.request import Request
 
 _SPACES = " "
@@ -24,7 +24,7 @@ class Dialect:
     separator: str  # a space stands for any run of spaces and tabs
     quote: str | None = '"'
 
-    def reader(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
+    def reader(self, lines: Iterable[str], strict: bool = False) -> Any:
         csv.field_size_limit(_LONGEST_CELL)
         if self.separator == _SPACES:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
@@ -39,8 +39,8 @@ class Dialect:
         found, line = [], 1
         for cells in reader:
             if not is_empty(cells):
-                found.append(Record(line, cells))
-            line = reader.line_num + 1  # type: ignore[attr-defined]
+                found.append(Record(line, cells, reader.line_num + 1 - line))
+            line = reader.line_num + 1
         return found
 
 
@@ -49,6 +49,7 @@ class Layout:
     dialect: Dialect
     header: Header
     sample: Sequence[Record]  # the first rows of data
+    first_line: int  # below the header and the titles
 
     def rank(self) -> tuple[int, bool, float]:
         fitting = sum(len(record.cells) == self.header.width for record in self.sample)
@@ -68,9 +69,11 @@ def find_layout(lines: Sequence[str], table: Table, request: Request) -> Layout 
     dialects += [Dialect("\t", None) if "\t" in text else Dialect("\t")]
     layouts = []
     for dialect in dialects:
-        if records := dialect.records(lines)[bool(stated) :]:
-            header = find_header(records, table, request)
-            layouts.append(Layout(dialect, header, records[header.start :]))
+        records = dialect.records(lines)
+        if records[bool(stated) :]:
+            header = find_header(records[bool(stated) :], table, request)
+            start = bool(stated) + header.start
+            layouts.append(Layout(dialect, header, records[start:], line_below(records[:start])))
     if len(layouts) > 1 and layouts[0].dialect == Dialect("\t") and len(layouts[-1].sample) > len(layouts[0].sample):
         layouts.insert(0, layouts.pop())  # a stray quote swallowed rows
     return max(layouts, key=Layout.rank, default=None)
@@ -82,12 +85,11 @@ def _with_its_quote(dialect: Dialect, lines: Sequence[str]) -> Dialect:
     return Dialect(dialect.separator, "'") if 2 * quoted > len(records) else dialect
 
 
-def usual_decimal(layout: Layout) -> tuple[str | None, bool]:
-    """What comes before a fraction in this file, if that is known or safe to assume, and whether it is known."""
-    cells = pa.chunked_array([[cell for record in layout.sample for cell in record.cells]], pa.string())
-    cells = notation.tidied_numbers(cells)
+def usual_decimal(sample: Iterable[str], separator: str | None = None) -> tuple[str | None, bool]:
+    """What comes before a fraction in a file with these cells, if known or safe to assume, and whether it is known."""
+    cells = notation.tidied_numbers(pa.chunked_array([list(sample)], pa.string()))
     evident = set(notation.evident_marks(cells))
-    if layout.dialect.separator == ";":  # what spreadsheets write where a comma marks the fraction
+    if separator == ";":  # what spreadsheets write where a comma marks the fraction
         return (evident.pop(), True) if len(evident) == 1 else (None, False)
     if evident == {","}:  # `1,2` could also be a list, which is no ground for reading `1.234` as thousands
         points = any("." in cell and re.match(notation.AMBIGUOUS, cell) for cell in cells.drop_null().to_pylist())

@@ -22,6 +22,7 @@ from graphdsl.diagnostics import DataError, error
 
 _TIMEOUT_SECONDS = 30
 _ZIPPED_FORMATS = (".npz", ".xlsx", ".xlsm")
+_ARCHIVE_FAULTS = tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError
 
 
 def downloaded(downloads: Sequence[Download]) -> Path:
@@ -91,15 +92,7 @@ def _place(file: Path, folder: Path, download: Download) -> None:
             raise ValueError("it is not an archive")
         else:
             shutil.copyfile(file, folder / file.name)
-    except (
-        tarfile.TarError,
-        zipfile.BadZipFile,
-        zlib.error,
-        lzma.LZMAError,
-        EOFError,
-        ValueError,
-        RuntimeError,
-    ) as why:
+    except _ARCHIVE_FAULTS as why:
         raise DataError(error("bad-archive", f"cannot unpack {file.name}: {why}", download.span)) from None
     file.unlink()
 

@@ -16,10 +16,11 @@ import pyarrow as pa
 from graphdsl.config import Table
 from graphdsl.data.progress import progress
 from graphdsl.data.rows import Rows
-from graphdsl.data.sources.header import MOST_TITLE_ROWS, Record, find_header, is_empty
+from graphdsl.data.sources.dialect import usual_decimal
+from graphdsl.data.sources.grid import grid_rows, meant_rows
+from graphdsl.data.sources.header import MOST_TITLE_ROWS, Record, find_header, line_below
 from graphdsl.data.sources.request import Request
 from graphdsl.data.sources.text import unreadable
-from graphdsl.data.sources.totals import without_totals
 from graphdsl.diagnostics import DataError, GraphdslError, Span, choices_hint, error
 
 
@@ -28,7 +29,10 @@ def read_excel(path: Path, table: Table, request: Request) -> Iterator[Rows]:
         # openpyxl warns of every style and extension that it passes over.
         with warnings.catch_warnings(action="ignore"), path.open("rb") as content:
             book = openpyxl.load_workbook(content, read_only=True, data_only=True)
-            records = _records(_sheet(book, path, table, request), path)
+            sheet = _sheet(book, path, table, request)
+            records = _records(sheet, path, table.decimal or ".")
+            top = sheet.iter_rows(max_row=2 * MOST_TITLE_ROWS, values_only=True)
+            typed_in = [value for row in top for value in row if isinstance(value, str)]
     except GraphdslError:
         raise
     except Exception as reason:  # a damaged workbook fails in whichever of zipfile, XML and openpyxl meets it first
@@ -40,14 +44,13 @@ def read_excel(path: Path, table: Table, request: Request) -> Iterator[Rows]:
     if body and len(body[0].cells) != header.width:
         message = f"this sheet has {len(body[0].cells)} columns, but the spec names {len(header.names)}"
         raise DataError(error("wrong-field-count", message, Span(str(path), body[0].line)))
-    file = request.file(path, header.names)
-    fields = [pa.chunked_array([[cells[index] for _, cells in body]], pa.string()) for index in range(header.width)]
-    columns = {name: fields[index] for name, index in request.wanted(file).items()}
+    # Numbers that are stored as text may have decimal commas, and then `1.234` could be either.
+    decimal = table.decimal or (usual_decimal(typed_in)[0] and ".")
+    file = replace(request.file(path, header.names), decimal=decimal, sure_of_decimal=bool(table.decimal))
+    fields = [pa.chunked_array([[row.cells[index] for row in body]], pa.string()) for index in range(header.width)]
     lines = np.array([record.line for record in body], np.int64)
-    below_header = records[header.start - 1].line + 1 if header.start else 1
-    empty = np.setdiff1d(np.arange(below_header, records[-1].line), lines).tolist()
-    rows = Rows.of(file, columns, range(1, len(body) + 1), lines)
-    yield without_totals(replace(rows, empty_lines=empty), fields)
+    empty = np.setdiff1d(np.arange(line_below(records[: header.start]), records[-1].line), lines).tolist()
+    return meant_rows(lambda: iter([grid_rows(file, fields, lines, empty, 1)]), request)
 
 
 def _sheet(book: Any, path: Path, table: Table, request: Request) -> Any:
@@ -58,7 +61,7 @@ def _sheet(book: Any, path: Path, table: Table, request: Request) -> Any:
     if table.sheet is None:
 
         def rank(sheet: Any) -> tuple[int, bool]:
-            top = [[_text(cell) for cell in row] for row in sheet.iter_rows(max_row=MOST_TITLE_ROWS)]
+            top = [[_text(cell, ".") for cell in row] for row in sheet.iter_rows(max_row=MOST_TITLE_ROWS)]
             return max(map(request.found_in, top), default=0), sheet.sheet_state == "visible" and any(map(any, top))
 
         return max(sheets.values(), key=rank)
@@ -70,23 +73,25 @@ def _sheet(book: Any, path: Path, table: Table, request: Request) -> Any:
     raise DataError(error("missing-sheet", message, table.span, choices_hint(table.sheet, sheets)))
 
 
-def _records(sheet: Any, path: Path) -> list[Record]:
+def _records(sheet: Any, path: Path, decimal: str) -> list[Record]:
     """The rows that are not empty, all as wide as the columns in use."""
     records = []
     with progress(f"Reading {path.name}", None) as advance:
         for line, row in enumerate(sheet.iter_rows(), 1):
-            cells = [_text(cell) for cell in row]
+            cells = [_text(cell, decimal) for cell in row]
             while cells and not cells[-1].strip():
                 cells.pop()
-            if not is_empty(cells):
+            if cells:
                 records.append(Record(line, cells))
             advance(1)
-    width = max((len(cells) for _, cells in records), default=0)
-    return [Record(line, cells + [""] * (width - len(cells))) for line, cells in records]
+    width = max((len(record.cells) for record in records), default=0)
+    return [Record(line, cells + [""] * (width - len(cells))) for line, cells, _ in records]
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, decimal: str) -> str:
     value = cell.value
+    if isinstance(value, float):
+        return str(value).replace(".", decimal)
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     if type(value) is int and set(cell.number_format) == {"0"}:  # a code such as 01234, kept as a padded number

@@ -12,13 +12,16 @@ from pathlib import Path
 import pyarrow as pa
 
 from graphdsl.config import Files
-from graphdsl.data.needs import template_fields
+from graphdsl.data.names import natural_key
+from graphdsl.data.needs import TEMPLATE_FIELD
 from graphdsl.data.rows import Rows
 from graphdsl.data.sources.request import Request, missing_file
-from graphdsl.data.sources.table import natural_order
 from graphdsl.diagnostics import DataError, Span, error, listing, warning
 
-IMAGE_SUFFIXES = frozenset((".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"))
+# HEIC cannot be decoded, but counts so that a phone's photos are named rather than passed over as stray files.
+IMAGE_SUFFIXES = frozenset(
+    (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".heic")
+)
 PATH = "path"
 
 _STRAY = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE | re.DOTALL)
@@ -50,7 +53,7 @@ def read_files(source: Files, request: Request) -> Rows:
     matches = matching_files(source, request.base)
     if not matches:
         raise _nothing_matches(source, request.base)
-    fields = template_fields(source.pattern)
+    fields = TEMPLATE_FIELD.findall(source.pattern)
     file = request.file(request.base / source.pattern, [PATH, *dict.fromkeys(fields)])
 
     def column_at(index: int) -> pa.ChunkedArray:
@@ -84,7 +87,7 @@ def matching_files(source: Files, base: Path) -> list[Match]:
     if any(len(_WILDCARD.findall(part)) > _MOST_WILDCARDS for part in parts):
         message = f"a name in this pattern has more than {_MOST_WILDCARDS} wildcards and captures"
         raise DataError(error("too-large", message, source.span))
-    fields = template_fields(source.pattern)
+    fields = TEMPLATE_FIELD.findall(source.pattern)
     matches = [
         (path, captures)
         for path, captures in dict(_walk(base, "", parts, ()) if parts else ()).items()
@@ -92,7 +95,7 @@ def matching_files(source: Files, base: Path) -> list[Match]:
     ]
     if 2 * sum(is_image(path) for path, _ in matches) > len(matches):  # a stray note among the pictures
         matches = [match for match in matches if is_image(match[0])]
-    return sorted(matches, key=lambda match: natural_order(match[0]))
+    return sorted(matches, key=lambda match: natural_key(match[0]))
 
 
 def _walk(base: Path, prefix: str, parts: Sequence[str], captures: tuple[str, ...]) -> Iterator[Match]:

@@ -17,6 +17,7 @@ MOST_TITLE_ROWS = 100
 class Record(NamedTuple):
     line: int
     cells: list[str]
+    height: int = 1  # in lines
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Header:
 
 def is_empty(cells: Sequence[str]) -> bool:
     return not "".join(cells).strip()
+
+
+def line_below(records: Sequence[Record]) -> int:
+    return records[-1].line + records[-1].height if records else 1
 
 
 def find_header(records: Sequence[Record], table: Table, request: Request) -> Header:
@@ -53,7 +58,7 @@ def _best_named_row(records: Sequence[Record], request: Request) -> tuple[int, i
     """The first row with the most needed names, and how many. A title may name one too, but is less full."""
     everything = len({need.column for need in request.needs})
     ranks = []
-    for _, cells in records:
+    for _, cells, _ in records:
         ranks.append((request.found_in(cells), _filled(cells)))
         if ranks[-1] == (everything, len(cells)) and len(cells) > 1:
             break

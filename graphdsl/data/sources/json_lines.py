@@ -30,13 +30,11 @@ def read_json_lines(path: Path, table: Table, request: Request) -> Iterator[Rows
         file = request.file(path, list({folded(key): key for key in _keys(chunk)}.values()))
         wanted, position = request.wanted(file), 1
         while chunk:
-            spellings = [
-                {key for key in keys if folded(key) == folded(name)} for keys in [_keys(chunk)] for name in wanted
-            ]
-            columns = {
-                name: from_values([next((row[key] for key in keys if key in row), None) for _, row in chunk])
-                for name, keys in zip(wanted, spellings, strict=True)
-            }
+            keys, columns = _keys(chunk), {}
+            for name in wanted:
+                spellings = [key for key in keys if folded(key) == folded(name)]
+                cells = [next((row[key] for key in spellings if key in row), None) for _, row in chunk]
+                columns[name] = from_values(cells)
             report()
             yield Rows.of(file, columns, range(position, position + len(chunk)), np.array([line for line, _ in chunk]))
             position += len(chunk)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -16,6 +18,7 @@ from graphdsl.data.sources.request import CHUNK_BYTES, Request
 from graphdsl.data.sources.text import unreadable
 
 _BUFFER_BYTES = 2**18
+_NULL_IN_PATH = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read_parquet(path: Path, table: Table, request: Request) -> Iterator[Rows]:
@@ -28,15 +31,23 @@ def read_parquet(path: Path, table: Table, request: Request) -> Iterator[Rows]:
 
 
 def _chunks(content: pyarrow.parquet.ParquetFile, path: Path, table: Table, request: Request) -> Iterator[Rows]:
-    own = content.schema_arrow.names
+    stored = content.schema_arrow.names
+    # A partitioned table has some columns only in its folders' names, as `year=2024/part-0.parquet`.
+    folders = takewhile(lambda folder: "=" in folder, reversed(path.parent.parts))
+    in_path = dict(unquote(folder).replace(_NULL_IN_PATH, "").split("=", 1) for folder in folders)
+    own = list(dict.fromkeys([*stored, *in_path]))
     file = request.file(path, request.own_or_given_names(table, own))
     wanted = {name: own[index] for name, index in request.wanted(file).items()}
     total = content.metadata.num_rows
-    batches = content.iter_batches(_rows_per_chunk(content.metadata), columns=list(wanted.values()))
+    read = [name for name in wanted.values() if name in stored]
+    batches = content.iter_batches(_rows_per_chunk(content.metadata), columns=read)
     position = 1
     with progress(f"Reading {path.name}", total) as advance:
         for batch in batches if total else [content.schema_arrow.empty_table()]:
-            columns = {name: from_arrow(batch.column(own_name)) for name, own_name in wanted.items()}
+            columns = {
+                name: from_arrow(batch.column(key) if key in read else pa.repeat(in_path[key], batch.num_rows))
+                for name, key in wanted.items()
+            }
             yield Rows.of(file, columns, range(position, position + batch.num_rows))
             position += batch.num_rows
             advance(batch.num_rows)

@@ -43,15 +43,10 @@ class Request:
         if table.columns is None:
             return tuple(f"c{number}" for number in range(1, width + 1))
         names = Names(table.columns, "")
-        optional, required = (
-            {
-                index
-                for need in self.needs
-                if need.optional == is_optional and names.covers(need.column)
-                for index in names.indices(need.column, need.place)
-            }
-            for is_optional in (True, False)
-        )
+        optional, required = set[int](), set[int]()
+        for need in self.needs:
+            if names.covers(need.column):
+                (optional if need.optional else required).update(names.indices(need.column, need.place))
         shorter = tuple(name for index, name in enumerate(table.columns) if index not in optional - required)
         return next((choice for choice in (table.columns, shorter) if len(choice) == width), None)
 

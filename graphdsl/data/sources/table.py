@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import glob
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from graphdsl.config import Table
+from graphdsl.data.names import natural_key
 from graphdsl.data.rows import Rows
 from graphdsl.data.sources.delimited import read_delimited
 from graphdsl.data.sources.json_lines import read_json_lines
@@ -18,21 +18,15 @@ _PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _PICKLES = (".pkl", ".pickle", ".joblib")
 
 
-def natural_order(path: object) -> list[tuple[str, int]]:
-    """A sort key that puts `part2` before `part10`."""
-    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", str(path))]
-
-
 def table_files(table: Table, base: Path) -> list[Path]:
-    path = base / Path(table.path).expanduser()
+    given = Path(table.path).expanduser()
+    path = base / given
     if path.is_file():
         return [path]
-    pattern = (
-        f"{glob.escape(str(path.absolute()))}/**/*.parquet" if path.is_dir() else str(Path(table.path).expanduser())
-    )
+    pattern = f"{glob.escape(str(path.absolute()))}/**/*.parquet" if path.is_dir() else str(given)
     matches = (base / match for match in glob.glob(pattern, root_dir=base, recursive=True))  # noqa: PTH207
     # Excel keeps `~$book.xlsx` beside a workbook that is open.
-    return sorted((match for match in matches if match.is_file() and match.name[:2] != "~$"), key=natural_order)
+    return sorted((match for match in matches if match.is_file() and match.name[:2] != "~$"), key=natural_key)
 
 
 def read_table_file(path: Path, table: Table, request: Request) -> Iterator[Rows]:

@@ -53,17 +53,14 @@ def open_text(path: Path, table: Table) -> Iterator[tuple[IO[str], Callable[[], 
         try:
             text = io.TextIOWrapper(content, encoding or "utf-8", "strict" if encoding else "windows-1252")
         except LookupError:
-            message = f"there is no text encoding `{table.encoding}`"
-            raise DataError(
-                error("bad-encoding", message, table.span, "try `utf-8`, `cp1252` or `shift_jis`")
-            ) from None
+            message, hint = f"there is no text encoding `{table.encoding}`", "try `utf-8`, `cp1252` or `shift_jis`"
+            raise DataError(error("bad-encoding", message, table.span, hint)) from None
         try:
             yield text, report
         except UnicodeError:
             message = f"this file is not {encoding or 'UTF-8 or Windows-1252'} text"
-            raise DataError(
-                error("bad-encoding", message, Span(str(path)), "name its `encoding` under `table`")
-            ) from None
+            hint = "name its `encoding` under `table`"
+            raise DataError(error("bad-encoding", message, Span(str(path)), hint)) from None
 
 
 def _as_windows_1252(fault: Any) -> tuple[str, int]:

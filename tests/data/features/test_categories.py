@@ -192,6 +192,11 @@ def test_tags_are_scikit_learns_multi_hot():
     assert counts(parsed) == {("unseen", "t"): 1}
 
 
+def test_lists_and_sets_that_pandas_saved_are_tags():
+    prepared = prepare(spec_of({"tags": "t"}), {"t": ["[1, 12]", "[12]", "[]", "{'a, b'}", "[x]"]})
+    assert prepared.features.encoders["x.0"].names == ("1", "12", "[x]", "a, b")
+
+
 def test_a_tags_target_keeps_rows_with_no_tag():
     output = classifier({"tags": "y"}, "binary_crossentropy", activation="sigmoid")
     train = prepare(spec_of({"number": "a"}, output), {"a": [1, 2], "y": ["p,q", ""]}).train

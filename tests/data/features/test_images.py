@@ -223,10 +223,18 @@ def test_a_mask_id_out_of_range_is_an_error_unless_the_loss_ignores_it(tmp_path)
     assert (targets(train).max(), train.features.sizes().targets) == (255, {"y": 2})
 
 
-@pytest.mark.parametrize(("marked", "mode"), [(1, "L"), (255, "L"), (1, "P")])
+@pytest.mark.parametrize(("marked", "mode"), [(1, "L"), (255, "L"), (1, "P"), (1, "RGB"), (1, "RGBA"), (1, "I;16")])
 def test_a_binary_mask_is_zeros_and_ones_however_it_was_saved(tmp_path, marked, mode):
     train = prepare(segmenter("binary_crossentropy", 1, "sigmoid"), with_mask(tmp_path, [[0, marked]], mode)).train
     assert targets(train)[0, ..., 0].tolist() == [[0, 0, 1, 1]] * 4
+
+
+@pytest.mark.parametrize(("channels", "marked"), [(1, [1]), (3, [1, 0, 0])])
+def test_red_on_black_is_a_mask_only_for_one_channel(tmp_path, channels, marked):
+    table = table_of(tmp_path, {"a": ORANGE})
+    Image.fromarray(np.uint8([[[0, 0, 0]] * 2 + [[255, 0, 0]] * 2] * 4)).save(tmp_path / "a_mask.png")
+    train = prepare(segmenter("binary_crossentropy", channels, "sigmoid"), table).train
+    assert targets(train)[0, 0, 1:3].tolist() == [[0] * channels, marked]
 
 
 def test_an_image_output_decodes_to_pixels(tmp_path):

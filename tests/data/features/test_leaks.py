@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.data.features.samples import UNSPLIT, prepare, regressor, spec_of
 from tests.runs.examples import cli_json, one_output, write_project
 
 PRICE = {"apply": {"Dense": 1}, "target": {"number": "PRICE"}, "loss": "mse"}
@@ -15,7 +16,24 @@ def warnings_of(folder, spec):
 @pytest.mark.parametrize("read", [{"category": "town..size"}, {"number": ["area", "price"]}])
 def test_an_input_that_reads_the_target_is_warned_of(tmp_path, read):
     (found,) = warnings_of(tmp_path, one_output(PRICE, inputs={"facts": {"read": read}}))
-    assert found.startswith("leaking-column: `facts` reads `price`, which the model is to predict")
+    assert found.startswith("leaking-column: `facts` reads `price`, from which the target follows")
+
+
+@pytest.mark.parametrize(
+    ("read", "target", "leaks"),
+    [
+        ({"number": ["area", "price"]}, {"number": "log_price"}, True),
+        ({"number": ["area", "each"]}, {"number": "price"}, True),
+        ({"window": {"columns": "price", "length": 3}}, {"number": "price"}, True),
+        ({"window": {"columns": "price", "length": 3}}, {"window": "price"}, False),
+        ({"number": "area"}, {"number": "each"}, False),
+    ],
+)
+def test_a_target_that_follows_from_the_inputs_is_warned_of(read, target, leaks):
+    data = {**UNSPLIT, "derive": {"log_price": "log(price)", "each": "price / area"}, "split": {"time": "day"}}
+    columns = {"day": range(9), "area": range(10, 19), "price": range(20, 29)}
+    found = prepare(spec_of(read, regressor(target), data), columns).diagnostics
+    assert [each.code for each in found] == ["leaking-column"] * leaks
 
 
 def test_a_model_that_gives_back_its_columns_is_not(tmp_path):

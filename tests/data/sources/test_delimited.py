@@ -9,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphdsl.data.cells import numbers, texts
-from graphdsl.data.reading import for_predicting, read_chunks, read_rows
+from graphdsl.data.locating import for_predicting
+from graphdsl.data.reading import read_chunks
 from graphdsl.data.sources import delimited
 from graphdsl.diagnostics import DataError
-from tests.data.asking import ASKED_AT, config_of, fault_of, needs, read_text, words
+from tests.data.asking import ASKED_AT, config_of, fault_of, needs, read_rows, read_text, words
 
 CLEAN = 'name,price,zip\nZoë,1234.5,01234\n"Li, J",-0.25,NA\nBo,7,1234\n'
 SAME = {
@@ -64,6 +65,28 @@ def test_a_byte_order_mark_outranks_the_stated_encoding(tmp_path):
 def test_a_last_row_called_total_stays_unless_it_is_one(tmp_path):
     assert len(read_text(tmp_path, "firm,sales\nShell,3\nBP,4\nTotal,5\n", "sales")) == 3
     assert read_text(tmp_path, "firm,sales\nShell,3\nBP,4\nTotal,7\n", "sales").warnings[0].code == "totals-row"
+
+
+@pytest.mark.parametrize("block", [7, 100, 10**6])
+def test_totals_are_left_out_of_a_file_of_any_size(tmp_path, monkeypatch, block):
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", block)
+    content = "firm,sales,\n" + "BP,2,\n" * 230 + "Total (230 firms),460,\n" + "\n" * 20
+    assert numbers(read_text(tmp_path, content, "sales"), "sales").tolist() == [2] * 230
+
+
+@pytest.mark.parametrize(
+    ("content", "cells"),
+    [
+        ("a\n1\n\n3\n\n\n", ["1", "", "3"]),
+        ("a\n\n2\n \n\n5\n", ["", "2", "", "", "5"]),
+        ('a\n1\n""\n', ["1", ""]),
+        ("Title\n\na\n1\n", ["1"]),
+        ("a\r\r\n1\r\r\n2\r\r\n", ["1", "2"]),  # Python's writer on Windows, without `newline=""`
+    ],
+)
+def test_an_empty_line_in_a_lone_column_is_an_empty_cell(tmp_path, content, cells):
+    rows = read_text(tmp_path, content, "a")
+    assert (texts(rows, "a"), rows.positions[-1]) == (cells, len(cells))
 
 
 def test_text_between_tabs_may_have_stray_quotes(tmp_path):

@@ -8,8 +8,7 @@ import zipfile
 
 import pytest
 
-from graphdsl.data.reading import read_rows
-from tests.data.asking import config_of, fault_of, needs, words
+from tests.data.asking import config_of, fault_of, needs, read_rows, words
 
 TABLE = b"a,b\n1,2\n"
 
@@ -57,7 +56,7 @@ def test_an_archive_is_fetched_once_and_its_folder_found(server, tmp_path, capsy
     for _ in range(2):
         rows = read_rows(config, needs("b"))
         assert words(rows, "b") == ["2"]
-    assert rows.bases()[0].name == "My Data" and rows.bases()[0].is_relative_to(tmp_path / "cache")
+    assert rows.files[0].base.name == "My Data" and rows.files[0].base.is_relative_to(tmp_path / "cache")
     assert server.asked == [f"/{name}"]
     assert capsys.readouterr() == ("", f"Downloading {server.url}/{name}\n")
 

@@ -1,8 +1,8 @@
 import pytest
 
 from graphdsl.data.cells import texts
-from graphdsl.data.reading import for_evaluating, for_predicting, read_rows
-from tests.data.asking import config_of, fault_of, needs
+from graphdsl.data.locating import for_evaluating, for_predicting
+from tests.data.asking import config_of, fault_of, needs, read_rows
 
 
 @pytest.fixture
@@ -58,3 +58,10 @@ def test_a_folder_to_evaluate_means_its_test_part_or_is_itself_such_a_part(tmp_p
     config = for_evaluating(config_of(tmp_path, files="train/{label}/*", test={"files": "test/{label}/*"}))
     assert texts(read_rows(config, needs("label"), tmp_path), "label") == ["dog"]
     assert texts(read_rows(config, needs("label"), tmp_path / "train"), "label") == ["cat"]
+
+
+def test_a_phones_photos_are_not_taken_for_stray_files(pets):
+    for name in ("dog/2.HEIC", "dog/3.avif"):
+        (pets / name).touch()
+    rows = read_rows(config_of(pets, files="{label}/*"), needs("path"))
+    assert texts(rows, "path")[-2:] == ["dog/2.HEIC", "dog/3.avif"]

@@ -16,9 +16,9 @@ from sklearn import datasets
 
 from graphdsl.data.cells import arrays, numbers, texts
 from graphdsl.data.dates import dates
-from graphdsl.data.reading import for_predicting, read_rows
+from graphdsl.data.locating import for_predicting
 from graphdsl.data.sources import parquet
-from tests.data.asking import config_of, fault_of, needs, words
+from tests.data.asking import config_of, fault_of, needs, read_rows, words
 
 FRAME = pd.DataFrame(
     {
@@ -179,8 +179,9 @@ def test_data_sets_are_those_of_scikit_learn_with_classes_by_name(tmp_path, name
 
 def test_iris_is_read_without_importing_scikit_learn():
     script = (
-        "import sys, graphdsl; from graphdsl.data.reading import read_rows; from graphdsl.data.needs import Need;"
-        "print(len(read_rows(graphdsl.load('iris').definition.data, [Need('target')])), 'sklearn' in sys.modules)"
+        "import sys, graphdsl; from graphdsl.data.reading import read_chunks; from graphdsl.data.needs import Need;"
+        "print(len(next(read_chunks(graphdsl.load('iris').definition.data, [Need('target')]))),"
+        "'sklearn' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "150 False\n"
 
@@ -199,3 +200,36 @@ def test_a_keras_data_set_is_read_whole_or_by_its_own_parts(tmp_path, monkeypatc
 def test_a_file_replaces_a_data_set(shared):
     config = config_of(shared, dataset="sklearn/california_housing")
     assert len(read_rows(config, needs("MedInc..Longitude"), shared / "data/california.csv").columns) == 8
+
+
+def sheet_of(folder, lines, **table):
+    book = openpyxl.Workbook()
+    for line in lines:
+        book.active.append(line)
+    book.save(folder / "t.xlsx")
+    return read_rows(config_of(folder, table={"path": "t.xlsx", **table}), needs(*lines[0]))
+
+
+def test_a_sheet_with_decimal_commas_in_text_cells_is_not_misread(tmp_path):
+    lines = [["units", "cost", "weight"], ["2.326", "20.894,44", 1.234]]
+    assert fault_of(numbers, sheet_of(tmp_path, lines), "units").code == "ambiguous-number"
+    rows = sheet_of(tmp_path, lines, decimal=",")
+    assert [numbers(rows, column)[0] for column in lines[0]] == [2326, 20894.44, 1.234]
+
+
+def test_an_empty_cell_in_a_sheet_of_one_column_is_a_row(tmp_path):
+    assert words(sheet_of(tmp_path, [["a"], [1], [None], [3]]), "a") == ["1", None, "3"]
+
+
+def test_a_partitioned_table_has_the_columns_that_its_folders_name(tmp_path):
+    frame = pd.DataFrame({"n": [1, 2, 3], "town": ["Den Haag", "a/b=c", None], "zip": ["01", "02", "03"]})
+    frame.to_parquet(tmp_path / "parts", partition_cols=["town", "zip"])
+    rows = read_rows(config_of(tmp_path, table="parts"), needs("n", "town", "zip"))
+    found = sorted(zip(*(words(rows, column) for column in frame), strict=True))
+    assert found == [("1", "Den Haag", "01"), ("2", "a/b=c", "02"), ("3", None, "03")]
+
+
+def test_typed_cells_are_the_labels_that_a_text_file_would_give(tmp_path):
+    columns = {"day": pd.to_datetime(["2024-01-10 00:00", "2024-01-10 09:30"]), "name": np.array(["é".encode(), b"b"])}
+    rows = read_rows(config_of(tmp_path), needs(*columns), columns)
+    assert (words(rows, "day"), words(rows, "name")) == (["2024-01-10", "2024-01-10 09:30:00"], ["é", "b"])
