@@ -9,7 +9,7 @@ from pathlib import Path
 from graphdsl.data.sources.request import missing_file
 from graphdsl.diagnostics import Diagnostic, Span, SpecError, error
 from graphdsl.starter.folders import plan_folder
-from graphdsl.starter.plan import Plan, Task
+from graphdsl.starter.plan import Task
 from graphdsl.starter.tables import plan_table
 from graphdsl.starter.writing import spec_text
 
@@ -30,7 +30,7 @@ def write_starter(data: Path, target: str | None, output: Path | None = None, ta
     if output.exists():
         raise SpecError(error("file-exists", f"{output} is already there", Span(str(output)), "name another with -o"))
     location = _as_seen_from(output.parent, data)
-    plan: Plan = plan_folder(data, location, target) if data.is_dir() else plan_table(data, location, target, task)
+    plan = plan_folder(data, location, target) if data.is_dir() else plan_table(data, location, target, task)
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(spec_text(plan), "utf-8")
     return Starter(output, plan.summary, tuple(plan.warnings))

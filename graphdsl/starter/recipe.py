@@ -49,7 +49,7 @@ def training(plan: Plan) -> dict[str, Any]:
     patience = 8 if plan.branches else 12 if many else 30
     return {
         "optimizer": "adam",
-        "epochs": 60 if plan.branches else 300,
+        "epochs": 60 if any(branch.kind == "image" for branch in plan.branches) else 300,
         "batch_size": 32 if plan.rows < 10_000 else 128 if plan.rows < 200_000 else 512,
         "callbacks": [*slowing, {"EarlyStopping": {"patience": patience, "restore_best_weights": True}}],
     }

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from graphdsl.config import DataConfig, Table
-from graphdsl.data.cells import MISSING, label_of
+from graphdsl.data.cells import MISSING, label_of, texts
 from graphdsl.data.names import Names
 from graphdsl.data.needs import EVERY_COLUMN, Need
 from graphdsl.data.reading import read_chunks
@@ -48,6 +48,8 @@ def sample_table(path: Path, target: str | None) -> Sample:
             share /= 2
             kept = [part.take(random.random(len(part)) < 0.5) for part in kept]
     rows = concatenate(kept)
+    if not has_header and not any(texts(rows, rows.names[-1])):  # a separator closes every row
+        rows = rows.only(*rows.names[:-1])
     return Sample(rows, total, has_header, _target_column(rows, target, place))
 
 
@@ -60,7 +62,7 @@ def _is_data(rows: Rows) -> bool:
         if not holds_plain_cells(rows, name):
             return False
         column = Survey(rows, name)
-        numeric = bool(re.fullmatch(r"[-+]?[.,]?\d[-+\d.,:/ eET]*", name))
+        numeric = bool(re.fullmatch(r"[-+]?[.,]?\d[-+\d.,:/\seET]*", name))
         seen = label_of(name) in (*column.labels.names, *MISSING, "NA", "NaN", "nan")
         if not numeric and not seen and len(column.counts) > 2 and isinstance(column.numbers, np.ndarray):
             return False
@@ -71,11 +73,10 @@ def _is_data(rows: Rows) -> bool:
 
 def _target_column(rows: Rows, target: str | None, place: Span) -> str:
     """By name; else by its number from 1, from the end if negative, or `last`."""
-    names = Names((name for name in rows.names if name), rows.files[0].name)
+    names = Names(filter(rows.has, rows.names), rows.files[0].name)
     if target is None:
-        raise DataError(
-            error("no-target", "say which column to predict, with --target", place, f"choose from {listing(names.all)}")
-        )
+        hint = f"choose from {listing(names.all)}"
+        raise DataError(error("no-target", "say which column to predict, with --target", place, hint))
     position = _POSITION.fullmatch(target)
     if target not in names and position and 0 < abs(number := int(position[1] or -1)) <= len(names.all):
         return names.all[number - 1 if number > 0 else number]

@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from graphdsl.data.cells import Labels, labels, numbers, texts
 from graphdsl.data.dates import dates
-from graphdsl.data.notation import MISSING_NUMBERS
+from graphdsl.data.encoders.text import tokens_in
+from graphdsl.data.notation import is_number
 from graphdsl.data.rows import Rows
 from graphdsl.data.sources.files import is_image
 from graphdsl.diagnostics import DataError, Diagnostic
@@ -50,11 +51,10 @@ class Survey:
 
     @cached_property
     def stray_words(self) -> list[str]:
-        """The few words, such as `unknown` or `-`, that stand for a missing value in a column of numbers."""
+        """The few cells, such as `unknown` or `<5`, that are not numbers in a column of numbers."""
         names = self.labels.names
-        worded = [at for at, name in enumerate(names) if not re.search(r"\d", name) or name.startswith("#")]
-        strays = [at for at in worded if names[at].lower() not in MISSING_NUMBERS]
-        numeric = len(names) - len(worded) >= 10 and 2 * self.counts[strays].sum() < self.counts.sum()
+        strays = np.flatnonzero(~is_number(names))
+        numeric = len(names) - len(strays) >= 10 and 2 * self.counts[strays].sum() < self.counts.sum()
         blankable = len(strays) <= _MOST_STRAY_WORDS and "`" not in self.name  # a formula must be able to name it
         return [names[at] for at in strays] if numeric and blankable else []
 
@@ -110,7 +110,8 @@ class Survey:
             return None
         amount = re.compile(r"[^\w]{0,3}\d[\d.,' ]*\s?[^\d\s]{0,4}")
         amounts = np.mean([bool(amount.fullmatch(name)) for name in self.labels.names[:1000]])
-        return self.numbers if amounts > 0.9 and len(self.counts) > FEW_LABELS else None
+        varied = len(self.counts) > min(FEW_LABELS, max(10, self.counts.sum() / 2))
+        return self.numbers if amounts > 0.9 and varied else None
 
     @property
     def named_as_id(self) -> bool:
@@ -159,8 +160,6 @@ class Survey:
         return "id" if len(names) > 0.9 * self.counts.sum() else "category"
 
     def _words_per_cell(self) -> float:
-        from graphdsl.data.encoders.text import tokens_in
-
         cells = [cell for cell in texts(self.rows.only(self.name).take(slice(500)), self.name) if cell]
         cells = cells or list(self.labels.names[:500])
         # An address or a code may split into many tokens, but has no spaces and is not of a script without them.

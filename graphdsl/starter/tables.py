@@ -6,10 +6,10 @@ import json
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from graphdsl.data.notation import MISSING_NUMBERS
 from graphdsl.data.rows import Rows
 from graphdsl.diagnostics import DataError, Diagnostic, Span, error, warning
 from graphdsl.starter import leaks
@@ -44,12 +44,11 @@ def plan_table(path: Path, location: str, target_name: str | None, task: Task | 
         else:
             used.setdefault("category" if column.kind == "id" else column.kind, []).append(column)
     _add_features(plan, used, rows)
-    _blank_stray_words(plan, [*used.get("number", ()), *([target] if plan.task == "number" else [])])
+    _blank_stray_words(plan, used.get("number", []), target)
     if not plan.features and not plan.branches:
         message = f"no column is left from which to predict `{target.name}`"
-        raise DataError(
-            replace(error("no-features", message, Span(str(path))), notes=(*plan.summary.splitlines()[1:],))
-        )
+        fault = error("no-features", message, Span(str(path)))
+        raise DataError(replace(fault, notes=tuple(plan.summary.splitlines()[1:])))
     return plan
 
 
@@ -166,14 +165,14 @@ def _date_parts(column: Survey) -> list[str]:
     return [part for part, useful in varies.items() if useful]
 
 
-def _blank_stray_words(plan: Plan, columns: list[Survey]) -> None:
-    formulas: dict[str, Any] = {}
-    for column in columns:
-        if column.stray_words:
-            name = f"`{column.name}`"
-            formulas[column.name] = (
-                f"null if {name} in {json.dumps(column.stray_words, ensure_ascii=False)} else {name}"
-            )
-    if formulas:
-        plan.data["derive"] = formulas
-        plan.remarks["derive"] = "these words stand for a missing number"
+def _blank_stray_words(plan: Plan, columns: list[Survey], target: Survey) -> None:
+    blanks = {column.name: column.stray_words for column in columns}
+    if plan.task == "number":
+        blanks[target.name] = target.stray_words
+    elif isinstance(target.numbers, np.ndarray):  # among classes such as 0 and 1, `NA` is not one more
+        blanks[target.name] = [name for name in target.labels.names if name.lower() in MISSING_NUMBERS]
+    for name, words in blanks.items():
+        if words and "`" not in name:
+            formula = f"null if `{name}` in {json.dumps(words, ensure_ascii=False)} else `{name}`"
+            plan.data.setdefault("derive", {})[name] = formula
+            plan.remarks["derive"] = "these cells are not numbers, and count as missing"

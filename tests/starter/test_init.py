@@ -12,6 +12,7 @@ from graphdsl.check import check_with_data
 from graphdsl.starter import write_starter
 from graphdsl_cli.main import main
 from tests.data.asking import fault_of
+from tests.data.features.samples import counts, prepare
 
 ROWS = 240
 
@@ -108,6 +109,24 @@ def test_a_table_without_a_header(tmp_path, random, target):
     document, text = started(tmp_path / "t.txt", target, tmp_path)
     assert document["data"]["table"] == {"path": "../t.txt", "header": False}
     assert text.startswith("# Predicts `c3`, a class, from 60 rows.")
+
+
+def test_the_last_column_is_not_the_nothing_after_a_closing_separator(tmp_path, random):
+    (tmp_path / "t.csv").write_text("".join(f"{x:.2f},{n % 3},\n" for n, x in enumerate(random.random(60))))
+    assert started(tmp_path / "t.csv", "last", tmp_path)[1].startswith("# Predicts `c2`")
+
+
+def test_a_missing_class_code_is_no_class_and_a_typo_costs_no_column(tmp_path, random):
+    frame = {"dose": ["<5", *random.uniform(5, 90, 39).round(2)], "y": [0, 1, 0, 1, "NA"] * 8}
+    started_on(frame, "y", tmp_path)
+    prepared = prepare(tmp_path / "specs/s.yaml")
+    assert prepared.features.targets["y"].names == ("0", "1")
+    assert counts(prepared) == {("no target", "y"): 8, ("filled", "dose"): 1}
+
+
+def test_amounts_with_units_are_not_taken_for_ids(tmp_path, random):
+    frame = {"weight": [f"{n}.5 kg" for n in range(30)], "x": random.normal(size=30), "y": [0, 1] * 15}
+    assert "until they can be read as numbers or dates: weight" in started_on(frame, "y", tmp_path)[1]
 
 
 def test_the_task_can_be_stated(tmp_path, random):
