@@ -17,14 +17,14 @@ from graphdsl.data.counts import Count, Tally
 from graphdsl.data.fitted import Features, Layout
 from graphdsl.data.fitting import bind, fit_encoders, keyed_features, plan_encoders
 from graphdsl.data.holdings import Holdings
-from graphdsl.data.identity import identical_rows
+from graphdsl.data.identity import identical_rows, shared_groups
 from graphdsl.data.memory import memory_budget
 from graphdsl.data.needs import needs_of
 from graphdsl.data.parts import Part
 from graphdsl.data.reading import read_chunks
 from graphdsl.data.rows import Rows, concatenate
 from graphdsl.data.splits import Split
-from graphdsl.data.survey import of_known_classes, survey, targets_among_inputs, wide_one_hots
+from graphdsl.data.survey import leaking_inputs, of_known_classes, survey, wide_one_hots
 from graphdsl.diagnostics import DataError, Diagnostic, Span, error
 from graphdsl.features import Feature, Text
 from graphdsl.slots import Slot
@@ -145,9 +145,8 @@ class Dataset:
                 holdings = holdings.reread(formulas.derived(self.config, self.rows, layout.counts))
         given = {"training": split.train, "validation": split.validation, "test": split.test}
         usable = {name: self._usable(holdings, name, indices, tally) for name, indices in given.items()}
-        fitted = fit_encoders(
-            self.slots, holdings.encoders, lambda key: holdings.training_cells(key, usable["training"])
-        )
+        training = usable["training"]
+        fitted = fit_encoders(self.slots, holdings.encoders, lambda key: holdings.training_cells(key, training))
         origins = {key: feature.origin for key, (_, feature) in keyed_features(self.slots).items()}
         warnings = [*self.rows.warnings, *wide_one_hots(fitted, origins)]
         for name, indices in usable.items():
@@ -157,10 +156,12 @@ class Dataset:
             features = Features(*bind(self.slots, fitted), layout)
         except DataError as fault:  # a warning may be its cause, such as a class that training lacks
             raise DataError(*fault.diagnostics, *warnings) from None
-        warnings += targets_among_inputs(features, self.config, origins)
+        warnings += leaking_inputs(features, self.config, origins)
         survey(features, holdings, np.sort(np.concatenate(list(usable.values()))), tally)
         if not holdings.windows and (identical := identical_rows(holdings.hashes, self.rows, Split(*usable.values()))):
             warnings.append(identical)
+        if self.config.group and not self.config.time and any(file.role != "main" for file in self.rows.files):
+            warnings += shared_groups(self.config.group, self.rows, split)
         train, validation, test = (Part(features, holdings, indices) for indices in usable.values())
         counts = (*self._read.tally.counts(), *self._holdings.tally.counts(), *tally.counts())
         return Prepared(features, train, validation, test, counts, tuple(warnings))
@@ -177,12 +178,10 @@ class Dataset:
     def _classes(self) -> np.ndarray | None:
         """The first target's classes, to stratify on."""
         holdings = self._holdings
-        keys = [
-            key for key, encoder in holdings.encoders.items() if key in holdings.targets and encoder.answer == "classes"
-        ]
-        if not keys:
-            return None
-        return np.concatenate([cells.values.reshape(-1) for cells in holdings.pieces(keys[0], np.arange(len(self)))])
+        for key, encoder in holdings.encoders.items():
+            if key in holdings.targets and encoder.answer == "classes":
+                return np.concatenate([cells.values.ravel() for cells in holdings.pieces(key, np.arange(len(self)))])
+        return None
 
 
 def _asked(slots: Sequence[Slot]) -> list[Slot]:

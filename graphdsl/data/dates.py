@@ -41,6 +41,7 @@ _TIMES = [
 _LOOKS_ISO = re.compile(r"\d{4}([-/.]\d\d?([-/.]\d\d?)?|\d{4})?([T ]\d[-+\d:. Z]*)?")
 _OPEN_DAY = r"(^|\s)\d\d?[-/. ]\d\d?[-/. ]\d\d"  # the only kind whose parts could be in another order
 _PROBED_ROWS = 10_000
+_NO_MOMENT = np.datetime64("NaT", "us")
 _DECORATION = re.compile(
     r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\b|(?<=\d)(st|nd|rd|th)\b|(?<=[a-z])\.|,|\b(utc|gmt)$", re.IGNORECASE
 )
@@ -63,7 +64,7 @@ def dates(rows: Rows, column: str, format: str | None = None, usual: str | None 
     different, indices = distinct(text)
     cells = np.array([cell.strip() for cell in different], object)
     present = np.array([cell.lower() not in (*MISSING_NUMBERS, "nat") for cell in cells], bool)
-    values = np.full(len(cells), np.datetime64("NaT", "us"))
+    values = np.full(len(cells), _NO_MOMENT)
     if not present.any():
         return Dates(values[indices], format)
 
@@ -142,9 +143,7 @@ def _readings(cells: np.ndarray) -> dict[str, np.ndarray]:
     cells = np.array([" ".join(_DECORATION.sub(" ", cell).split()) for cell in cells], object)
     first_day = re.sub(r" \d\d?:.*", "", cells[0])
     fitting = [day for day in _DAYS if not np.isnat(_parsed(np.array([first_day], object), day))[0]]
-    return {day: _with_any_time(cells, day) for day in fitting} or {
-        ISO: np.full(len(cells), np.datetime64("NaT", "us"))
-    }
+    return {day: _with_any_time(cells, day) for day in fitting} or {ISO: np.full(len(cells), _NO_MOMENT)}
 
 
 def _in_format(cells: np.ndarray, format: str) -> np.ndarray:
@@ -154,7 +153,7 @@ def _in_format(cells: np.ndarray, format: str) -> np.ndarray:
 
 def _with_any_time(cells: np.ndarray, day: str) -> np.ndarray:
     """Failing is slow, so a time is tried on all the unread cells only once it fits the first of them."""
-    moments, untried = np.full(len(cells), np.datetime64("NaT", "us")), list(_TIMES)
+    moments, untried = np.full(len(cells), _NO_MOMENT), list(_TIMES)
     while (unread := np.flatnonzero(np.isnat(moments))).size:
         fitting = (time for time in untried if not np.isnat(_parsed(cells[unread[:1]], day + time))[0])
         if (time := next(fitting, None)) is None:

@@ -39,9 +39,8 @@ def gathered(faults: list[Diagnostic], origin: Origin | None = None) -> Iterator
     try:
         yield
     except DataError as failure:
-        faults += [
-            fault if fault.span or not origin else replace(fault, span=origin.span) for fault in failure.diagnostics
-        ]
+        span = origin.span if origin else None
+        faults += [replace(fault, span=fault.span or span) for fault in failure.diagnostics]
 
 
 def raise_any(faults: Sequence[Diagnostic]) -> None:

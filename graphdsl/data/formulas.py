@@ -32,15 +32,9 @@ def source_needs(config: DataConfig, needs: Sequence[Need]) -> list[Need]:
 def made_from(config: DataConfig, needs: Sequence[Need]) -> list[Need]:
     """The needs, with each derived column replaced by the columns that it is made from."""
     derived_names = Names(config.derive, "`derive`")
-    found = [
-        replace(need, column=column)
-        for need in needs
-        for column in (
-            [derived_names.all[index] for index in derived_names.indices(need.column, need.place)]
-            if config.derive and derived_names.covers(need.column)
-            else [need.column]
-        )
-    ]
+    found = [need for need in needs if not derived_names.covers(need.column)]
+    for need in (need for need in needs if derived_names.covers(need.column)):
+        found += [replace(need, column=derived_names.all[at]) for at in derived_names.indices(need.column, need.place)]
     for name, formula in reversed(list(config.derive.items())):
         if users := [need for need in found if folded(need.column) == folded(name)]:
             optional = all(need.optional for need in users)
@@ -81,17 +75,13 @@ def derived(config: DataConfig, rows: Rows, counts: Counts) -> Rows:
 def usual_formats(config: DataConfig, rows: Rows) -> dict[str, str]:
     """The spellings of dates that are known, and those that these rows add, for rows too few to show their own."""
     read = [need.column for formula in (config.where, *config.derive.values()) for need in _reads(formula)]
-    unknown = [
-        column for column in dict.fromkeys([*read, config.time]) if column and column not in config.usual_formats
-    ]
-    return {**config.usual_formats, **shown_formats(_as_read(rows), unknown)}
+    unknown = (column for column in [*read, config.time] if column and column not in config.usual_formats)
+    return {**config.usual_formats, **shown_formats(_as_read(rows), dict.fromkeys(unknown))}
 
 
 def _as_read(rows: Rows) -> Rows:
-    originals = {
-        name.removeprefix(_AS_READ): cells for name, cells in rows.columns.items() if name.startswith(_AS_READ)
-    }
-    return replace(rows, columns={**rows.columns, **originals})
+    kept = {name.removeprefix(_AS_READ): cells for name, cells in rows.columns.items() if name.startswith(_AS_READ)}
+    return replace(rows, columns={**rows.columns, **kept})
 
 
 def _reads(formula: Formula | None) -> list[Need]:

@@ -1,9 +1,12 @@
-"""Finding rows that are the same on both sides of a split."""
+"""Finding rows and groups that are on both sides of a split."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from graphdsl.data.cells import labels
 from graphdsl.data.rows import Rows
 from graphdsl.data.splits import Split
 from graphdsl.diagnostics import Diagnostic, warning
@@ -43,3 +46,11 @@ def identical_rows(hashes: np.ndarray, rows: Rows, split: Split) -> Diagnostic |
     )
     hint = "if they are copies, remove them or keep them together with `split: {group: COLUMN}`"
     return warning("identical-rows", message, rows.span(example), hint)
+
+
+def shared_groups(column: str, rows: Rows, split: Split) -> Iterator[Diagnostic]:
+    """A split keeps groups whole, but a source of its own for `test` or `validation` may hold any."""
+    groups, scored = labels(rows, column).codes, np.append(split.test, split.validation)
+    if (shared := scored[np.isin(groups[scored], groups[split.train])]).size:
+        message = f"{len(shared):,} test or validation rows have a `{column}` that training has too"
+        yield warning("shared-groups", message, rows.span(shared[0], column), "keep each group in one source")

@@ -60,20 +60,20 @@ def locate(config: DataConfig, data: Any) -> list[Located]:
     else:
         main = list(_in_folders(config.source, _own_folders(config, base), "main"))
     others: list[tuple[Role, Any]] = [("validation", config.validation), ("test", config.test)]
+    held_out: list[Located] = []
     for role, source in others:
         if isinstance(source, Source):
             folders = _own_folders(config, base) if data is None else iter([base])
-            main += _in_folders(_like(source, config.source), folders, role)
-    return main
+            held_out += _in_folders(_like(source, config.source), folders, role)
+    # A glob such as `*.csv` may also match the test file, which must not be trained on.
+    tables = {found.source.path for found in held_out if isinstance(found.source, Table)}
+    return ([found for found in main if getattr(found.source, "path", None) not in tables] or main) + held_out
 
 
 def _as_paths(data: Any) -> list[Path]:
     items = data if isinstance(data, list | tuple) else [data]
-    return (
-        [Path(item).expanduser() for item in items]
-        if all(isinstance(item, str | os.PathLike) for item in items)
-        else []
-    )
+    are_paths = all(isinstance(item, str | os.PathLike) for item in items)
+    return [Path(item).expanduser() for item in items] if are_paths else []
 
 
 def _given(config: DataConfig, path: Path) -> Iterator[Located]:

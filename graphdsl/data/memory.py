@@ -31,12 +31,8 @@ def memory_budget() -> int:
 
 def memory_limit() -> int:
     """In bytes, all that this process may use."""
-    return min(_limits(), default=_WHERE_UNKNOWN)
-
-
-def _limits() -> list[int]:
     if sys.platform == "win32":
-        return []
+        return _WHERE_UNKNOWN
     import resource
 
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
@@ -44,4 +40,4 @@ def _limits() -> list[int]:
     for file in _CGROUP_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(Path(file).read_text()))
-    return [limit for limit in limits if limit > 0]
+    return min(limit for limit in limits if limit > 0)

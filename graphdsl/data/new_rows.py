@@ -171,7 +171,6 @@ def _for_bare_files(features: Features) -> Features:
     if any(encoder.columns != ("path",) for encoder in encoders):
         columns = dict.fromkeys(column for encoder in encoders for column in encoder.columns)
         hint = f"give a table with {listing(columns, 6)}" if columns else "give the table that the files lie beside"
-        raise DataError(
-            error("no-data", "this model does not read a single image or text file for each row", hint=hint)
-        )
+        message = "this model does not read a single image or text file for each row"
+        raise DataError(error("no-data", message, hint=hint))
     return features

@@ -87,9 +87,8 @@ class Rows:
             name: column[chosen] if isinstance(column, np.ndarray) or isinstance(chosen, slice) else column.take(chosen)
             for name, column in self.columns.items()
         }
-        return Rows(
-            columns, self.files, self.file_indices[chosen], self.positions[chosen], self.lines[chosen], self.warnings
-        )
+        places = self.file_indices[chosen], self.positions[chosen], self.lines[chosen]
+        return Rows(columns, self.files, *places, self.warnings)
 
     def only(self, *names: str) -> Rows:
         return replace(self, columns={name: self.column(name) for name in names})

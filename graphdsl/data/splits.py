@@ -31,9 +31,8 @@ def split(config: DataConfig, rows: Rows, seed: int, classes: np.ndarray | None 
     pool = rows.with_role("main")
     test_size, validation_size = (_size(share, len(pool)) for share in (config.test, config.validation))
     if test_size + validation_size >= len(pool):
-        message = (
-            f"{len(pool):,} rows leave none to train on after {test_size:,} to test and {validation_size:,} to validate"
-        )
+        aside = f"{test_size:,} to test and {validation_size:,} to validate"
+        message = f"{len(pool):,} rows leave none to train on after {aside}"
         raise DataError(error("too-few-rows", message, config.origin.at("test"), "lower `test` or `validation`"))
     cutter = _Cutter(config, rows, seed, classes)
     rest, test = cutter.cut(pool, test_size)
@@ -151,9 +150,8 @@ class _Cutter:
         counts = np.bincount(classes)
         due = counts * size / len(classes)
         shares = np.minimum(due.astype(int), np.maximum(counts - 1, 0))
-        while (short := size - shares.sum()) and (
-            able := self._random.permutation(np.flatnonzero(shares < counts - 1))
-        ).size:
+        while (short := size - shares.sum()) and (shares < counts - 1).any():
+            able = self._random.permutation(np.flatnonzero(shares < counts - 1))
             shares[able[np.argsort((shares - due)[able], kind="stable")[:short]]] += 1
         shuffled = self._shuffled_by_class(classes)
         aside = np.zeros(len(classes), bool)

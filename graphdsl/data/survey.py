@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -21,7 +22,7 @@ from graphdsl.data.names import Names
 from graphdsl.data.needs import Need
 from graphdsl.data.rows import Rows
 from graphdsl.data.store import Cells, word_counts
-from graphdsl.diagnostics import DataError, Diagnostic, Origin, error, listing, warning
+from graphdsl.diagnostics import DataError, Diagnostic, Origin, Span, error, listing, warning
 
 _WIDE_ONE_HOT = 1000
 
@@ -69,10 +70,8 @@ def bounds_of(features: Features) -> dict[str, Bounds]:
         elif target.labels in ("binary", "one_hot"):
             limit = Bounds(1, False, f"the loss of `{node}` takes targets from", "read labels as `category`")
             bounds.update(dict.fromkeys(target.by_key, limit))
-    encoders = features.encoders
-    return {
-        key: limit for key, limit in bounds.items() if encoders[key].passes_values and encoders[key].kind != "window"
-    }
+    as_read = {key for key, encoder in features.encoders.items() if encoder.passes_values and encoder.kind != "window"}
+    return {key: limit for key, limit in bounds.items() if key in as_read}
 
 
 def survey(features: Features, holdings: Holdings, indices: np.ndarray, tally: Tally) -> None:
@@ -94,35 +93,31 @@ def of_known_classes(
     """The rows of one part that can be scored, and warnings about those that cannot."""
     warnings = []
     for key, encoder in encoders.items():
-        if isinstance(encoder, ClassEncoder):
-            indices, found = _of_known_classes(encoder, holdings, key, part, indices, tally)
-            warnings += found
+        if isinstance(encoder, ClassEncoder) and (unseen := encoder.unseen(cells := holdings.cells(key, indices))):
+            tally.add("unknown class", key, unseen)
+            ((column, unknown),) = unseen.items()
+            span = holdings.rows.span(int(indices[np.argmax(unknown)]), column)
+            new = word_counts([Cells(cells.values[unknown], cells.words)])
+            warnings.append(_unknown_labels(encoder, new, len(indices), part, span))
+            indices = indices[~unknown]
     return indices, warnings
 
 
-def _of_known_classes(
-    encoder: ClassEncoder, holdings: Holdings, key: str, part: str, indices: np.ndarray, tally: Tally
-) -> tuple[np.ndarray, list[Diagnostic]]:
-    cells, column = holdings.cells(key, indices), encoder.columns[0]
-    unknown = encoder.unseen(cells).get(column)
-    if unknown is None:
-        return indices, []
-    tally.add("unknown class", key, {column: unknown})
-    new = [word for word, _ in word_counts([Cells(cells.values[unknown], cells.words)]).most_common()]
-    known = encoder.vocabularies[0]
+def _unknown_labels(encoder: ClassEncoder, counts: Counter[str], total: int, part: str, span: Span) -> Diagnostic:
+    """A warning; but it raises where the labels look misspelt, or are most of the rows."""
+    new, known = [word for word, _ in counts.most_common()], encoder.vocabularies[0]
     by_letters = {_letters(word): word for word in known}
     twins = {word: by_letters[_letters(word)] for word in new if _letters(word) in by_letters}
-    span = holdings.rows.span(int(indices[np.argmax(unknown)]), column)
     message = (
-        f"{unknown.sum():,} of {len(indices):,} {part} rows have a label in `{column}` that training did not "
+        f"{counts.total():,} of {total:,} {part} rows have a label in `{encoder.columns[0]}` that training did not "
         f"{'keep' if encoder.min_count > 1 else 'see'}: {listing(new, 8)}; the training labels are {listing(known, 8)}"
     )
-    if part != "training" and (twins or 2 * unknown.sum() > len(indices)):
+    if part != "training" and (twins or 2 * counts.total() > total):
         pairs = [f"`{word}` differs from `{twin}` {_difference(word, twin)}" for word, twin in list(twins.items())[:4]]
         hint = "; ".join([*pairs, "write them alike"]) if twins else "check that the same column holds the labels"
         raise DataError(error("unknown-label", message, span, hint))
     hint = "the model cannot give such a class, so these rows are left out, and the scores say nothing of them"
-    return indices[~unknown], [warning("unknown-label", message, span, hint)]
+    return warning("unknown-label", message, span, hint)
 
 
 def _letters(label: str) -> str:
@@ -146,7 +141,7 @@ def wide_one_hots(encoders: Mapping[str, Encoder], origins: Mapping[str, Origin]
                     yield warning("wide-one-hot", message, origins[key], hint)
 
 
-def targets_among_inputs(features: Features, config: DataConfig, origins: Mapping[str, Origin]) -> Iterator[Diagnostic]:
+def leaking_inputs(features: Features, config: DataConfig, origins: Mapping[str, Origin]) -> Iterator[Diagnostic]:
     """Warns where the inputs hold every column that a target is made from. A window to predict lies ahead."""
     key_of = Names(features.layout.header, "").key
 
@@ -159,9 +154,8 @@ def targets_among_inputs(features: Features, config: DataConfig, origins: Mappin
     inputs = features.input_encoders
     targets = (encoder for encoder in features.target_encoders.values() if encoder.kind != "window")
     answers = {key_of(column): sources(column) for encoder in targets for column in columns_of(encoder)}
-    if all(
-        each.kind in ("number", "category") and {*map(key_of, each.columns)} <= {*answers} for each in inputs.values()
-    ):
+    plain = all(encoder.kind in ("number", "category") for encoder in inputs.values())
+    if plain and all(key_of(column) in answers for encoder in inputs.values() for column in encoder.columns):
         return  # inputs of nothing but targets are meant so, as in an autoencoder
     read = {(key, column): sources(column) for key, encoder in inputs.items() for column in columns_of(encoder)}
     known = set().union(*read.values())

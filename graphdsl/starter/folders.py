@@ -38,9 +38,8 @@ def plan_folder(folder: Path, location: str, target: str | None) -> Plan:
         raise DataError(error("no-classes", message, Span(str(folder)), "for a table, give its file instead"))
     nested = any(len(path.relative_to(root).parts) > 2 for path in paths)
     pattern = f"{{{label}}}/{'**/' if nested else ''}*{'' if images else '.txt'}"
-    plan = Plan(
-        len(paths), label, "category", {"folder": location, "files": f"{training}/{pattern}" if training else pattern}
-    )
+    data = {"folder": location, "files": f"{training}/{pattern}" if training else pattern}
+    plan = Plan(len(paths), label, "category", data)
     plan.remarks["files"] = "a row for each file; its folder's name is its class"
     for key, names in _SET_ASIDE.items():
         for name in (inner[name] for name in names if training and name in inner):

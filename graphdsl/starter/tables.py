@@ -129,12 +129,10 @@ def _add_features(plan: Plan, used: dict[str, list[Survey]], rows: Rows) -> None
     if vast:
         read = {"category": {"columns": _in_ranges(vast, rows), "as": "index", "min_count": _RARE}}
         plan.branches.append(Branch("codes", "codes", read))
-    plan.features += [
-        {"date": {"column": column.name, "parts": _date_parts(column)}} for column in used.get("date", ())
-    ]
-    plan.features += [
-        {"tags": {"column": column.name, "separator": column.tag_separator}} for column in used.get("tags", ())
-    ]
+    for column in used.get("date", ()):
+        plan.features.append({"date": {"column": column.name, "parts": _date_parts(column)}})
+    for column in used.get("tags", ()):
+        plan.features.append({"tags": {"column": column.name, "separator": column.tag_separator}})
     plan.branches += [Branch("text", column.name, {"text": column.name}) for column in used.get("text", ())]
     for column in used.get("image", ()):
         shape = image_shape([rows.files[0].base / name for name in column.labels.spellings])

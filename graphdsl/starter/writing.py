@@ -37,11 +37,8 @@ def spec_text(plan: Plan) -> str:
         inputs += [f"  {name}:", *_entries({"shape": branch.shape, "read": _literal(branch.read)}, 4)]
         layers += [f"  {joined[-1]}:  # {_BRANCH_REMARKS[branch.kind]}", f"    from: {name}"]
         layers += _listed("apply", recipe.branch_steps(branch), 4)
-    target = (
-        {"number": {"columns": plan.target, "scale": "standard"}}
-        if plan.task == "number"
-        else {"category": plan.target}
-    )
+    number = {"number": {"columns": plan.target, "scale": "standard"}}
+    target = number if plan.task == "number" else {"category": plan.target}
     outputs = [
         f"  {output}:",
         *_entries({"from": joined if len(joined) > 1 else joined[0]}, 4),
@@ -49,18 +46,14 @@ def spec_text(plan: Plan) -> str:
         *_entries({"target": _literal(target), **recipe.objective(plan)}, 4),
     ]
     training = recipe.training(plan)
-    callbacks = training.pop("callbacks")
+    callbacks = _listed("callbacks", training.pop("callbacks"), 2, "training usually ends well before `epochs`")
     sections = [
         [f"# {line}" for text in plan.summary.split("\n") for line in textwrap.wrap(printable(text), _WIDTH)],
         ["data:", *_data(plan)],
         ["inputs:", *inputs],
         ["layers:", *layers] if layers else [],
         ["outputs:", *outputs],
-        [
-            "train:",
-            *_entries(training, 2),
-            *_listed("callbacks", callbacks, 2, "training usually ends well before `epochs`"),
-        ],
+        ["train:", *_entries(training, 2), *callbacks],
     ]
     return "\n".join("".join(f"{line}\n" for line in section) for section in sections if section)
 
@@ -125,6 +118,5 @@ def _flow(value: Any) -> str:
         return json.dumps(value)
     if _PLAIN.fullmatch(value) and read_scalar(value) == value and value.lower() not in _OLD_BOOLEANS:
         return value
-    return "".join(
-        char if char.isprintable() else f"\\U{ord(char):08x}" for char in json.dumps(value, ensure_ascii=False)
-    )
+    quoted = json.dumps(value, ensure_ascii=False)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in quoted)

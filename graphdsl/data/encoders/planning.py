@@ -64,9 +64,8 @@ def plan(feature: features.Feature, slot: Slot, rows: Rows) -> Encoder:
             return _text(feature, slot)
         case features.Date() if slot.role == "input":
             usual = None if feature.format else dates(rows, feature.column).format
-            return DateEncoder(
-                columns=(feature.column,), parts=feature.parts, format=feature.format, usual_format=usual
-            )
+            columns = (feature.column,)
+            return DateEncoder(columns=columns, parts=feature.parts, format=feature.format, usual_format=usual)
         case features.Image():
             return _image(feature, slot, rows)
         case features.Array():
@@ -96,11 +95,9 @@ def _category(feature: features.Category, slot: Slot, rows: Rows) -> Encoder:
 
 
 def _text(feature: features.Text, slot: Slot) -> Encoder:
-    declared = _declared(slot, 0) if len(slot.features) == 1 else None
+    length = feature.length or (_declared(slot, 0) if len(slot.features) == 1 else None)
     columns = template_columns(feature.path) if feature.path else (feature.column or "",)
-    return TextEncoder(
-        columns=columns, path=feature.path, max_tokens=feature.max_tokens, length=feature.length or declared
-    )
+    return TextEncoder(columns=columns, path=feature.path, max_tokens=feature.max_tokens, length=length)
 
 
 def _image(feature: features.Image, slot: Slot, rows: Rows) -> Encoder:

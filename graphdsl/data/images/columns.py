@@ -42,12 +42,16 @@ def pixel_pictures(rows: Rows, column: str, form: Form) -> np.ndarray | list[np.
                 return cells
         pictures: list[np.ndarray | None] = []
         for index, cell in enumerate(cells):  # noqa: B007 - the error below names the row
-            pixels = _bytes(np.asarray(cell), form).reshape(_picture_shape(np.shape(cell), form))
-            pictures.append(conform(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), form))
+            pictures.append(conform(cell if isinstance(cell, Image.Image) else _as_image(np.asarray(cell), form), form))
     except BadImage as fault:
         hint = "read numbers that are not pixels as `array`"
         raise DataError(rows.fault("bad-pixels", f"this column {fault}", index, column, hint)) from None
     return pictures
+
+
+def _as_image(cell: np.ndarray, form: Form) -> Image.Image:
+    pixels = _bytes(cell, form).reshape(_picture_shape(cell.shape, form))
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def _bytes(pixels: np.ndarray, form: Form) -> np.ndarray:

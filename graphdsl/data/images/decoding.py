@@ -48,12 +48,11 @@ class Form:
 def decode_file(file: str | BinaryIO, form: Form) -> np.ndarray:
     try:
         with Image.open(file, formats=_FORMATS) as image:
-            turn = _turn_of(image)
             if form.height and form.width and form.content == "picture":
                 # A JPEG can be decoded at a half, a quarter or an eighth of its size, for much less work.
-                image.draft(None, (form.height, form.width) if turn in _QUARTER_TURNS else (form.width, form.height))
-            image.load()
-            return conform(image if turn is None else image.transpose(turn), form)
+                sideways = _turn_of(image) in _QUARTER_TURNS
+                image.draft(None, (form.height, form.width) if sideways else (form.width, form.height))
+            return conform(image, form)
     except UnidentifiedImageError:
         raise BadImage("is not a JPEG, PNG, BMP, GIF, PPM, TIFF, WebP or AVIF image") from None
     except (BadImage, MemoryError):
@@ -70,7 +69,11 @@ def _turn_of(image: Image.Image) -> Image.Transpose | None:
 
 
 def conform(image: Image.Image, form: Form) -> np.ndarray:
-    """(height, width, channels) uint8."""
+    """Upright, as (height, width, channels) uint8."""
+    turn = _turn_of(image)
+    image.load()
+    if turn is not None:
+        image = image.transpose(turn)
     size = (form.width or image.width, form.height or image.height)
     if form.content == "classes":
         return _resized(_class_ids(image), size, Image.Resampling.NEAREST)
@@ -112,7 +115,7 @@ def _marks(image: Image.Image, form: Form) -> np.ndarray | None:
         return None
     if image.mode.endswith("A") and values[..., -1].min() == 255:
         values = values[..., :-1]
-    marks = values.any(axis=2)
+    marks = np.asarray(values.any(axis=2))
     marked = values[marks]
     return marks if (marked == marked[:1]).all() and (not marks.all() or (marked == 1).all()) else None
 

@@ -49,9 +49,7 @@ class PixelCache:
         return found
 
     def keep(self, stamps: Mapping[str, str], pictures: Mapping[str, np.ndarray]) -> None:
-        records = (
-            (os.fsencode(path), stamps[path], *each.shape[:2], each.tobytes()) for path, each in pictures.items()
-        )
+        records = ((os.fsencode(at), stamps[at], *each.shape[:2], each.tobytes()) for at, each in pictures.items())
         with contextlib.suppress(OSError, sqlite3.Error), contextlib.closing(self._open()) as database, database:
             if self._make_room(sum(pixels.nbytes for pixels in pictures.values())):
                 database.executemany("INSERT OR REPLACE INTO pictures VALUES (?, ?, ?, ?, ?)", records)

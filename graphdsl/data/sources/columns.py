@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -65,25 +66,19 @@ def from_numpy(array: np.ndarray) -> Column:
 
 def from_values(values: Sequence[Any]) -> Column:
     """Python's own values: plain ones of any mix of types, or a list, array or Pillow image in each cell."""
-    if any(isinstance(value, list | tuple | set) or getattr(np.asarray(value), "ndim", 0) for value in _kinds(values)):
+    kinds = dict(zip(map(type, values), values, strict=True)).values()  # one value of each type
+    if any(hasattr(value, "getpalette") for value in kinds):  # as an array, it would lose what its numbers mean
+        return np.fromiter(values, object)
+    if any(isinstance(value, list | tuple | set) or np.ndim(value) for value in kinds):
         return stacked([None if _is_missing(value) else _as_array(value) for value in values])
-    if not any(isinstance(value, dict) for value in _kinds(values)):
-        try:
+    if not any(isinstance(value, dict) for value in kinds):
+        with suppress(pa.ArrowException, OverflowError, TypeError):
             return from_arrow(pa.array(values, from_pandas=True))
-        except (pa.ArrowException, OverflowError, TypeError):
-            pass
     return pa.chunked_array([[None if _is_missing(value) else _as_text(value) for value in values]], pa.string())
 
 
-def _kinds(values: Sequence[Any]) -> list[Any]:
-    """One value of each type."""
-    return list(dict(zip(map(type, values), values, strict=True)).values())
-
-
 def _is_missing(value: Any) -> bool:
-    return (
-        value is None or (isinstance(value, float) and value != value) or type(value).__name__ in ("NAType", "NaTType")
-    )
+    return value != value if isinstance(value, float) else type(value).__name__ in ("NoneType", "NAType", "NaTType")
 
 
 def _as_text(value: Any) -> str:

@@ -114,7 +114,7 @@ class _Parser:
             return None
         blank_at_end = len(block[-100:]) - len(block[-100:].rstrip("\n")) - 1  # -1 if the last line has no end
         whole = len(fields[0]) == line_count - blank_at_end > 0 and not fields[-1][-1].as_py().endswith("\n")
-        closed = all(len(_empty_rows([field])) == len(field) for field in fields[self.named :])
+        closed = all(len(_blank_cells(field)) == len(field) for field in fields[self.named :])
         return fields[: self.named] if whole and closed else None
 
     def _irregular(self, block: str, rest: IO[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
@@ -150,10 +150,9 @@ class _Parser:
         try:
             next(self.dialect.reader(lines, strict=True))
         except csv.Error:
+            message = "a quote on this line is never closed"
             hint = "close it, and double any quote inside a quoted cell"
-            raise DataError(
-                error("open-quote", "a quote on this line is never closed", self._at(lines[0]), hint)
-            ) from None
+            raise DataError(error("open-quote", message, self._at(lines[0]), hint)) from None
 
     def _fitted(self, cells: list[str], line: str) -> list[str]:
         """The named cells of a row in a file whose rows end in a separator."""
@@ -174,12 +173,12 @@ class _Parser:
 
 def _empty_rows(fields: Sequence[pa.ChunkedArray]) -> np.ndarray:
     """The indices of the rows in which every field is blank. The first field nearly always rules all of them out."""
-    empty = None
-    for field in fields:
-        cells = field if empty is None else field.take(empty)
-        blank = np.flatnonzero(pc.or_(pc.equal(pc.binary_length(cells), 0), pc.utf8_is_space(cells)).to_numpy())
-        empty = blank if empty is None else empty[blank]
-        if not len(empty):
-            break
-    assert empty is not None
+    empty = _blank_cells(fields[0])
+    for field in fields[1:]:
+        if len(empty):
+            empty = empty[_blank_cells(field.take(empty))]
     return empty
+
+
+def _blank_cells(cells: pa.ChunkedArray) -> np.ndarray:
+    return np.flatnonzero(pc.or_(pc.equal(pc.binary_length(cells), 0), pc.utf8_is_space(cells)).to_numpy())

@@ -12,6 +12,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from urllib.parse import unquote, urlsplit
 
@@ -79,7 +80,7 @@ def _fetch(download: Download, folder: Path) -> Path:
 
 def _place(file: Path, folder: Path, download: Download) -> None:
     try:
-        if tarfile.is_tarfile(file) and _has_members(file):
+        if _is_tar(file):
             with tarfile.open(file) as tar:
                 members = [member for member in tar if member.isfile() or member.isdir()]  # no links or devices
                 _require_safe({member.name: member.size for member in members}, folder)
@@ -97,10 +98,11 @@ def _place(file: Path, folder: Path, download: Download) -> None:
     file.unlink()
 
 
-def _has_members(file: Path) -> bool:
+def _is_tar(file: Path) -> bool:
     """Any file that starts with zeros passes for an empty tar archive."""
-    with tarfile.open(file) as tar:
+    with suppress(tarfile.TarError), tarfile.open(file) as tar:
         return tar.next() is not None
+    return False
 
 
 def _require_safe(sizes: dict[str, int], folder: Path) -> None:

@@ -59,15 +59,11 @@ def _best_named_row(records: Sequence[Record], request: Request) -> tuple[int, i
     everything = len({need.column for need in request.needs})
     ranks = []
     for _, cells, _ in records:
-        ranks.append((request.found_in(cells), _filled(cells)))
+        ranks.append((request.found_in(cells), sum(bool(cell.strip()) for cell in cells)))
         if ranks[-1] == (everything, len(cells)) and len(cells) > 1:
             break
     row = ranks.index(max(ranks))
     return row, ranks[row][0]
-
-
-def _filled(cells: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
 
 
 def _repeats_names(cells: Sequence[str], table: Table, request: Request) -> bool:
@@ -106,8 +102,6 @@ def _titles_above(records: Sequence[Record], usual: int) -> int:
 
     def is_title(cells: Sequence[str]) -> bool:
         wordy = not any(cell.strip().lstrip("+-.")[:1].isdigit() for cell in cells)
-        return cells[0].startswith("#") or (
-            len(cells) != usual and (len(cells) == 1 or wordy) and cells[0][:1].isalpha()
-        )
+        return cells[0].startswith("#") or ((len(cells) == 1 or wordy) and cells[0][:1].isalpha())
 
-    return next((row for row, record in enumerate(records) if len(record.cells) == usual or not is_title(record.cells)))
+    return next(row for row, record in enumerate(records) if len(record.cells) == usual or not is_title(record.cells))

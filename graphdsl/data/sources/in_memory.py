@@ -60,6 +60,8 @@ def _is_one_cell(value: Any) -> bool:
 def _column(values: Any) -> Column:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return from_arrow(values)
+    if isinstance(values, Mapping):  # cells by their row's label, as `DataFrame.to_dict` gives them
+        return from_values(list(values.values()))
     if np.ma.is_masked(values):  # what lies under the mask is no value
         return from_values(values.tolist()) if values.ndim == 1 else values.astype(float).filled(np.nan)
     if hasattr(values, "array") and not isinstance(values.dtype, np.dtype):  # pandas' own types

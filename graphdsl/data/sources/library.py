@@ -33,13 +33,10 @@ def read_library(source: LibraryDataset, request: Request) -> Rows:
     if source.name not in NAMES:
         message = f"there is no data set `{source.name}`"
         raise DataError(error("unknown-dataset", message, source.span, choices_hint(source.name, NAMES)))
-    columns = (
-        _iris() if source.name == "sklearn/iris" else _sklearn(source) if source.name[0] == "s" else _keras(source)
-    )
-    arrays = list(columns.values())
-    return request.rows(
-        request.file(source.name, list(columns)), lambda index: from_numpy(arrays[index]), len(arrays[0])
-    )
+    load = _sklearn if source.name.startswith("sklearn/") else _keras
+    columns = _iris() if source.name == "sklearn/iris" else load(source)
+    file, arrays = request.file(source.name, list(columns)), list(columns.values())
+    return request.rows(file, lambda index: from_numpy(arrays[index]), len(arrays[0]))
 
 
 def _iris() -> Mapping[str, np.ndarray]:

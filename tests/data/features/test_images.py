@@ -280,3 +280,14 @@ def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch, decodi
     for table in (new, new):
         dataset_of(BY_ID, table)
     assert (file.exists(), len(decodings)) == (False, 2)
+
+
+def test_pillow_images_in_memory_keep_their_colours_and_their_turn():
+    turned = Image.new("RGB", (2, 1), "red")
+    turned.putpixel((1, 0), (0, 0, 255))
+    turned.getexif()[0x0112] = 6
+    red = Image.new("RGB", (1, 2), "red")
+    train = prepare(
+        spec_of({"image": "a"}, shape=[2, 1, 3]), {"a": [red.convert("P"), red.convert("CMYK"), turned]}
+    ).train
+    assert inputs(train)[:, :, 0].tolist() == [[[1, 0, 0], [1, 0, 0]]] * 2 + [[[1, 0, 0], [0, 0, 1]]]

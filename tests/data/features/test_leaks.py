@@ -47,3 +47,12 @@ def test_accuracy_on_tags_is_warned_of(tmp_path):
     node = {"apply": layer, "target": {"tags": "size"}, "loss": "binary_crossentropy", "metrics": ["accuracy"]}
     (found,) = warnings_of(tmp_path, one_output(node))
     assert found.startswith("metric-mismatch: `accuracy` looks only at the largest unit")
+
+
+def test_a_glob_leaves_out_the_test_file_and_a_group_in_both_is_warned_of(tmp_path):
+    (tmp_path / "train.csv").write_text("a,patient\n1,Ann\n2,Bo\n")
+    (tmp_path / "test.csv").write_text("a,patient\n3,Cy\n4,Bo\n")
+    data = {"folder": str(tmp_path), "table": "*.csv", "test": {"table": "test.csv"}, "split": {"group": "patient"}}
+    prepared = prepare(spec_of({"number": "a"}, data=UNSPLIT | data))
+    assert prepared.train.arrays()["x.0"].tolist() == [[1], [2]]
+    assert [(found.code, found.span.line) for found in prepared.diagnostics] == [("shared-groups", 3)]

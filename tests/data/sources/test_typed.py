@@ -233,3 +233,8 @@ def test_typed_cells_are_the_labels_that_a_text_file_would_give(tmp_path):
     columns = {"day": pd.to_datetime(["2024-01-10 00:00", "2024-01-10 09:30"]), "name": np.array(["é".encode(), b"b"])}
     rows = read_rows(config_of(tmp_path), needs(*columns), columns)
     assert (words(rows, "day"), words(rows, "name")) == (["2024-01-10", "2024-01-10 09:30:00"], ["é", "b"])
+
+
+def test_a_frame_turned_into_a_dict_gives_its_cells_and_not_its_index(tmp_path):
+    rows = read_rows(config_of(tmp_path), needs("a"), pd.DataFrame({"a": [5, 6]}).to_dict())
+    assert numbers(rows, "a").tolist() == [5, 6]
