@@ -14,20 +14,10 @@ _ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
 # What bears on training or on bookkeeping rather than on what the model computes.
 _MINOR = re.compile(r"(initializer|regularizer|constraint)$|^(name|seed|dtype|epsilon|momentum|use_bias|include_top)$")
 # Values that speak for themselves.
-_BARE = {
-    "units",
-    "filters",
-    "rate",
-    "activation",
-    "padding",
-    "layer",
-    "cell",
-    "equation",
-    "interpolation",
-    "mode",
-    "key",
-    "weights",
-}
+_BARE = (
+    *("units", "filters", "rate", "activation", "padding", "layer", "cell", "equation", "subscripts"),
+    *("interpolation", "mode", "weights", "x2"),
+)
 _WINDOWS = {"kernel_size", "pool_size", "size"}
 _SHAPES = {"target_shape", "newshape"}
 _PHRASES = {
@@ -36,9 +26,9 @@ _PHRASES = {
     "num_heads": "{} heads",
     "input_dim": "{} ids",
     "output_dim": "width {}",
-    "x1": "{}",
-    "x2": "{}",
 }
+# The order of their two operands does not matter.
+SYMMETRIC = ("ops.add", "ops.multiply", "ops.maximum", "ops.minimum", "ops.equal", "ops.not_equal")
 
 
 def shortened(text: str, most: int) -> str:
@@ -62,6 +52,8 @@ def step_caption(op: Obj, constants: Mapping[str, Value]) -> str:
     entry = catalog.lookup(op.kind, op.name)
     known = {**entry.parameters, **entry.call} if entry else {}
     given = {**op.args, **constants}
+    if op.name in SYMMETRIC and "x1" in given:
+        return _value(given["x1"])
     telling = [
         name
         for name in {**known, **given}
@@ -117,7 +109,7 @@ def _value(value: Value) -> str:
         case Obj():
             return f"{step_name(value)} {step_caption(value, {})}".strip()
         case Graph():
-            return value.name
+            return f"{value.name}: {_listed((step_name(call.layer.op) for call in value.calls), most=32)}"
         case Late():
             return value.text
         case float():

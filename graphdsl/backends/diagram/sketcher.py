@@ -14,7 +14,6 @@ from graphdsl.backends.diagram.parts import Group, Outline, Part, calls_of
 from graphdsl.graph import UNKNOWN, Call, Late, Layer, Ref, Unknown, find
 
 _MOST_LISTED = 4
-_SYMMETRIC = {"ops.add", "ops.multiply", "ops.maximum", "ops.minimum", "ops.equal", "ops.not_equal"}
 
 
 class Detail(enum.Enum):
@@ -135,7 +134,7 @@ class Sketcher:
     def _connect(self, call: Call) -> None:
         target = self._boxes[call.id]
         tensors = {name: refs for name, value in call.arguments.items() if (refs := list(find(value, Ref)))}
-        named = len(tensors) > 1 and not target.closed and call.layer.op.name not in _SYMMETRIC
+        named = len(tensors) > 1 and not target.closed and call.layer.op.name not in captions.SYMMETRIC
         for name, refs in tensors.items():
             for ref in refs:
                 if self._boxes[ref.call] is target:

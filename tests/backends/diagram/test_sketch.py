@@ -192,3 +192,17 @@ def test_at_any_depth_the_counts_add_up_and_every_box_is_on_the_way(spec, depth)
     assert {box for box, _ in drawn if box.kind != "output"} <= {arrow.source for arrow in figure.arrows}
     ranks = figure.ranks()
     assert all(ranks[arrow.source] < ranks[arrow.target] for arrow in figure.arrows)
+
+
+def test_a_caption_tells_which_side_a_constant_is_on_and_what_a_wrapper_holds():
+    spec = """
+        inputs: {x: {shape: [3, 4]}}
+        outputs: {y: {compute: (1 - 2 * x) - 3, apply: {TimeDistributed: [Dense: 2, ReLU]}}}
+        """
+    drawn = [(box.title, box.caption) for box, _ in boxes(figure_of(yaml.safe_load(spec)).items)]
+    assert drawn[1:-1] == [
+        ("multiply", "2"),
+        ("subtract", "x1 1"),
+        ("subtract", "3"),
+        ("TimeDistributed", "steps: Dense, ReLU"),
+    ]
