@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from graphdsl.analysis import Analysis, KerasFindings, analyse, data_slots
 from graphdsl.backends.room import has_room
 from graphdsl.config import Definition
-from graphdsl.diagnostics import DataError, Diagnostic, SpecError, has_errors, tidied
-from graphdsl.graph import DataSizes
+from graphdsl.diagnostics import DataError, Diagnostic, Span, SpecError, has_errors, tidied
+from graphdsl.graph import DataSizes, Graph, Obj, find
 
 
 @dataclass(frozen=True)
@@ -33,28 +34,53 @@ def check_statically(definition: Definition, sizes: DataSizes | None = None) -> 
 
 def check(definition: Definition, sizes: DataSizes | None = None) -> Checked:
     """The rules, and Keras' own word on the steps that have none."""
-    checked = check_statically(definition, sizes)
-    if not checked.analysis.needs_keras or not has_room(checked.analysis):  # Keras makes weights as it answers
-        return checked
-    from graphdsl.backends.keras_model import trace
-
-    traced = trace(definition.graph, checked.analysis.sizes)
-    analysis = analyse(definition, sizes, KerasFindings.of(traced.tensors, traced.layers))
-    ours = (*definition.diagnostics, *analysis.diagnostics)
-    told = {(found.span.file, found.span.line) for found in ours if found.span and found.severity == "error"}
-    complaints = [
-        found for found in traced.diagnostics if not (found.span and (found.span.file, found.span.line) in told)
-    ]
-    return Checked(definition, analysis, tidied((*ours, *complaints)))
+    return _with_keras(check_statically(definition, sizes), sizes)
 
 
 def check_with_data(definition: Definition, data: Any = None) -> Checked:
     """Also read the data as training would, and hold the graph to the sizes that it gives."""
-    checked = check(definition)
+    return _with_data(check(definition), data)
+
+
+def buildable(checked: Checked, data: Any = None) -> Checked:
+    """With every size known, which may take reading the data."""
+    if checked.sound().analysis.needs_data or data is not None:
+        return _with_data(_with_keras(checked, None), data).sound()
+    return checked
+
+
+def _with_keras(checked: Checked, sizes: DataSizes | None) -> Checked:
+    if not checked.analysis.needs_keras or not has_room(checked.analysis):  # Keras makes weights as it answers
+        return checked
+    from graphdsl.backends.keras_model import trace
+
+    definition = checked.definition
+    traced = trace(definition.graph, checked.analysis.sizes)
+    analysis = analyse(definition, sizes, KerasFindings.of(traced.tensors, traced.layers))
+    ours = (*definition.diagnostics, *analysis.diagnostics)
+    faulty = {found.span for found in ours if found.severity == "error"}
+    told = {span for spans in _steps(definition.graph) if spans & faulty for span in spans}
+    complaints = [found for found in traced.diagnostics if found.span not in told]
+    return Checked(definition, analysis, tidied((*ours, *complaints)))
+
+
+def _steps(graph: Graph) -> Iterator[set[Span]]:
+    """The places that make up each step and each output. One fault may be put at any of them."""
+    for output in graph.outputs:
+        yield {output.origin.span, output.origin.at("from").span}
+    for call in graph.calls:
+        origins = [obj.origin for obj in find(call.layer.op, Obj)]
+        yield {span for origin in origins for span in (origin.span, *origin.arg_spans.values())}
+        for wrapped in find(call.layer.op, Graph):
+            yield from _steps(wrapped)
+
+
+def _with_data(checked: Checked, data: Any) -> Checked:
     if has_errors(checked.diagnostics):
         return checked
     from graphdsl.data.dataset import read_dataset
 
+    definition = checked.definition
     slots = data_slots(definition, checked.analysis)
     try:
         prepared = read_dataset(definition.data, slots, data, definition.train.seed).prepare()
@@ -62,10 +88,3 @@ def check_with_data(definition: Definition, data: Any = None) -> Checked:
         raise DataError(*checked.diagnostics, *fault.diagnostics) from None
     checked = check(definition, prepared.features.sizes())
     return replace(checked, diagnostics=(*checked.diagnostics, *prepared.diagnostics))
-
-
-def buildable(checked: Checked, data: Any = None) -> Checked:
-    """With every size known, which may take reading the data."""
-    if checked.sound().analysis.needs_data or data is not None:
-        return check_with_data(checked.definition, data).sound()
-    return checked

@@ -22,7 +22,6 @@ _MODIFIERS = {
         "type": ["object", "string"],
     },
 }
-_STEP_KINDS = ("layer", "op", "application")
 _ARGUMENT = re.compile(r"^ {4}(?P<names>\*{0,2}\w+(?:, \w+)*)(?: \(.*\))?:(?P<meaning>.*(?:\n {5,}.*)*)", re.MULTILINE)
 
 
@@ -35,7 +34,7 @@ def editor_schema() -> Schema:
         kind: {name: _object(kind, name, target) for name, target in objects.items()}
         for kind, objects in keras_objects().items()
     }
-    steps = {name: form for kind in _STEP_KINDS for name, form in forms.pop(kind).items()}
+    steps = {name: form for kind in catalog.STEP_KINDS for name, form in forms.pop(kind).items()}
     definitions = {kind: _written(kind, objects, {}) for kind, objects in forms.items()}
     definitions["step"] = _written("step", steps, _MODIFIERS)
     draft = "http://json-schema.org/draft-07/schema#"

@@ -10,7 +10,8 @@ import functools
 import operator
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -161,11 +162,6 @@ def require_few(count: int) -> None:
         raise ExpressionError(f"a value here grows past {MAX_ITEMS:,} items", code="too-large")
 
 
-def bounded_list(items: tuple[Any, ...]) -> tuple[Any, ...]:
-    require_few(weight(items) - 1)
-    return items
-
-
 def _add(left: Any, right: Any) -> Any:
     if isinstance(left, str | tuple):
         require_few(weight(left) + weight(right))
@@ -239,15 +235,23 @@ class Dialect:
         raise ExpressionError(f"there is no `.{name}` here")
 
 
-def evaluate(expression: Expression, dialect: Dialect) -> Any:
-    """The expression's value, with lists as tuples. Every fault is an ExpressionError."""
+@contextmanager
+def explaining_faults(text: str) -> Iterator[None]:
+    """Whatever Python raises while working this text out becomes an ExpressionError."""
     try:
-        return _Evaluator(dialect).visit(expression.tree)
+        yield
     except ExpressionError:
         raise
     except (TypeError, ValueError, ArithmeticError, LookupError) as fault:
         reason = f"it has no {fault}" if isinstance(fault, KeyError) else str(fault.args[-1] if fault.args else fault)
-        raise ExpressionError(f"cannot work out `{expression.text}`: {reason.replace('tuple', 'list')}") from None
+        hint = "null is no number, and an axis of any length has no size" if "NoneType" in reason else None
+        raise ExpressionError(f"cannot work out `{text}`: {reason.replace('tuple', 'list')}", hint) from None
+
+
+def evaluate(expression: Expression, dialect: Dialect) -> Any:
+    """The expression's value, with lists as tuples. Every fault is an ExpressionError."""
+    with explaining_faults(expression.text):
+        return _Evaluator(dialect).visit(expression.tree)
 
 
 class _Evaluator(ast.NodeVisitor):
@@ -264,7 +268,9 @@ class _Evaluator(ast.NodeVisitor):
         return self.dialect.name(node.id)
 
     def visit_List(self, node: ast.List | ast.Tuple) -> Any:
-        return bounded_list(tuple(self.visit(item) for item in node.elts))
+        items = tuple(self.visit(item) for item in node.elts)
+        require_few(weight(items) - 1)
+        return items
 
     visit_Tuple = visit_List
 

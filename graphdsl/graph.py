@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -60,10 +60,25 @@ class Obj:
     origin: Origin = field(compare=False, repr=False)
 
 
-class SizeLookup(Protocol):
-    def shape(self, ref: Ref) -> Shape | Unknown: ...
-    def target(self, output: str) -> int | Unknown: ...
-    def vocabulary(self, inputs: frozenset[str]) -> int | Unknown: ...
+@dataclass(frozen=True)
+class SizeLookup:
+    """The sizes that a late value may ask for."""
+
+    data: DataSizes
+    shape: Callable[[Ref], Shape | Unknown]
+    missing: set[str] = field(default_factory=set)  # those that it asked for, and that only the data can tell
+
+    def target(self, output: str) -> int | Unknown:
+        return self._largest("$target", self.data.targets, {output})
+
+    def vocabulary(self, inputs: frozenset[str]) -> int | Unknown:
+        return self._largest("$vocabulary", self.data.vocabularies, inputs)
+
+    def _largest(self, size: str, known: Mapping[str, int], nodes: Set[str]) -> int | Unknown:
+        if nodes and nodes <= known.keys():
+            return max(known[node] for node in nodes)
+        self.missing.add(size)
+        return UNKNOWN
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +162,6 @@ class Node:
     name: str
     ref: Ref
     origin: Origin
-    is_used: bool  # it is an output, or another node names it
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -227,6 +241,7 @@ def walk(
     interpreter: Interpreter[Tensor],
     sizes: DataSizes,
     results: dict[int, Sequence[Tensor]] | None = None,
+    resolve: Callable[[Late, SizeLookup, Call], Value] = lambda late, lookup, call: late.resolve(lookup),
 ) -> dict[int, Sequence[Tensor]]:
     """Run the graph in order, and give the results of every input and call by id.
 
@@ -241,7 +256,7 @@ def walk(
 
         def leaf(value: Value) -> Value:
             if isinstance(value, Late):
-                return value.resolve(_Sizes(sizes, lambda ref: interpreter.shape(tensor(ref))))
+                return resolve(value, SizeLookup(sizes, lambda ref: interpreter.shape(tensor(ref))), call)
             return tensor(value) if isinstance(value, Ref) else value
 
         return interpreter.apply(call, substitute(call.layer.op, leaf), substitute(call.arguments, leaf))
@@ -249,19 +264,3 @@ def walk(
     for call in graph.calls:
         results[call.id] = run(call)
     return results
-
-
-@dataclass(frozen=True)
-class _Sizes:
-    data: DataSizes
-    shape_of: Callable[[Ref], Shape | Unknown]
-
-    def shape(self, ref: Ref) -> Shape | Unknown:
-        return self.shape_of(ref)
-
-    def target(self, output: str) -> int | Unknown:
-        return self.data.targets.get(output, UNKNOWN)
-
-    def vocabulary(self, inputs: frozenset[str]) -> int | Unknown:
-        known = [self.data.vocabularies[name] for name in inputs if name in self.data.vocabularies]
-        return max(known) if known and len(known) == len(inputs) else UNKNOWN

@@ -18,6 +18,8 @@ from graphdsl_cli.console import Outcome, reports
 @reports
 def command(output: Path | None) -> Outcome:
     """Print the JSON Schema of a spec, for editors."""
+    if output and output.suffix.lower() != ".json":  # so that a slip cannot overwrite a spec
+        raise click.BadParameter(f"`{output}` must end in .json", param_hint="-o")
     schema = editor_schema()
     text = json.dumps(schema, indent=1)
     if output is None:

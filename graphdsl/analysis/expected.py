@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from graphdsl.analysis.tensors import is_integer, is_number
 from graphdsl.diagnostics import Diagnostic, error, listing, near_match
 from graphdsl.graph import UNKNOWN, Obj, Value
+from graphdsl.language.hints import number_hint
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ def unexpected_values(obj: Obj, expectations: Mapping[str, Expected]) -> Iterato
 def _hint(expected: Expected, value: Value) -> str | None:
     if expected.choices:
         return near_match(value, expected.choices)
-    if isinstance(value, str) and re.fullmatch(r"-?[\d.]+", value):
-        return "a number has no quotes"
-    if isinstance(value, str) and (braced := re.fullmatch(r"\$?\{+ *(\w+) *\}+", value)):
-        return f"write `${braced[1]}` to use a parameter"
+    if isinstance(value, str):
+        return number_hint(value)
+    if is_integer(value) and expected.allows((value,)):
+        return f"write `[{value}]`"
     if isinstance(value, float) and expected.allows(1) and not expected.allows(0.5):
-        return "`/` gives a fraction; `//` and `round` give whole numbers"
+        return "a whole number has no point or exponent; `//` and `round` give one, and `/` does not"
     if expected is FRACTION and is_number(value) and 5 <= value <= 100:
         return f"for {value:g}%, write {value / 100:g}"
     return None

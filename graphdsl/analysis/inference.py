@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from graphdsl import catalog
-from graphdsl.analysis.findings import Findings, layers_of
+from graphdsl.analysis.findings import Findings
 from graphdsl.analysis.rules import apply_rule, rule_for
 from graphdsl.analysis.rules.arguments import argument_faults
 from graphdsl.analysis.rules.step import Operand, Result, Step, Undecided
-from graphdsl.analysis.tensors import TensorType, shape_text, shapes_differ, total
+from graphdsl.analysis.tensors import TensorType, shape_text, shapes_differ
 from graphdsl.analysis.wiring import Wiring
 from graphdsl.diagnostics import Diagnostic, Origin, SpecError, error
 from graphdsl.graph import (
@@ -21,10 +21,12 @@ from graphdsl.graph import (
     Call,
     Graph,
     Input,
+    Late,
     Layer,
     Obj,
     Ref,
     Shape,
+    SizeLookup,
     Unknown,
     Value,
     find,
@@ -33,10 +35,18 @@ from graphdsl.graph import (
 
 # These may take rows apart and put them together again, so a pair of them is left to Keras.
 _REARRANGING = ("ops.reshape", "ops.transpose", "ops.swapaxes")
+_DECIDED_BY = {
+    "$target": "give the output a `target` and a `loss`, or write the width out",
+    "$vocabulary": "read the input as `text`, or as a `category` with `as: index`, or write the size out",
+}
 
 
 class _Unsaid(list[Operand]):
     """The results of a call of which nothing is known, not even how many there are."""
+
+
+def _operands(call: int, tensors: Sequence[TensorType]) -> list[Operand]:
+    return [Operand(tensor.shape, tensor.dtype, Ref(call, index)) for index, tensor in enumerate(tensors)]
 
 
 class Inference:
@@ -48,11 +58,22 @@ class Inference:
     def run(self) -> list[TensorType]:
         """The types of the graph's outputs."""
         graph = self.wiring.graph
-        results = walk(self.findings.late.guarded(graph), self, self.findings.sizes)
+        results = walk(graph, self, self.findings.sizes, self.findings.results, self._resolved)
         outputs = [self.pick(results[output.ref.call], output.ref, output.origin) for output in graph.outputs]
         if not self.findings.diagnostics:
             self.findings.diagnostics += self._outputs_without_rows()
         return [TensorType(operand.shape, operand.dtype) for operand in outputs]
+
+    def _resolved(self, late: Late, sizes: SizeLookup, call: Call) -> Value:
+        try:
+            value = late.resolve(sizes)
+        except SpecError as fault:
+            self.findings.diagnostics += fault.diagnostics
+            return UNKNOWN
+        for size in sorted(sizes.missing):
+            message = f"the data does not decide `{size}` here"
+            self.findings.missing_sizes.append(error("no-such-size", message, call.origin, _DECIDED_BY[size]))
+        return value
 
     def _outputs_without_rows(self) -> Iterator[Diagnostic]:
         """Where Keras was asked, and a step with no rule turns out to have lost the batch axis."""
@@ -63,7 +84,7 @@ class Inference:
                 yield error("batch-axis", message, output.origin, "every op must leave axis 0, the batch, as it is")
 
     def start(self, node: Input) -> Operand:
-        return self._recorded(node.id, [self.starts[node.name]])[0]
+        return _operands(node.id, [self.starts[node.name]])[0]
 
     def shape(self, tensor: Operand) -> Shape | Unknown:
         return tensor.shape
@@ -82,19 +103,13 @@ class Inference:
         return Operand(UNKNOWN, None, ref)
 
     def apply(self, call: Call, op: Obj, arguments: dict[str, Value]) -> Sequence[Operand]:
-        call = self.wiring.calls[call.id]  # the graph's own, rather than the guarded copy
         constants = {name: value for name, value in arguments.items() if not any(find(value, Operand))}
         self.findings.ops[call.id] = replace(op, args=constants) if op.kind == "op" else op
         result = self._with_keras(call, None if op.name == BROKEN else self._decide(call, op, arguments))
         self.findings.count(call.layer, 0 if op.kind == "op" else result.parameters if result else UNKNOWN)
         if result is None:
-            return _Unsaid(self._recorded(call.id, [TensorType()]))
-        return self._recorded(call.id, result.tensors)
-
-    def _recorded(self, call: int, tensors: Sequence[TensorType]) -> list[Operand]:
-        refs = [Ref(call, index) for index in range(len(tensors))]
-        self.findings.tensors.update(zip(refs, tensors, strict=True))
-        return [Operand(tensor.shape, tensor.dtype, ref) for ref, tensor in zip(refs, tensors, strict=True)]
+            return _Unsaid(_operands(call.id, [TensorType()]))
+        return _operands(call.id, result.tensors)
 
     def _decide(self, call: Call, op: Obj, arguments: dict[str, Value]) -> Result | None:
         surroundings = _Surroundings(self, call)
@@ -177,4 +192,4 @@ class _Surroundings:
         inner = Inference(layer, findings, start)
         inner.wiring.names[layer.inputs[0].id] = f"each step of {self.source(operand)}"
         tensors = inner.run()
-        return Result(tuple(tensors), total(findings.parameters[each] for each in layers_of(layer)))
+        return Result(tuple(tensors), findings.total(layer))

@@ -24,18 +24,17 @@ def analyse(definition: Definition, sizes: DataSizes | None = None, found: Keras
         for node in graph.inputs
     }
     findings = Findings(settled, keras.tensors, dict(keras.parameters))
-    late = findings.late
     inference = Inference(graph, findings, starts)
     inference.run()
     analysis = Analysis(
-        tensors=findings.tensors,
+        tensors={each.ref: TensorType(each.shape, each.dtype) for some in findings.results.values() for each in some},
         parameters=findings.parameters,
-        total_parameters=findings.total_parameters(),
+        total_parameters=findings.total(graph),
         ops=findings.ops,
         sizes=settled,
         diagnostics=(),
         needs_keras=findings.needs_keras and found is None,
-        needs_data=bool(late.awaiting_data) or not all(start.known for start in starts.values()),
+        needs_data=bool(findings.missing_sizes) or not all(start.known for start in starts.values()),
     )
-    faults = [*size_faults, *late.diagnostics, *findings.diagnostics, *(late.never_known() if sizes else ())]
+    faults = [*size_faults, *findings.diagnostics, *(findings.missing_sizes if sizes else ())]
     return replace(analysis, diagnostics=tidied([*faults, *lint(definition, analysis, inference.wiring)]))

@@ -7,23 +7,13 @@ import json
 from pathlib import Path
 from typing import Any
 
-from graphdsl.catalog.entry import Entry, Parameter
-from graphdsl.catalog.introspect import plugin_entry, plugins
+from graphdsl.catalog.entry import Entry as Entry
+from graphdsl.catalog.entry import Parameter as Parameter
+from graphdsl.catalog.introspect import plugin_entry
+from graphdsl.catalog.introspect import plugins as plugins
 from graphdsl.graph import Obj
 
-__all__ = [
-    "CALLBACK_PATHS",
-    "FORBIDDEN",
-    "STORE",
-    "Entry",
-    "Parameter",
-    "argument_kind",
-    "keras_version",
-    "lookup",
-    "names",
-    "plugins",
-    "with_defaults",
-]
+STEP_KINDS = ("layer", "op", "application")
 
 STORE = Path(__file__).with_name("keras.json")
 
@@ -46,11 +36,6 @@ _LAYER_ARGUMENTS = ("layer", "backward_layer", "layers", "cell", "cells")
 @functools.cache
 def _stored() -> dict[str, Any]:
     return json.loads(STORE.read_bytes())
-
-
-def keras_version() -> str:
-    """The version of Keras that the catalog was generated from."""
-    return _stored()["keras"]
 
 
 def _frozen(value: Any) -> Any:

@@ -11,11 +11,9 @@ from dataclasses import replace
 
 from graphdsl.diagnostics import Origin, SpecError, error
 from graphdsl.graph import BROKEN, Call, Layer, Obj, Ref, Scope, Value, find
+from graphdsl.language.limits import require_few_layers
 from graphdsl.language.placed import describe
-from graphdsl.language.values import LimitError
 from graphdsl.language.wiring import Flow
-
-MAX_LAYERS = 100_000
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
 
@@ -25,7 +23,7 @@ class Assembly:
         self.calls: list[Call] = []
         self.sources: dict[int, frozenset[str]] = {}  # by id, the inputs that a tensor is made from
         self._ids = itertools.count()
-        self.layer_count = 0
+        self._layer_count = 0
         self._node_names = set(node_names)
         self._taken = set(self._node_names)
         self._uses: Counter[str] = Counter()
@@ -42,13 +40,9 @@ class Assembly:
         first, *others = [self.sources[ref.call] for ref in find(tensors, Ref)] or [frozenset[str]()]
         return first.union(*others) if any(other is not first for other in others) else first
 
-    def foresee(self, layers: int, origin: Origin) -> None:
-        if self.layer_count + layers > MAX_LAYERS:
-            raise LimitError(error("too-large", f"a model may have at most {MAX_LAYERS:,} layers", origin))
-
     def add(self, op: Obj, arguments: Mapping[str, Value], scope: Scope, labels: Mapping[Ref, str]) -> Flow:
-        self.foresee(1, op.origin)
-        self.layer_count += 1
+        self._layer_count += 1
+        require_few_layers(self._layer_count, op.origin)
         layer = self._layer(op, scope)
         call = Call(self.new_id(self.inputs_of(arguments)), layer, arguments, scope, op.origin, labels)
         self.calls.append(call)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphdsl.diagnostics import Diagnostic, Span, SpecError, error
 from graphdsl.graph import Value
 from graphdsl.language.nodes import Written, written_nodes
 from graphdsl.language.objects import Named, argument_mistakes, given_arguments
 from graphdsl.language.placed import FAULTY, Placed
-from graphdsl.language.values import Binding, Names
+from graphdsl.language.values import Binding, Names, TensorLookup
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,10 @@ def _arguments(items: list[Placed], diagnostics: list[Diagnostic]) -> dict[str, 
     return arguments
 
 
-def block_arguments(block: Block, head: Named, names: Names, is_step: Callable[[str], bool]) -> dict[str, Binding]:
+def entered(
+    block: Block, head: Named, names: Names, is_step: Callable[[str], bool], tensor: TensorLookup | None
+) -> tuple[Names, dict[str, Binding]]:
+    """The names in force inside one use of a block, and the arguments among them that the use gives."""
     origin = names.origin(head.span)
     given = given_arguments(head.arguments, block.arguments, next(iter(block.arguments), None), is_step)
     if given is None:
@@ -68,7 +71,11 @@ def block_arguments(block: Block, head: Named, names: Names, is_step: Callable[[
     required = {name: default is None for name, default in block.arguments.items()}
     if mistakes := argument_mistakes(f"block `{head.name}`", given, required, origin):
         raise SpecError(*mistakes)
-    return {name: Binding(name, written, names) for name, written in given.value.items()}
+    arguments = {name: Binding(name, written, names) for name, written in given.value.items()}
+    local: dict[str, Binding] = {}
+    inner = replace(names.inside(head.name, head.span), local=local, tensor=tensor)
+    local |= {name: Binding(name, default, inner) for name, default in block.arguments.items() if default} | arguments
+    return inner, arguments
 
 
 def shown_arguments(bindings: Mapping[str, Binding]) -> dict[str, Value]:

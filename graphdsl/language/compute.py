@@ -80,7 +80,7 @@ class _TensorDialect(ValueDialect):
 
     def call(self, function: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         function = function.removeprefix("keras.").removeprefix("ops.")
-        if not _has_tensor(arguments and tuple(arguments), keywords) and not keywords:
+        if not _has_tensor(*arguments) and not keywords:
             if function in FUNCTIONS:
                 return super().call(function, arguments, keywords)
             if function in _ON_PLAIN_NUMBERS:
@@ -157,7 +157,8 @@ def _bound(
             raise ExpressionError(f"`{function}` needs `{name}`", code="missing-argument")
     if rest:
         raise ExpressionError(f"`{function}` is given too many arguments", f"it takes {listing(parameters)}")
-    if _has_tensor(bound.get("axis")):
-        hints = {"min": "for the smaller of two, use `minimum`", "max": "for the larger of two, use `maximum`"}
-        raise ExpressionError(f"the `axis` of `{function}` cannot be a tensor", hints.get(function, "put them in `[]`"))
+    is_pair = function in ("min", "max") and len(arguments) == 2 and (not arguments[1] or type(arguments[1]) is float)
+    if is_pair or _has_tensor(bound.get("axis")):
+        hint = f"to compare two values, use `{function}imum`" if function in ("min", "max") else "put them in `[]`"
+        raise ExpressionError(f"the second argument of `{function}` is an `axis`, not more values", hint)
     return bound

@@ -2,49 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from graphdsl.catalog import Parameter
-from graphdsl.diagnostics import BlockUse, Diagnostic, Origin, SpecError, error, listing
+from graphdsl.diagnostics import Diagnostic, Origin, SpecError, error, has_errors, listing
 from graphdsl.graph import Graph, Input, Obj, Output, Ref, Scope
 from graphdsl.language.assembly import Assembly
-from graphdsl.language.blocks import Block, block_arguments, shown_arguments
+from graphdsl.language.blocks import Block, entered, shown_arguments
 from graphdsl.language.compute import compute
+from graphdsl.language.forecast import Forecast
 from graphdsl.language.keras_steps import KerasSteps
-from graphdsl.language.modifiers import MODIFIERS, uses
+from graphdsl.language.limits import WORK_PER_STEP, require_shallow
+from graphdsl.language.modifiers import MODIFIERS, turns
 from graphdsl.language.nodes import Namespace, Written
-from graphdsl.language.objects import Named, ObjectReader, argument_mistakes, named
+from graphdsl.language.objects import Named, ObjectReader, argument_mistakes, named, names_a_step
 from graphdsl.language.placed import FAULTY, Placed
-from graphdsl.language.steps import CallArguments, Site, head_of, keras_entry
-from graphdsl.language.values import Binding, LimitError, Names
+from graphdsl.language.steps import CallArguments, Declared, Site, head_of, keras_entry
+from graphdsl.language.values import Names
 from graphdsl.language.wiring import Flow, bind, require_tensors
-
-MAX_BLOCK_DEPTH = 50
 
 
 class Expander:
-    def __init__(
-        self,
-        assembly: Assembly,
-        blocks: Mapping[str, Block | None],
-        shared: Mapping[str, Placed],
-        base: Path,
-        diagnostics: list[Diagnostic],
-    ) -> None:
-        self.assembly, self.blocks, self.shared, self.diagnostics = assembly, blocks, shared, diagnostics
-        self.objects = ObjectReader(base, self.layer_argument, self.is_step)
+    def __init__(self, assembly: Assembly, own: Declared, base: Path, diagnostics: list[Diagnostic]) -> None:
+        self.assembly, self.own, self.diagnostics = assembly, own, diagnostics
+        self.objects = ObjectReader(base, self.layer_argument, own.is_step)
         self.keras = KerasSteps(assembly, self.objects)
-        self.own_steps = (*blocks, *shared)
+        self.forecast = Forecast(own)
         self.reached: set[Placed] = set()  # the steps that have been applied at least once
 
-    def is_step(self, name: str) -> bool:
-        return name in self.blocks or name in self.shared or name.startswith(("ops.", "applications.", "$"))
-
     def recover(self, fault: SpecError, flow: Flow | None, site: Site, written: Placed) -> Flow:
-        if isinstance(fault, LimitError):
-            raise fault
         self.diagnostics += fault.diagnostics
         return self.assembly.add_broken(flow.refs if flow else (), site.scope, site.names.origin(written.span))
 
@@ -52,6 +39,7 @@ class Expander:
         try:
             flow = self.source(name, node, namespace, site)
         except SpecError as fault:
+            namespace.is_miswired = True
             flow = self.recover(fault, None, site, node.body)
         steps = node.body.get("apply")
         return self.chain(steps, flow, site) if steps else flow
@@ -77,18 +65,17 @@ class Expander:
     def chain(self, steps: Placed, flow: Flow, site: Site) -> Flow:
         for step in steps.items():
             try:
-                for names in uses(step, site.names, self.assembly):
-                    flow = self.step(step, flow, replace(site, names=names))
+                for names, count in turns(step, site.names):
+                    for _ in range(count):
+                        flow = self.step(step, flow, replace(site, names=names))
             except SpecError as fault:
                 flow = self.recover(fault, flow, site, step)
         return flow
 
     def step(self, step: Placed, flow: Flow, site: Site) -> Flow:
         """One use of a step, its `each`, `when` and `repeat` having been dealt with."""
-        if site.depth > MAX_BLOCK_DEPTH:
-            hint = "a block that uses itself needs a `when` that ends it"
-            message = f"steps nest more than {MAX_BLOCK_DEPTH} deep here"
-            raise LimitError(error("too-large", message, site.names.origin(step.span), hint))
+        require_shallow(site.depth, site.names.origin(step.span))
+        site.names.budget.spend(WORK_PER_STEP, step.span)
         self.reached.add(step)
         if step.value is None:
             return flow
@@ -104,7 +91,7 @@ class Expander:
             raise SpecError(error("bad-modifier", "`call` maps names to values", site.names.origin(call.span), hint))
         reported = len(self.diagnostics)
         flow = self.named_step(head, flow, replace(site, calls=(*site.calls, arguments)))
-        if len(self.diagnostics) == reported:
+        if not has_errors(self.diagnostics[reported:]):
             offered = dict.fromkeys(sorted(arguments.offered), False)
             origin = arguments.names.origin(call.span)
             self.diagnostics += argument_mistakes(f"the call of {head.name}", arguments.written, offered, origin)
@@ -117,11 +104,11 @@ class Expander:
                 return self.chain(steps, flow, replace(site, names=names, depth=site.depth + 1))
             head = replace(head, name=str(steps.value))
         site = replace(site, names=replace(site.names, feeding=self.assembly.inputs_of(flow.items)))
-        if head.name in self.blocks:
+        if head.name in self.own.blocks:
             return self.block(head, flow, site)
-        if head.name in self.shared:
+        if head.name in self.own.shared:
             return self.shared_step(head, flow, site)
-        return self.keras.add(keras_entry(head, site.names, self.own_steps), head, flow, site)
+        return self.keras.add(keras_entry(head, site.names, self.own), head, flow, site)
 
     def layer_argument(self, written: Placed, names: Names) -> Obj | Graph:
         """What a wrapper such as TimeDistributed is given: one layer, or any other step as a graph of its own."""
@@ -129,17 +116,18 @@ class Expander:
         has_modifier = isinstance(written.value, dict) and written.value.keys() & MODIFIERS
         if not isinstance(written.value, list) and not has_modifier:
             head = named(written, names, "layer")
-            if not self.is_step(head.name) or head.name.startswith("applications."):
-                entry = keras_entry(head, names, self.own_steps)
+            if not names_a_step(head.name, self.own.is_step) or head.name.startswith("applications."):
+                entry = keras_entry(head, names, self.own)
                 return self.objects.construct(entry, entry.parameters, head, names)
         if self.keras.site is None:
             raise SpecError(error("wrong-type", "only a layer can stand here", names.origin(written.span)))
         origin, reported = names.origin(written.span), len(self.diagnostics)
+        self.forecast.add(written, names)
         start = Input(self.assembly.new_id(names.feeding or frozenset({"x"})), "x", None, None, (), origin)
         with self.assembly.nested() as calls:
             site = Site(names, self.keras.site.scope, self.keras.site.depth + 1)
             result = self.chain(written, Flow((Ref(start.id),)), site)
-        if len(self.diagnostics) > reported:
+        if has_errors(self.diagnostics[reported:]):
             raise SpecError()
         name = head_of(written.items()[0], names).name if len(written.items()) == 1 else "steps"
         return Graph(name.strip("$").replace(".", "_"), (start,), tuple(calls), (Output("y", result.refs[0], origin),))
@@ -149,18 +137,15 @@ class Expander:
             message = f"`{head.name}` is shared, so it takes no arguments"
             hint = "its weights are the same in every use; give its settings under `shared`"
             raise SpecError(error("unknown-argument", message, site.names.origin(head.span), hint))
-        names = replace(
-            site.names, local={}, tensor=None, used_at=(BlockUse(head.name, head.span), *site.names.used_at)
-        )
+        names = site.names.inside(head.name, head.span)
         inner = Site(names, Scope(head.name, "shared", site.scope), site.depth + 1, site.calls)
         with self.assembly.sharing(head.name):
-            return self.chain(self.shared[head.name], flow, inner)
+            return self.chain(self.own.shared[head.name], flow, inner)
 
     def block(self, head: Named, flow: Flow, site: Site) -> Flow:
-        block, origin = self.blocks[head.name], site.names.origin(head.span)
+        block, origin = self.own.blocks[head.name], site.names.origin(head.span)
         if block is None:
             raise SpecError()
-        local: dict[str, Binding] = {}
         title = f"block `{head.name}`"
         parameters = dict.fromkeys(block.inputs, Parameter(required=True, tensor=True))
         if block.chain and block.inputs == ("x",):
@@ -170,11 +155,8 @@ class Expander:
             require_tensors(title, tensors, parameters, origin)
             inputs = {name: Flow(ref if isinstance(ref, tuple) else (ref,)) for name, ref in tensors.items()}
             flow = Flow(tuple(tensors[name] for name in block.inputs), listed=True, labels=flow.labels)
-        namespace = Namespace(inputs, block.nodes, site.names.budget)
-        used_at = (BlockUse(head.name, head.span), *site.names.used_at)
-        names = replace(site.names, local=local, tensor=namespace.tensor, used_at=used_at)
-        given = block_arguments(block, head, site.names, self.is_step)
-        local |= {name: Binding(name, default, names) for name, default in block.arguments.items() if default} | given
+        namespace = Namespace(inputs, block.nodes, site.names.budget, self.own.misplaced)
+        names, given = entered(block, head, site.names, self.own.is_step, namespace.tensor)
         scope = Scope(head.name, "block", site.scope, shown_arguments(given))
         inner = Site(names, scope, site.depth + 1, site.calls)
         if block.chain:
@@ -186,13 +168,14 @@ class Expander:
         for name in namespace.in_order(site.names, self.diagnostics):
             inner = replace(site, scope=Scope(name, "node", site.scope))
             namespace.flows[name] = self.node(name, block.nodes[name], namespace, inner)
-        unread = [name for name in block.nodes if name not in namespace.read]
         if block.outputs:
             flow = namespace.flow_from(site.names.resolve(Placed(block.outputs, block.span)), site.names)
+            self.diagnostics += namespace.unread(block.nodes, site.names)
             return Flow(flow.items)
+        unread = [name for name in block.nodes if name not in namespace.read]
         if len(unread) == 1:
             return namespace.flows[unread[0]]
-        if len(self.diagnostics) > reported:
+        if has_errors(self.diagnostics[reported:]):
             raise SpecError()
         message = f"block `{site.scope.name}` has no single output: nothing reads {listing(unread)}"
         raise SpecError(error("bad-block", message, site.names.origin(block.span), "name its `outputs`"))

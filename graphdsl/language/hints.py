@@ -19,6 +19,7 @@ _HABITS = {
         **dict.fromkeys(("Input", "InputLayer"), _SHAPE_ONCE),
         **dict.fromkeys(("Sequential", "Model"), "list the steps under `apply`; to use them again, make a block"),
         "Linear": "did you mean `Dense`?",
+        "apply": "list the steps without `apply`; to put a modifier on several at once, make them a block",
     },
     "activation": {"none": "write `null`, or leave it out"},
     "loss": dict.fromkeys(
@@ -26,6 +27,7 @@ _HABITS = {
         "use `categorical_crossentropy` for several classes, or `binary_crossentropy` for two",
     )
     | dict.fromkeys(("minimise", "min"), "did you mean `minimize`?"),
+    "metric": {"rmse": "write `RootMeanSquaredError`", "r2": "write `R2Score`", "f1": "write `F1Score`"},
     "callback": {"LearningRateScheduler": "give the optimizer a schedule, as in `learning_rate: {CosineDecay: ...}`"},
 }
 _OTHER_SPELLINGS = {
@@ -36,6 +38,7 @@ _OTHER_SPELLINGS = {
     "num_embeddings": "input_dim",
     "embedding_dim": "output_dim",
     "p": "rate",
+    "alpha": "negative_slope",
     "bias": "use_bias",
 }
 
@@ -44,14 +47,17 @@ def unknown_name(kind: str, name: str, span: Span, names: Names, *known: Collect
     origin = names.origin(span)
     if name in catalog.FORBIDDEN:
         return error("forbidden", f"a spec cannot use `{name}`, which runs code", origin, catalog.FORBIDDEN[name])
-    hint = _HABITS.get(kind, {}).get(name) or names.budget.hint(partial(_name_hint, kind), name, span, *known)
+    hint = f"write `${name}` to use a parameter" if names.binding(name) else _HABITS.get(kind, {}).get(name)
+    hint = hint or names.budget.hint(partial(_name_hint, kind), name, span, *known)
     return error("unknown-name", f"there is no {kind} `{name}`", origin, hint)
 
 
 def _name_hint(kind: str, name: str, known: Collection[str]) -> str | None:
     unprefixed = name.removeprefix("tf.").removeprefix("keras.").removeprefix("layers.")
     word, *rest = re.split(r"([(:, ])", unprefixed, maxsplit=1)
-    exact = next((other for other in (word, f"ops.{name}", f"applications.{name}") if other in known), None)
+    exact = next(
+        (other for other in (word, f"{name}2D", f"ops.{name.lower()}", f"applications.{name}") if other in known), None
+    )
     if exact and rest:
         return {
             "(": f"give arguments as a mapping: `{exact}: {{...}}`",
@@ -69,9 +75,24 @@ def argument_hint(key: str, parameters: Sequence[str]) -> str:
         return _SHAPE_ONCE
     if key in ("each", "when", "repeat", "call"):
         return f"`{key}` goes beside the step's name, not among its arguments"
+    if key in ("training", "use_causal_mask", "return_attention_scores") and "name" in parameters:
+        return f"it belongs to the call: put `call: {{{key}: ...}}` beside the step's name"
     if _OTHER_SPELLINGS.get(key) in parameters:
         return f"did you mean `{_OTHER_SPELLINGS[key]}`?"
     return key_hint(key, parameters) or "it takes no arguments"
+
+
+def number_hint(text: str) -> str | None:
+    """For text where a number is wanted."""
+    if re.fullmatch(r"-?[\d.]+", text):
+        return "a number has no quotes"
+    if name := re.fullmatch(r"\$?\{* *([A-Za-z_]\w*) *\}*", text):
+        return f"write `${name[1]}` to use a parameter"
+    if "=" in text or ", " in text:
+        return "give several arguments as a mapping, as in `{units: 8, activation: relu}`"
+    if re.search(r"[*/+]", text):
+        return "only a value with a `$name` in it is worked out: use one of `params`, or write the number"
+    return None
 
 
 def stands_for(parameter: str, strangers: Sequence[str]) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from graphdsl.catalog import Entry, Parameter
-from graphdsl.diagnostics import SpecError, error
 from graphdsl.graph import Value
 from graphdsl.language.assembly import Assembly
 from graphdsl.language.objects import Named, ObjectReader
@@ -40,10 +39,6 @@ class KerasSteps:
             op = self.objects.construct(entry, entry.parameters, head, site.names)
         finally:
             self.site = outer
-        if not site.names.feeding:
-            hint = "make it from an input, as `cumsum(ones_like(tokens), axis=1) - 1` makes positions"
-            message = f"{head.name} is applied to a constant, so Keras would leave it out of the model"
-            raise SpecError(error("bad-wiring", message, op.origin, hint))
         constants = self.call_constants(entry.call, site, entry)
         free = {name: parameter for name, parameter in entry.call.items() if name not in constants}
         if entry.plugin and len(flow.items) > 1 and sum(parameter.tensor for parameter in free.values()) == 1:

@@ -18,10 +18,13 @@ from graphdsl.language.modifiers import MODIFIERS
 from graphdsl.language.nodes import Namespace, Written, written_nodes
 from graphdsl.language.pixels import settle_pixels
 from graphdsl.language.placed import FAULTY, Placed
-from graphdsl.language.steps import Site
+from graphdsl.language.steps import Declared, Site
 from graphdsl.language.unreached import unreached_mistakes
-from graphdsl.language.values import LimitError, Names
+from graphdsl.language.values import Names
 from graphdsl.language.wiring import Flow
+
+# After one of these, what was meant to read a node may have been dropped or misnamed.
+_HIDING_A_READER = ("repeated-key", "repeated-name", "unknown-node", "bad-wiring")
 
 
 class ModelReader:
@@ -34,13 +37,13 @@ class ModelReader:
                 hint = "blocks and shared steps are named in lower case, and not after a modifier"
                 diagnostics.append(error("bad-name", f"`{name}` already has a meaning in a step", step.span, hint))
         self.assembly = Assembly([*self.inputs, *self.layers, *self.outputs])
-        self.expander = Expander(
-            self.assembly,
+        own = Declared(
+            names.params,
+            self.inputs | self.layers | self.outputs,
             {name: read_block(name, block, diagnostics) for name, block in blocks.items()},
             {name: step.body for name, step in shared.items()},
-            base,
-            diagnostics,
         )
+        self.expander = Expander(self.assembly, own, base, diagnostics)
         self.learning_is_faulty = False
 
     def distinct(self, what: str, *sections: str) -> list[dict[str, Written]]:
@@ -59,8 +62,6 @@ class ModelReader:
         """A Keras object outside any layer, or None where it is at fault."""
         try:
             return self.expander.objects.read(kind, written, self.names)
-        except LimitError:
-            raise
         except SpecError as fault:
             self.diagnostics += fault.diagnostics
             return None
@@ -78,9 +79,11 @@ class ModelReader:
 
     def graph(self, name: str) -> Graph:
         nodes = self.layers | self.outputs
-        namespace = Namespace({}, nodes, self.names.budget)
+        namespace = Namespace({}, nodes, self.names.budget, self.expander.own.misplaced)
         namespace.is_partial = not self.inputs or any(item.value is FAULTY for item in self.root.value.values())
         inputs = tuple(self.input(key, node, namespace) for key, node in self.inputs.items())
+        for steps in filter(None, (node.body.get("apply") for node in nodes.values())):
+            self.expander.forecast.add(steps, self.names)
         for key in namespace.in_order(self.names, self.diagnostics):
             body = nodes[key].body
             names = replace(self.names, tensor=namespace.tensor, output=key if body.get("loss") else None)
@@ -90,9 +93,10 @@ class ModelReader:
                 self.assembly.name_after(key, namespace.flows[key])
         outputs = tuple(self.output(key, node, namespace.flows[key].refs[0]) for key, node in self.outputs.items())
         self.diagnostics += unreached_mistakes(self.root, self.expander, self.names)
-        used = namespace.read | self.outputs.keys()
+        if outputs and not any(found.code in _HIDING_A_READER for found in self.diagnostics):
+            self.diagnostics += namespace.unread(self.inputs | self.layers, self.names)
         every_node = {
-            key: Node(key, namespace.flows[key].refs[0], Origin(node.span, node.body.value_spans()), key in used)
+            key: Node(key, namespace.flows[key].refs[0], Origin(node.span, node.body.value_spans()))
             for key, node in (self.inputs | nodes).items()
         }
         return settle_pixels(Graph(name, inputs, tuple(self.assembly.calls), outputs, every_node), self.diagnostics)

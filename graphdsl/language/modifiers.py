@@ -3,33 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from graphdsl.diagnostics import SpecError, error
 from graphdsl.graph import Late, Value
-from graphdsl.language.assembly import Assembly
+from graphdsl.language.hints import number_hint
+from graphdsl.language.limits import WORK_PER_STEP
 from graphdsl.language.placed import FAULTY, Placed, describe
 from graphdsl.language.values import Binding, Names
 
 MODIFIERS = ("each", "when", "repeat", "call")
 
-_WORK_PER_USE = 10
 
-
-def uses(step: Placed, names: Names, assembly: Assembly) -> Iterator[Names]:
+def turns(step: Placed, names: Names) -> Iterator[tuple[Names, int]]:
+    """For each value of `each` for which the step is applied at all: the names in force, and how many times."""
     modifiers = step.value if isinstance(step.value, dict) else {}
     for inner in _each(modifiers["each"], names) if "each" in modifiers else [names]:
-        names.budget.spend(_WORK_PER_USE, step.span)
+        names.budget.spend(WORK_PER_STEP, step.span)
         if "when" in modifiers and not _when(modifiers["when"], inner):
             continue
-        count = _repeat(modifiers["repeat"], inner) if "repeat" in modifiers else 1
-        for done in range(1, count + 1):
-            layers, work = assembly.layer_count, names.budget.left
-            names.budget.spend(_WORK_PER_USE, step.span)
-            yield inner
-            # The first turn may also work out parameters. The second costs what each of the rest will.
-            if done == 2:
-                assembly.foresee((assembly.layer_count - layers) * (count - done), names.origin(step.span))
-                names.budget.foresee((work - names.budget.left) * (count - done), step.span)
+        if count := _repeat(modifiers["repeat"], inner) if "repeat" in modifiers else 1:
+            yield inner, count
 
 
 def _known_now(key: str, written: Placed, names: Names) -> Value:
@@ -59,7 +53,8 @@ def _repeat(written: Placed, names: Names) -> int:
     count = _known_now("repeat", written, names)
     if type(count) is not int or count < 0:
         message = f"`repeat` must be a whole number from 0, not {describe(count)}"
-        raise SpecError(error("bad-modifier", message, names.origin(written.span)))
+        hint = number_hint(count) if isinstance(count, str) else None
+        raise SpecError(error("bad-modifier", message, names.origin(written.span), hint))
     return count
 
 
@@ -74,7 +69,7 @@ def _each(written: Placed, names: Names) -> Iterator[Names]:
         lengths = ", ".join(f"`{name}` has {len(column)}" for name, column in columns.items())
         raise SpecError(error("bad-modifier", f"the lists of `each` advance together, but {lengths}", origin))
     for row in zip(*columns.values(), strict=True):
-        yield names.with_local(dict(zip(columns, row, strict=True)))
+        yield replace(names, local={**names.local, **dict(zip(columns, row, strict=True))})
 
 
 def _values(name: str, written: Placed, names: Names) -> list[Binding]:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from graphdsl import expressions
-from graphdsl.diagnostics import Diagnostic, Origin, Span, SpecError, choices_hint, error
+from graphdsl.diagnostics import Diagnostic, Origin, Span, SpecError, choices_hint, error, warning
 from graphdsl.graph import Ref, Value
+from graphdsl.language.limits import Budget
+from graphdsl.language.ordering import needs_first
 from graphdsl.language.placed import FAULTY, Placed, describe
-from graphdsl.language.values import SHAPE_OF, Budget, Names
+from graphdsl.language.values import SHAPE_OF, Names
 from graphdsl.language.wiring import Flow
 
 
@@ -28,12 +31,19 @@ def written_nodes(section: Placed | None) -> dict[str, Written]:
 
 
 class Namespace:
-    def __init__(self, inputs: Mapping[str, Flow], nodes: Mapping[str, Written], budget: Budget) -> None:
+    def __init__(
+        self,
+        inputs: Mapping[str, Flow],
+        nodes: Mapping[str, Written],
+        budget: Budget,
+        misplaced: Callable[[str], str | None],
+    ) -> None:
         self.flows = dict(inputs)
         self.nodes = nodes
-        self.read: set[str] = set()
+        self.read: set[str] = set()  # even if only in the branch of an `if` that is not taken
         self.is_partial = False  # some nodes' names are not known, so that no name can be called unknown
-        self._budget = budget
+        self.is_miswired = False  # what some node reads is not known, so that none can be called unread
+        self._budget, self._misplaced = budget, misplaced
 
     def tensor(self, reference: str, origin: Origin) -> Ref:
         name, dot, index = reference.partition(".")
@@ -53,7 +63,21 @@ class Namespace:
     def _hint(self, reference: str, span: Span) -> str | None:
         if "," in reference or " " in reference:
             return "list several nodes in `[]`; for arithmetic, use `compute`"
-        return self._budget.hint(choices_hint, reference, span, self.flows, self.nodes)
+        if indexed := re.fullmatch(r"(\w+)\[(\d+)\]", reference):
+            return f"one of a node's several tensors is `{indexed[1]}.{indexed[2]}`; for a slice, use `compute`"
+        return self._misplaced(reference) or self._budget.hint(choices_hint, reference, span, self.flows, self.nodes)
+
+    def unread(self, candidates: Mapping[str, Written], names: Names) -> Iterator[Diagnostic]:
+        """The last node of each dead end; what only it reads is not told again."""
+        for name, node in candidates.items():
+            if name not in self.read and not self.is_miswired:
+                hint = "name it in a `from`, or remove it"
+                yield warning(
+                    "unread-node",
+                    f"nothing reads `{name}`, so it is no part of the model",
+                    names.origin(node.span),
+                    hint,
+                )
 
     def flow_from(self, written: Placed, names: Names) -> Flow:
         """What a resolved `from` names."""
@@ -81,26 +105,14 @@ class Namespace:
 
     def in_order(self, names: Names, diagnostics: list[Diagnostic]) -> list[str]:
         """The nodes as written, but each after those that it reads. A cycle is reported."""
-        needs = {
-            name: [other for other in _mentions(node.body, names) if other in self.nodes]
-            for name, node in self.nodes.items()
-        }
-        order: dict[str, None] = {}
-        entered: set[str] = set()
-        for start in needs:
-            stack = [] if start in entered else [(start, iter(needs[start]))]
-            entered.add(start)
-            while stack:
-                following = next((other for other in stack[-1][1] if other not in entered), None)
-                if following is None:
-                    order[stack.pop()[0]] = None
-                else:
-                    entered.add(following)
-                    stack.append((following, iter(needs[following])))
+        mentions = {name: list(_mentions(node.body, names)) for name, node in self.nodes.items()}
+        self.read.update(*mentions.values())
+        needs = {name: [other for other in others if other in self.nodes] for name, others in mentions.items()}
+        order = needs_first(needs)
         rank = {name: position for position, name in enumerate(order)}
         if any(rank[other] >= rank[name] for name in needs for other in needs[name]):
             diagnostics += self._cycles(needs, names)
-        return list(order)
+        return order
 
     def _cycles(self, needs: Mapping[str, list[str]], names: Names) -> Iterator[Diagnostic]:
         import networkx  # slow to import, and a sound spec has no use for it

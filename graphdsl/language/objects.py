@@ -10,9 +10,9 @@ from graphdsl import catalog
 from graphdsl.catalog import Entry, Parameter
 from graphdsl.diagnostics import Diagnostic, Origin, Span, SpecError, error, listing, near_match
 from graphdsl.graph import Late, Obj, Value
-from graphdsl.language.hints import argument_hint, stands_for, unknown_name
+from graphdsl.language.hints import argument_hint, number_hint, stands_for, unknown_name
 from graphdsl.language.placed import FAULTY, Placed, describe
-from graphdsl.language.values import LimitError, Names
+from graphdsl.language.values import Names
 
 # Keras takes these by name as well, and a name is kept as it was written.
 _BY_NAME = ("activation", "initializer", "regularizer", "constraint", "loss", "metric")
@@ -63,17 +63,31 @@ def _class_name_error(origin: Origin) -> Diagnostic:
     return error("forbidden", "a spec cannot pass a `class_name` mapping to Keras", origin, hint)
 
 
+def names_a_step(name: str, is_own_step: Callable[[str], bool]) -> bool:
+    return is_own_step(name) or name.startswith(("ops.", "applications.", "$"))
+
+
+def _is_object(key: str, parameters: Collection[str], is_own_step: Callable[[str], bool]) -> bool:
+    """A capitalised key is an object, unless it is only a parameter in the wrong case."""
+    is_miscased = key.lower() in parameters and not catalog.lookup("layer", key)
+    return names_a_step(key, is_own_step) or (key[:1].isupper() and not is_miscased)
+
+
 def given_arguments(
     arguments: Placed | None, parameters: Collection[str], first: str | None, is_step: Callable[[str], bool]
 ) -> Placed | None:
     """The arguments as a mapping, with a bare value under `first`; None where a bare value has nowhere to go."""
     if arguments is None or arguments.value is None:
         return Placed({}, arguments.span if arguments else Span(""))
+    bare, beside = arguments, {}
     if isinstance(arguments.value, dict):
-        key = next(iter(arguments.value), "")
-        if not key or key in parameters or not (key[0].isupper() or is_step(key)):
+        others = {key: item for key, item in arguments.value.items() if key not in parameters}
+        if not others or first in arguments.value or not _is_object(next(iter(others)), parameters, is_step):
             return arguments
-    return Placed({first: arguments}, arguments.span, {first: arguments.span}) if first else None
+        # In `Bidirectional: {LSTM: 32, merge_mode: sum}`, a parameter stands beside the bare value.
+        beside = {key: item for key, item in arguments.value.items() if key in parameters}
+        bare = arguments.with_entries(others) if beside else arguments
+    return arguments.with_entries({first: bare} | beside) if first else None
 
 
 def argument_mistakes(title: str, given: Placed, parameters: Mapping[str, bool], origin: Origin) -> list[Diagnostic]:
@@ -86,7 +100,10 @@ def argument_mistakes(title: str, given: Placed, parameters: Mapping[str, bool],
         mistakes.append(error("unknown-argument", f"{title} has no argument `{key}`", place, hint))
     missing = [key for key, required in parameters.items() if required and key not in given.value]
     if missing := [key for key in missing if not stands_for(key, strangers)]:
-        mistakes.append(error("missing-argument", f"{title} needs {listing(missing)}", origin))
+        example = ", ".join(f"{key}: ..." for key, required in parameters.items() if required)
+        mistakes.append(
+            error("missing-argument", f"{title} needs {listing(missing)}", origin, f"write `{{{example}}}`")
+        )
     return mistakes
 
 
@@ -137,8 +154,6 @@ class ObjectReader:
             try:
                 if key in parameters:
                     values[key] = self.argument(entry, key, parameters[key], written, inner_names)
-            except LimitError:
-                raise
             except SpecError as fault:
                 mistakes, failed = [*mistakes, *fault.diagnostics], True
         if mistakes or failed:
@@ -208,5 +223,6 @@ def _check_constant(key: str, parameter: Parameter, value: Value, origin: Origin
         message = f"`{key}` must be `true` or `false`, not {describe(value)}"
         raise SpecError(error("wrong-type", message, origin, quoted))
     if type(parameter.default) in (int, float) and isinstance(value, str) and key not in _NUMBER_OR_TEXT:
-        hint = f"write `${value}` to use a parameter" if value.isidentifier() else "an expression needs a `$name` in it"
-        raise SpecError(error("wrong-type", f"`{key}` must be a number, not {describe(value)}", origin, hint))
+        raise SpecError(
+            error("wrong-type", f"`{key}` must be a number, not {describe(value)}", origin, number_hint(value))
+        )

@@ -12,6 +12,7 @@ from graphdsl.config import Definition
 from graphdsl.diagnostics import Diagnostic, Span, SpecError, error, tidied
 from graphdsl.language.data_section import read_data, with_date_formats
 from graphdsl.language.document import locate, overridden, read_document
+from graphdsl.language.limits import LimitError
 from graphdsl.language.model_section import ModelReader
 from graphdsl.language.placed import FAULTY, Placed
 from graphdsl.language.train_section import read_train, read_tune
@@ -38,7 +39,7 @@ def read_spec(source: str | Path | Mapping[str, Any], overrides: Mapping[str, An
     diagnostics: list[Diagnostic] = []
     try:
         return _read(located, dict(overrides or {}), diagnostics)
-    except SpecError as fault:
+    except (SpecError, LimitError) as fault:
         raise SpecError(*tidied([*diagnostics, *fault.diagnostics])) from None
     except RecursionError:
         place = Span(str(located) if isinstance(located, Path) else "<dict>")

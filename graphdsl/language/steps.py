@@ -2,20 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from graphdsl import catalog
 from graphdsl.catalog import Entry
 from graphdsl.diagnostics import SpecError, error, near_match
 from graphdsl.graph import Scope
+from graphdsl.language.blocks import Block
 from graphdsl.language.hints import unknown_name
 from graphdsl.language.modifiers import MODIFIERS
 from graphdsl.language.objects import Named, named
 from graphdsl.language.placed import Placed
 from graphdsl.language.values import Names
 
-_STEP_KINDS = ("layer", "op", "application")
+
+@dataclass(frozen=True)
+class Declared:
+    """The names that the spec itself defines."""
+
+    params: Collection[str]
+    nodes: Collection[str]
+    blocks: Mapping[str, Block | None]  # None where the definition is at fault
+    shared: Mapping[str, Placed]
+
+    def is_step(self, name: str) -> bool:
+        return name in self.blocks or name in self.shared
+
+    def misplaced(self, name: str) -> str | None:
+        """A hint for one of these names, where it was taken for a node in scope."""
+        if name in self.nodes:
+            return "a block sees only its own nodes: add this one to its `inputs`, and to the `from` that feeds it"
+        if name in self.params:
+            return f"write `${name}` to use a parameter"
+        return f"`{name}` is a step, which goes under `apply`" if self.is_step(name) else None
 
 
 @dataclass
@@ -53,9 +73,13 @@ def head_of(step: Placed, names: Names) -> Named:
     return named(step.with_entries(own), names, "step")
 
 
-def keras_entry(head: Named, names: Names, own_steps: Collection[str]) -> Entry:
-    """The layer, op or application that a step names. `own_steps` are the spec's, for a near match."""
-    for kind in _STEP_KINDS:
+def keras_entry(head: Named, names: Names, own: Declared) -> Entry:
+    """The layer, op or application that a step names."""
+    for kind in catalog.STEP_KINDS:
         if entry := catalog.lookup(kind, head.name):
             return entry
-    raise SpecError(unknown_name("layer", head.name, head.span, names, own_steps, *map(catalog.names, _STEP_KINDS)))
+    if head.name in own.nodes:
+        hint = "name it in `from`; to apply its steps again, move them to `blocks` or `shared`"
+        raise SpecError(error("bad-wiring", f"`{head.name}` is a node, not a step", names.origin(head.span), hint))
+    known = own.blocks, own.shared, *map(catalog.names, catalog.STEP_KINDS)
+    raise SpecError(unknown_name("layer", head.name, head.span, names, *known))

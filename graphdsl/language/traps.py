@@ -14,6 +14,7 @@ _SYNTAX_HINTS = (
     (r"\{\w+\}", 'quote this: a value with braces needs quotes, as in "{row}.jpg"'),
     (r"[:\[,-]\s*[`*@%!]", "quote this: a value that starts with one of ` * @ % ! needs quotes"),
     (r"^[^{\[]*: [^{\[]*: ", "quote this if it is text; if it is a mapping, put it in `{}` or on a line of its own"),
+    (r"^ +(each|when|repeat|call):", "a step with a modifier needs a colon after its name, as in `- Flatten:`"),
 )
 
 

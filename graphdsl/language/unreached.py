@@ -31,11 +31,11 @@ def _mistakes(step: Placed, expander: Expander, names: Names) -> list[Diagnostic
     """What is wrong whatever the step's `$` names come to."""
     try:
         head = head_of(step, names)
-        if "$" in head.name or head.name in expander.blocks or head.name in expander.shared:
+        if "$" in head.name or expander.own.is_step(head.name):
             return []
-        entry = keras_entry(head, names, expander.own_steps)
+        entry = keras_entry(head, names, expander.own)
     except SpecError as fault:
         return list(fault.diagnostics)
-    given = given_arguments(head.arguments, entry.parameters, None, expander.is_step)
+    given = given_arguments(head.arguments, entry.parameters, None, expander.own.is_step)
     optional = dict.fromkeys(entry.parameters, False)
     return argument_mistakes(head.name, given, optional, names.origin(head.span)) if given else []

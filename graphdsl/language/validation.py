@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 
 from graphdsl.diagnostics import Diagnostic, Span, choices_hint, error, near_match
 from graphdsl.language.placed import FAULTY, Placed, describe
-from graphdsl.language.schema import SCHEMA
+from graphdsl.language.schema import LEARNING, SCHEMA
 
 # JSON Schema takes 2.0 for an integer and NaN for a number; Keras takes neither.
 _STRICT_NUMBERS = {
@@ -79,6 +79,8 @@ def _strangers(fault: Any) -> list[str]:
 def key_hint(key: str, known: Sequence[str]) -> str | None:
     if ":" in key:
         return "put a space after the colon"
+    if "=" in key:
+        return f"write `{key.replace('=', ': ', 1)}`"
     return choices_hint(key, known)
 
 
@@ -90,6 +92,8 @@ def _unknown_keys(fault: Any, node: Placed) -> Iterator[Diagnostic]:
             hint = "it goes in the optimizer, as in `optimizer: {Adam: {learning_rate: 0.01}}`"
         elif "optimizer" in known and key in ("loss", "metrics"):
             hint = "it goes in an output, so that each may have its own"
+        elif "from" in known and key in LEARNING:
+            hint = "only a node under `outputs` learns"
         elif "apply" in known and key[:1].isupper() and not near_match(key, known):
             hint = f"a layer goes under `apply`, as in `apply: {{{key}: ...}}`"
         elif node.value[key].spelling == "" and not near_match(key, known) and ":" not in key:
@@ -124,7 +128,8 @@ def _explained(fault: ValidationError, node: Placed, key_span: Span) -> Iterator
             "maxItems": f"takes at most {bound} items",
             "pattern": "must be a name of ASCII letters, digits and `_`",
         }
-        yield error("bad-value", f"{title} {needs.get(str(rule), 'cannot be empty')}", node.span)
+        hint = "leave the batch axis out; `null` is an axis of any length" if title == "an item of `shape`" else None
+        yield error("bad-value", f"{title} {needs.get(str(rule), 'cannot be empty')}", node.span, hint)
 
 
 def _type_hint(fault: Any) -> str | None:
@@ -137,6 +142,10 @@ def _type_hint(fault: Any) -> str | None:
         return "give each its name as a key, `name: {...}`, with no `- `"
     if isinstance(value, list) and "apply" in fault.schema.get("properties", ()):
         return "steps go under `apply`"
+    if isinstance(value, str) and "from" in fault.schema.get("properties", ()):
+        return f"write `{{from: {value}}}`"
+    if isinstance(value, list | int) and "shape" in fault.schema.get("properties", ()):
+        return "write `{shape: [...]}`"
     if "array" in wanted and type(value) is int:
         return f"write `[{value}]`"
     if "number" in fault.schema.get("properties", ()) and isinstance(value, str):

@@ -2,55 +2,26 @@
 
 from __future__ import annotations
 
-import itertools
+import operator
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphdsl import expressions
-from graphdsl.diagnostics import BlockUse, Origin, Span, SpecError, choices_hint, error
+from graphdsl.diagnostics import BlockUse, Diagnostic, Origin, Span, SpecError, choices_hint, error
 from graphdsl.expressions import Dialect, ExpressionError
 from graphdsl.graph import UNKNOWN, Late, Ref, SizeLookup, Unknown, Value, find, substitute
+from graphdsl.language.limits import Budget
+from graphdsl.language.ordering import needs_first
 from graphdsl.language.placed import FAULTY, Placed, place
-
-MAX_WORK = 5_000_000
-_MOST_NAMES_SEARCHED = 200_000
 
 DOLLAR_NAME = re.compile(r"(?<![\w$])\$([A-Za-z_]\w*)")
 SHAPE_OF = re.compile(r"\$([A-Za-z_]\w*(?:\.\d+)?)\.shape\b")
 _ESCAPED = re.compile(r"\$\$(?=[A-Za-z_])")
 
-
-class LimitError(SpecError):
-    """Past a limit on the whole spec, so that reading stops rather than going on to the next mistake."""
-
-
-class Budget:
-    """Bounds the work of one spec, which nested repeats and large lists could multiply without end."""
-
-    def __init__(self) -> None:
-        self.left = MAX_WORK
-        self._searches_left = _MOST_NAMES_SEARCHED
-        self._hints: dict[tuple[str, Span], str | None] = {}
-
-    def hint(
-        self, search: Callable[[str, list[str]], str | None], word: str, span: Span, *groups: Collection[str]
-    ) -> str | None:
-        """A search of these names for the word, made once for a place, and not at all after hundreds of others."""
-        if (word, span) not in self._hints and self._searches_left > 0:
-            self._searches_left -= sum(map(len, groups))
-            self._hints[word, span] = search(word, list(dict.fromkeys(itertools.chain(*groups))))
-        return self._hints.get((word, span))
-
-    def spend(self, work: int, origin: Origin | Span) -> None:
-        self.foresee(work, origin)
-        self.left -= work
-
-    def foresee(self, work: int, origin: Origin | Span) -> None:
-        if work > self.left:
-            message = f"this spec expands to more than {MAX_WORK:,} steps and values"
-            raise LimitError(error("too-large", message, origin))
+TensorLookup = Callable[[str, Origin], Ref]
 
 
 class Binding:
@@ -59,19 +30,21 @@ class Binding:
     def __init__(self, name: str, written: Placed, names: Names) -> None:
         self.name, self.written, self.names = name, written, names
         self._values: list[Value] = []
-        self._working = False
+        self._mistakes: tuple[Diagnostic, ...] | None = None
 
     def value(self) -> Value:
-        if self._working:
+        if self._values:
+            return self._values[0]
+        if self._mistakes is None:
+            # Until the value is known, whatever asks for it again is part of a cycle.
             message = f"`{self.name}` is defined in terms of itself"
-            raise SpecError(error("cycle", message, self.names.origin(self.written.span)))
-        if not self._values:
-            self._working = True
+            self._mistakes = (error("cycle", message, self.names.origin(self.written.span)),)
             try:
                 self._values.append(self.names.resolve(self.written).frozen())
-            finally:
-                self._working = False
-        return self._values[0]
+                return self._values[0]
+            except SpecError as fault:
+                self._mistakes = fault.diagnostics
+        raise SpecError(*self._mistakes)
 
 
 @dataclass(frozen=True)
@@ -82,7 +55,7 @@ class Names:
     params: Mapping[str, Binding]
     local: Mapping[str, Binding] = field(default_factory=dict)  # `each` names over a block's arguments
     used_at: tuple[BlockUse, ...] = ()
-    tensor: Callable[[str, Origin], Ref] | None = None  # the nodes in scope
+    tensor: TensorLookup | None = None  # the nodes in scope
     output: str | None = None  # whose width `$target` is
     feeding: frozenset[str] | None = None  # the inputs whose ids `$vocabulary` counts
 
@@ -92,8 +65,9 @@ class Names:
     def binding(self, name: str) -> Binding | None:
         return self.local.get(name) or self.params.get(name)
 
-    def with_local(self, bindings: Mapping[str, Binding]) -> Names:
-        return replace(self, local={**self.local, **bindings})
+    def inside(self, step: str, span: Span) -> Names:
+        """In a block or shared step, which sees `params` but not the names around its use."""
+        return replace(self, local={}, tensor=None, used_at=(BlockUse(step, span), *self.used_at))
 
     def follow(self, written: Placed) -> tuple[Placed, Names]:
         """What a bare `$name` was written as, with the names in force there, so that a step keeps its place."""
@@ -111,13 +85,13 @@ class Names:
 
     def resolve(self, written: Placed) -> Placed:
         """A copy with every expression worked out. Raises all its mistakes at once, or none if told already."""
-        mistakes: list[Any] = []
+        mistakes: list[Diagnostic] = []
         resolved = self.resolve_into(written, mistakes)
         if mistakes or resolved.is_faulty():
             raise SpecError(*mistakes)
         return resolved
 
-    def resolve_into(self, written: Placed, mistakes: list[Any]) -> Placed:
+    def resolve_into(self, written: Placed, mistakes: list[Diagnostic]) -> Placed:
         """Like `resolve`, but an expression that fails becomes FAULTY and its mistake is added to `mistakes`."""
         value = written.value
         self.budget.spend(1, written.span)
@@ -131,8 +105,6 @@ class Names:
             return Placed(_ESCAPED.sub("$", value), written.span)
         try:
             return self.evaluate(written)
-        except LimitError:
-            raise
         except SpecError as fault:
             mistakes += fault.diagnostics
             return Placed(FAULTY, written.span)
@@ -142,6 +114,10 @@ def top_level_names(params: Mapping[str, Placed]) -> Names:
     bindings: dict[str, Binding] = {}
     names = Names(Budget(), bindings)
     bindings.update({name: Binding(name, written, names) for name, written in params.items()})
+    needs = {name: DOLLAR_NAME.findall(str(written.plain())) for name, written in params.items()}
+    for name in needs_first(needs):  # so that no parameter has to recurse through a long chain of others
+        with suppress(SpecError):  # told where it is used; a step may use names that are only known there
+            bindings[name].value()
     return names
 
 
@@ -173,8 +149,14 @@ class ValueDialect(Dialect):
 
     def evaluate(self) -> Any:
         self.names.budget.spend(len(self.text) // 8, self.origin)
-        try:
+        with self.placing_faults():
             return expressions.evaluate(expressions.parse(self.text), self)
+
+    @contextmanager
+    def placing_faults(self) -> Iterator[None]:
+        try:
+            with expressions.explaining_faults(self.text):
+                yield
         except ExpressionError as fault:
             raise SpecError(error(fault.code, str(fault), self.origin, fault.hint)) from None
 
@@ -218,21 +200,17 @@ class ValueDialect(Dialect):
 
     def late_result(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Value:
         # One axis of a shape is known even where another is not.
-        needed = [operands[0] is UNKNOWN and UNKNOWN, operands[1]] if function is _item else operands
-        if next(find(tuple(needed), Unknown), None):
+        needed = operands[1:] if function is operator.getitem else operands
+        if operands[0] is UNKNOWN or any(find(needed, Unknown)):
             return UNKNOWN
-        try:
+        with self.placing_faults():
             return function(*operands)
-        except (TypeError, ValueError, ArithmeticError, LookupError) as fault:
-            hint = "an axis of any length (null) has no size" if "NoneType" in str(fault) else None
-            message = f"cannot work out `{self.text}`: {str(fault).replace('tuple', 'list')}"
-            raise SpecError(error("bad-expression", message, self.origin, hint)) from None
 
     def call(self, function: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if function not in FUNCTIONS:
-            raise ExpressionError(
-                f"there is no function `{function}`", choices_hint(function, FUNCTIONS), "unknown-name"
-            )
+            rounds = function in ("int", "floor", "ceil")
+            hint = "`//` and `round` give whole numbers" if rounds else choices_hint(function, FUNCTIONS)
+            raise ExpressionError(f"there is no function `{function}`", hint, "unknown-name")
         if keywords:
             raise ExpressionError(f"`{function}` takes no keyword arguments")
         return self.lift(FUNCTIONS[function], *arguments)
@@ -252,7 +230,7 @@ class ValueDialect(Dialect):
         return super().choose(condition, then, otherwise)
 
     def index(self, value: Any, key: Any) -> Any:
-        return self.lift(_item, value, key)
+        return self.lift(operator.getitem, value, key)
 
     def attribute(self, value: Any, name: str) -> Any:
         if isinstance(value, _Shaped) and name == "shape":
@@ -265,7 +243,3 @@ class ValueDialect(Dialect):
 
 def _dollar_hint(word: str, known: list[str]) -> str:
     return choices_hint(word, [f"${name}" for name in known]) or "define it under `params`"
-
-
-def _item(value: Any, key: Any) -> Any:
-    return value[key]

@@ -262,3 +262,22 @@ outputs:
 train:
   optimizer: {SGD: {learning_rate: -0.1, clipnorm: 1, clipvalue: 1}}
   callbacks: [EarlyStopping: 5, ReduceLROnPlateau: {factor: 10, mode: minimum}]
+---
+# merges of one tensor
+inputs: {x: {shape: [5, 4]}}
+outputs:
+  skipless: {from: x, apply: [Dense: 4, Add]}
+  halved: {from: x, apply: [Bidirectional: {LSTM: 2, merge_mode: null}, Concatenate]}
+---
+# whole numbers where only floats run
+inputs: {image: {shape: [8, 8, 1], dtype: uint8}}
+outputs: {y: {from: image, apply: {Conv2D: {filters: 2, kernel_size: 3}}}}
+---
+# a batch axis in the shape
+inputs: {image: {shape: [null, 8, 8, 1]}}
+outputs: {y: {from: image, apply: {Conv2D: {filters: 2, kernel_size: 3}}}}
+---
+# objects that Keras refuses on compiling
+inputs: {x: {shape: [4]}}
+outputs: {y: {from: x, apply: {Dense: {units: 1, activation: sigmoid}}, loss: bce, metrics: [AUC: {curve: RC}]}}
+train: {optimizer: {SGD: {PiecewiseConstantDecay: {boundaries: [10, 20], values: [0.1, 0.01]}}}}

@@ -1,6 +1,6 @@
 # sequence to sequence
 inputs: {source: {shape: [null], dtype: int32}, before: {shape: [null], dtype: int32}}
-shared: {words: {Embedding: {input_dim: 50, output_dim: 8, mask_zero: true}}}
+shared: {words: {Embedding: {input_dim: 50, output_dim: 8}}}
 layers:
   encoder: {from: source, apply: [words, Bidirectional: {LSTM: {units: 4, return_state: true, return_sequences: true}}]}
   h: {from: [encoder.1, encoder.3], apply: Concatenate}
@@ -146,3 +146,23 @@ layers:
   encoded: {compute: tokens + places, apply: {encoder: {}, repeat: 2}}
 outputs:
   y: {compute: "encoded[:, 0]", apply: {Dense: {units: 3, activation: softmax}}, loss: categorical_crossentropy}
+---
+# a branch that only some uses of a block take
+inputs: {x: {shape: [8]}}
+blocks:
+  unit:
+    args: [skip]
+    layers:
+      main: {from: x, apply: {Dense: 8}}
+      projected: {from: x, apply: {Dense: 8}}
+      out: {compute: main + projected if $skip else main}
+outputs: {y: {from: x, apply: [unit: true, unit: false], loss: mse}}
+---
+# a wrapped block that reads a shape outside it
+inputs: {x: {shape: [3, 8, 8, 1]}}
+outputs:
+  y:
+    from: x
+    apply:
+      - TimeDistributed: [Resizing: {height: 4, width: 4, interpolation: area}, RandomZoom: [-0.2, 0.3], Dense: "$x.shape[0]", Flatten]
+      - LSTM: {units: 2, recurrent_initializer: orthogonal}

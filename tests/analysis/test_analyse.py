@@ -84,10 +84,54 @@ def test_the_data_can_contradict_the_spec():
 )
 def test_a_node_is_called_unread_unless_a_mistake_may_have_hidden_its_reader(output, unread):
     layers = "{spare: {from: x, apply: {Dense: 2}}}"
-    assert (
-        messages(analyse(read(f"{{inputs: {{x: {{shape: [4]}}}}, layers: {layers}, outputs: {{y: {output}}}}}")))
-        == unread
-    )
+    found = read(f"{{inputs: {{x: {{shape: [4]}}}}, layers: {layers}, outputs: {{y: {output}}}}}").diagnostics
+    assert [each.message for each in found if each.code == "unread-node"] == unread
+
+
+def test_a_fault_is_told_once_by_the_rules_or_by_keras_even_on_one_line(tmp_path):
+    wrong = [
+        "{Dense: 0}",
+        "{EinsumDense: {equation: 'abc,cd->abd', output_shape: 1}}",
+        "{Dense: {units: 1, bias_initializer: orthogonal}}",
+    ]
+    nodes = ", ".join(f"y{index}: {{from: x, apply: {step}}}" for index, step in enumerate(wrong))
+    (tmp_path / "spec.yaml").write_text(f"{{inputs: {{x: {{shape: [4]}}}}, outputs: {{{nodes}, z: {{from: x.1}}}}}}")
+    found = check(read_spec(tmp_path / "spec.yaml")).diagnostics
+    assert [each.code for each in found] == ["invalid-argument", "keras-refused", "keras-refused", "bad-wiring"]
+
+
+def test_a_layer_on_a_constant_is_refused():
+    nodes = "{y: {compute: 'arange(4)', apply: {Embedding: {input_dim: 4, output_dim: 2}}}}"
+    (found,) = check(
+        read(f"{{inputs: {{x: {{shape: [4]}}}}, layers: {nodes}, outputs: {{z: {{compute: x + y}}}}}}")
+    ).diagnostics
+    assert found.code == "constant-step"
+
+
+@pytest.mark.filterwarnings("ignore:.*does not support masking")
+@pytest.mark.parametrize(
+    ("first", "last", "source", "warned"),
+    [
+        ("{Dense: 3}", "{LSTM: 2}", "h", False),
+        ("{LSTM: {units: 3, return_sequences: true}}", "{LSTM: 2}", "h", True),
+        ("{LSTM: {units: 3, return_sequences: true}}", "{LSTM: 2}", "{sequences: h, mask: keep}", False),
+        ("[TimeDistributed: {Dense: 3}, Dense: 3]", "GlobalAveragePooling1D", "h", True),
+    ],
+)
+def test_a_lost_mask_is_warned_of_just_where_padding_changes_the_answer(first, last, source, warned):
+    from graphdsl.backends.keras_model import build_model
+
+    definition = read(f"""
+        inputs: {{t: {{shape: [null], dtype: int32}}}}
+        layers:
+          e: {{from: t, apply: {{Embedding: {{input_dim: 9, output_dim: 4, mask_zero: true}}}}}}
+          h: {{from: e, apply: {first}}}
+        outputs: {{y: {{from: {source}, apply: {last}}}, keep: {{compute: t != 0}}}}
+        """)
+    model = build_model(definition.graph).model
+    short, padded = (model({"t": np.array([ids])})["y"] for ids in ([1, 2], [1, 2, 0, 0, 0]))
+    assert [found.code for found in analyse(definition).diagnostics] == ["mask-lost"] * warned
+    assert np.allclose(short, padded, atol=1e-6) != warned
 
 
 def test_keras_fills_in_for_a_layer_without_a_rule_and_lints_go_on():

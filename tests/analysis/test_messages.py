@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from graphdsl.analysis import analyse
+from graphdsl.check import check_statically
+from graphdsl.diagnostics import has_errors
 from graphdsl.language import read_spec
 
 HERE = Path(__file__).parent
@@ -23,7 +25,7 @@ def read(tmp_path, monkeypatch):
     def read(text):
         Path("spec.yaml").write_text(text)
         definition = read_spec("spec.yaml")
-        assert not definition.diagnostics
+        assert not has_errors(definition.diagnostics)
         return definition
 
     return read
@@ -31,9 +33,9 @@ def read(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("text", specs_in("mistakes.yaml"))
 def test_mistake(text, read, snapshot):
-    analysis = analyse(read(text))
-    assert analysis.diagnostics
-    assert "\n\n".join([text.strip(), *map(str, analysis.diagnostics)]) == snapshot
+    found = check_statically(read(text)).diagnostics
+    assert found
+    assert "\n\n".join([text.strip(), *map(str, found)]) == snapshot
 
 
 @pytest.mark.parametrize("text", specs_in("sound.yaml"))
@@ -42,7 +44,8 @@ def test_sound_spec_is_decided_without_a_word_and_as_keras_builds_it(text, read)
 
     definition = read(text)
     analysis = analyse(definition)
-    assert (analysis.diagnostics, analysis.needs_keras, analysis.needs_data) == ((), False, False)
+    assert (*definition.diagnostics, *analysis.diagnostics) == ()
+    assert (analysis.needs_keras, analysis.needs_data) == (False, False)
     built = build_model(definition.graph, analysis.sizes, pretrained=False)
     assert analysis.total_parameters == built.model.count_params()
     for ref, tensor in built.tensors.items():

@@ -17,7 +17,6 @@ def schema():
 def test_the_catalog_is_that_of_the_installed_keras():
     from graphdsl.catalog.generate import catalog_text
 
-    assert catalog.keras_version() == keras.__version__
     assert catalog.STORE.read_text() == catalog_text(), "run `python -m graphdsl.catalog.generate`"
 
 

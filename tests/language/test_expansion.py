@@ -178,3 +178,13 @@ def test_a_long_chain_of_nodes_written_backwards():
     layers = {f"n{index}": {"from": f"n{index - 1}", "apply": "ReLU"} for index in range(3000, 0, -1)}
     spec = graphdsl.load({"inputs": {"n0": {"shape": [2]}}, "layers": layers, "outputs": {"y": {"from": "n3000"}}})
     assert [call.layer.name for call in spec.definition.graph.calls] == [f"n{index}" for index in range(1, 3001)]
+
+
+def test_a_long_chain_of_parameters_written_backwards():
+    chain = ", ".join(f"p{index + 1}: $p{index} + 1" for index in reversed(range(1000)))
+    assert units(sound(with_steps("{Dense: $p1000}", f"params: {{{chain}, p0: 1}}"))) == [1001]
+
+
+def test_arguments_may_stand_beside_a_bare_object():
+    checked = sound(with_steps("{Bidirectional: {LSTM: 2, merge_mode: sum}}", shape="[5, 3]"))
+    assert checked.analysis.shape(checked.definition.graph.outputs[0].ref) == (2,)

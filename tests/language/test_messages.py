@@ -77,6 +77,23 @@ MISTAKES = {
     "lists for mappings": "inputs: [x: {shape: [4]}]\nblocks: {b: [Dense: 3]}\noutputs: {y: {from: x}}",
     "endless range": with_steps("{Dense: len(range($n ** 9))}", "params: {n: 99}"),
     "endless work": with_steps("{Dense: 1, each: {n: range($k)}, when: len(range($k)) < 0}", "params: {k: 99999}"),
+    "names in the wrong place": """
+        params: {width: 4, act: relu}
+        inputs: {x: {shape: [4]}, c: {shape: [4]}}
+        blocks: {b: {layers: {s: {from: [x, c], apply: Add}}}}
+        layers: {h: {from: x, apply: [b, Dense: width, Activation: act]}, spare: {from: x}}
+        outputs:
+          p: {from: h, apply: spare}
+          q: {from: b}
+          r: {from: "h[1]"}
+          s: {compute: x * width}
+        """,
+    "arguments as Python gives them": with_steps(
+        "[Conv2D: [8, 3], Dense: 7 * 7, Dense: {units=3}, Dense: {Units: 3}, Dropout: {rate: 0, training: true}, GELU]"
+    ),
+    "modifier after a bare name": with_steps("\n      - Flatten\n        repeat: 2"),
+    "larger of two": "inputs: {a: {shape: [4]}}\noutputs: {y: {compute: 'max(a, 0)'}}",
+    "shorthand nodes": "inputs: {a: [4], b: {shape: [-1, 4]}}\noutputs: {y: a}",
     "endless nesting": "inputs: " + "[" * 100_000,
 }
 
@@ -121,3 +138,26 @@ def test_nested_repeats_are_refused_at_the_repeat_that_passes_the_limit():
     top = "blocks: {inner: {apply: {ReLU: {}, repeat: 400}}}"
     (found,) = diagnostics(with_steps("{inner: {}, repeat: 400}", top))
     assert (found.message, found.span.line) == ("a model may have at most 100,000 layers", 7)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "apply"),
+    [
+        ("{f: {apply: {Dense: $i + 1, each: {i: range(1000)}}}}", "{f: {}, each: {j: range(1000)}}"),
+        ("{f: {args: n, apply: {Dense: 2, repeat: $n}}}", "{f: $j, each: {j: range(1000)}}"),
+        ("{f: {args: n, apply: [ReLU, {f: $n - 1, when: $n > 0}, {f: $n - 2, when: $n > 1}]}}", "{f: 45}"),
+        ("{f: {args: n, apply: {f: $n - 1, when: $n > 0, repeat: 2}}}", "{f: 40}"),
+        ("{f: {args: [s], layers: {a: {from: x, apply: {$s: , repeat: 400}}}}}", "{f: [[ReLU, ReLU]], repeat: 400}"),
+        ("{f: {apply: {ReLU: {}, repeat: 200000}}}", "{TimeDistributed: {layer: f}}"),
+    ],
+)
+def test_a_runaway_is_refused_before_any_layer_is_made(blocks, apply, monkeypatch):
+    monkeypatch.delattr("graphdsl.language.assembly.Assembly.add")
+    (found,) = diagnostics(with_steps(apply, f"blocks: {blocks}"))
+    assert found.code == "too-large"
+
+
+def test_a_mistake_at_the_start_of_a_long_chain_of_parameters_is_told_once():
+    chain = ", ".join(f"p{index + 1}: $p{index} + 1" for index in range(1000))
+    (found,) = diagnostics(with_steps("{Dense: $p1000}", f"params: {{{chain}, p0: $nothing}}"))
+    assert found.message == "there is no `$nothing` here"

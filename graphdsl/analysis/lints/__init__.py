@@ -9,9 +9,10 @@ from graphdsl.analysis.lints.contents import content_faults
 from graphdsl.analysis.lints.cropping import crop_faults
 from graphdsl.analysis.lints.heads import head_of
 from graphdsl.analysis.lints.losses import loss_faults
+from graphdsl.analysis.lints.masks import mask_faults
 from graphdsl.analysis.lints.metrics import metric_faults
 from graphdsl.analysis.lints.objects import object_faults
-from graphdsl.analysis.lints.structure import idle_settings, layer_faults, unread_nodes
+from graphdsl.analysis.lints.structure import idle_settings, layer_faults
 from graphdsl.analysis.lints.targets import target_faults, window_faults
 from graphdsl.analysis.lints.training import training_faults
 from graphdsl.analysis.result import Analysis
@@ -25,7 +26,7 @@ def lint(definition: Definition, analysis: Analysis, wiring: Wiring) -> Iterator
     endings = endings_of(definition.graph, analysis)
     layers = list(layer_faults(wiring, analysis, endings))
     yield from layers
-    yield from unread_nodes(wiring, definition.diagnostics)
+    yield from mask_faults(wiring, analysis)
     yield from content_faults(wiring, analysis)
     yield from crop_faults(wiring, analysis)
     yield from object_faults(definition, analysis)

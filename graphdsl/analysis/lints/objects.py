@@ -40,7 +40,14 @@ _BY_KIND: dict[str, dict[str, Expected]] = {
         "gamma": NOT_NEGATIVE,
         "reduction": optional(choice("sum_over_batch_size", "sum", "mean", "mean_with_sample_weight", "none")),
     },
-    "metric": {"label_smoothing": FRACTION, "k": COUNT, "num_classes": COUNT, "top_k": optional(COUNT)},
+    "metric": {
+        "label_smoothing": FRACTION,
+        "k": COUNT,
+        "num_classes": COUNT,
+        "top_k": optional(COUNT),
+        "curve": choice("ROC", "PR", "PRGAIN", "roc", "pr", "prgain"),
+        "average": optional(choice("micro", "macro", "weighted")),
+    },
     "callback": {
         **dict.fromkeys(("patience", "cooldown", "start_from_epoch", "min_lr"), NOT_NEGATIVE),
         "monitor": Expected("the name of a logged value, such as `val_loss`", lambda value: isinstance(value, str)),
@@ -62,3 +69,9 @@ def object_faults(definition: Definition, analysis: Analysis) -> Iterator[Diagno
             if len(clipping := [key for key in _CLIPPING if obj.args.get(key) is not None]) > 1:
                 message = f"{obj.name} clips in one way only, but is given {listing(clipping)}"
                 yield error("invalid-argument", message, obj.origin.at(clipping[1]), "keep one of them")
+            match obj.args:
+                case {"boundaries": tuple(boundaries), "values": tuple(values)} if len(values) != len(boundaries) + 1:
+                    message = f"{len(boundaries)} `boundaries` need {len(boundaries) + 1} `values`, not {len(values)}"
+                    yield error(
+                        "invalid-argument", message, obj.origin.at("values"), "the first is the rate at the start"
+                    )

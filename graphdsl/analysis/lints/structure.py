@@ -1,8 +1,8 @@
-"""Parts of a graph that do nothing: unread nodes, idle settings, and layers that cannot work as written."""
+"""Parts of a graph that do nothing: idle settings, and layers that cannot work as written."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from graphdsl import catalog
 from graphdsl.analysis.lints.activations import Ending, activation_of, unwrapped
@@ -10,43 +10,19 @@ from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.tensors import is_integer
 from graphdsl.analysis.wiring import Wiring
 from graphdsl.diagnostics import Diagnostic, error, warning
-from graphdsl.graph import BROKEN, MINIMIZE, UNKNOWN, Node, Obj, Output, Ref, Shape, Unknown
+from graphdsl.graph import BROKEN, MINIMIZE, UNKNOWN, Call, Obj, Output, Ref, Shape, Unknown
 from graphdsl.slots import has_target
 
-
-def unread_nodes(wiring: Wiring, reported: Iterable[Diagnostic]) -> Iterator[Diagnostic]:
-    """The last node of each dead end; what only it reads is not told again."""
-    graph = wiring.graph
-    broken = [call for call in graph.calls if call.layer.op.name == BROKEN]
-    # A node whose `from` could not be read, or that was dropped for its name, may have been the reader.
-    wiring_is_lost = any(not call.refs for call in broken) or any(
-        fault.code.startswith("repeated") for fault in reported
-    )
-    if wiring_is_lost or not graph.outputs:
-        return
-    read = {output.ref.call for output in graph.outputs} | wiring.readers.keys()
-    hint = "name it in a `from`, or remove it"
-    inputs = {node.name for node in graph.inputs}
-    # A node with no layer of its own is only another name for a tensor, which may well be read under its first.
-    for unused in (node for node in graph.nodes.values() if not node.is_used and node.name not in inputs):
-        yield _no_part(unused, hint)
-        read.add(unused.ref.call)
-    for node in graph.inputs:
-        if node.id not in read:
-            yield warning("unread-node", f"nothing reads the input `{node.name}`", node.origin, hint)
-    for call in (call for call in graph.calls if call.id not in read):
-        names = [scope.name for scope in call.scope.path() if scope.kind == "node"]
-        top = graph.nodes[names[0]]
-        if top.ref.call == call.id:
-            yield _no_part(top, hint)
-        elif len(names) > 1 and not broken:
-            yield warning(
-                "unread-node", f"nothing reads `{names[-1]}`, so it is no part of its block", call.origin, hint
-            )
-
-
-def _no_part(node: Node, hint: str) -> Diagnostic:
-    return warning("unread-node", f"nothing reads `{node.name}`, so it is no part of the model", node.origin, hint)
+_VOCABULARIES = {
+    **dict.fromkeys(("StringLookup", "IntegerLookup", "TextVectorization"), "vocabulary"),
+    "Discretization": "bin_boundaries",
+}
+_MERGES = ("Add", "Multiply", "Average", "Maximum", "Minimum", "Concatenate")
+# Keras builds these on whole numbers, and fails at the first batch.
+_FLOATS_ONLY = (
+    *("Conv1D", "Conv2D", "Conv3D", "DepthwiseConv", "SeparableConv", "AveragePooling", "PReLU", "ELU"),
+    *("Dropout", "SpatialDropout", "AlphaDropout", "GaussianDropout", "GaussianNoise"),
+)
 
 
 def idle_settings(output: Output) -> Iterator[Diagnostic]:
@@ -65,8 +41,10 @@ def idle_settings(output: Output) -> Iterator[Diagnostic]:
 
 
 def layer_faults(wiring: Wiring, analysis: Analysis, endings: Mapping[int, Ending]) -> Iterator[Diagnostic]:
+    broken = {call.id for call in wiring.graph.calls if call.layer.op.name == BROKEN}
     for call in wiring.graph.calls:
-        op = unwrapped(analysis.ops[call.id])
+        op, refs = unwrapped(analysis.ops[call.id]), wiring.reads[call.id]
+        dtype = (analysis.tensor(refs[0]).dtype if refs else None) or "float32"
         if op.name == "Normalization" and op.args.get("mean") is None:
             message = "nothing adapts this Normalization, so it leaves its input as it is"
             hint = "let the feature scale it, as `number` does with `scale: standard`; or give `mean` and `variance`"
@@ -79,9 +57,26 @@ def layer_faults(wiring: Wiring, analysis: Analysis, endings: Mapping[int, Endin
             message = "a softmax over one unit is always 1, so nothing before it can be learnt"
             hint = "use sigmoid for one probability, or a unit for each class"
             yield error("softmax-of-one", message, call.origin, hint)
-        elif (again := _squashes_again(op, [endings.get(ref.call) for ref in wiring.reads[call.id]])) is not None:
+        elif (again := _squashes_again(op, [endings.get(ref.call) for ref in refs])) is not None:
             message = f"this {again} is applied to what has been through one already, and so flattens its probabilities"
             yield warning("activation-twice", message, call.origin, f"remove one {again}")
+        elif op.name in _MERGES and len(refs) == 1 and refs[0].call not in broken:
+            yield _merge_of_one(call, wiring, analysis)
+        elif (op.name.startswith(_FLOATS_ONLY) and "float" not in dtype) or (op.name, dtype) == ("Embedding", "string"):
+            message = f"{op.name} cannot run on the {dtype} values from {wiring.source(refs[0], call)}"
+            hint = "leave the input's `dtype` out, or put `ops.cast: float32` before it; ids need an Embedding first"
+            yield error(
+                "wrong-dtype", message, call.origin, "read it as `text` or `category`" if dtype == "string" else hint
+            )
+
+
+def _merge_of_one(call: Call, wiring: Wiring, analysis: Analysis) -> Diagnostic:
+    (ref,) = call.refs
+    message = f"{call.layer.op.name} gets only one tensor, from {wiring.source(ref, call)}, and passes it on as it is"
+    if ref not in call.sources and Ref(ref.call, 1) in analysis.tensors:
+        hint = "a step hands on its first tensor only: end the node there, and read `from: [node.0, node.1]`"
+        return error("merge-of-one", message, call.origin, hint)
+    return warning("merge-of-one", message, call.origin, "start a node with all of them, as in `from: [a, b]`")
 
 
 def _squashes_again(op: Obj, given: list[Ending | None]) -> str | None:
@@ -90,12 +85,6 @@ def _squashes_again(op: Obj, given: list[Ending | None]) -> str | None:
     activation = activation_of(op)
     repeated = any(ending and ending.activation == activation for ending in given)
     return activation if repeated and activation in ("softmax", "sigmoid") else None
-
-
-_VOCABULARIES = {
-    **dict.fromkeys(("StringLookup", "IntegerLookup", "TextVectorization"), "vocabulary"),
-    "Discretization": "bin_boundaries",
-}
 
 
 def _softmax_width(op: Obj, shape: Shape | Unknown) -> object:

@@ -11,8 +11,6 @@ from graphdsl.config import Definition, Stage
 from graphdsl.diagnostics import Diagnostic, Origin, error, has_errors, listing
 from graphdsl.graph import BROKEN, Call, Graph, Obj, find
 
-_SETS_LEARNING_RATE = ("ReduceLROnPlateau", "LearningRateScheduler")
-
 
 def training_faults(definition: Definition) -> Iterator[Diagnostic]:
     for stage in definition.train.stages:
@@ -32,7 +30,7 @@ def training_faults(definition: Definition) -> Iterator[Diagnostic]:
 
 def _clashes(callback: Obj, stage: Stage) -> Iterator[Diagnostic]:
     schedule = next((obj for obj in find(stage.optimizer, Obj) if obj.kind == "schedule"), None)
-    if callback.name in _SETS_LEARNING_RATE and schedule:
+    if callback.name == "ReduceLROnPlateau" and schedule:
         message = f"{callback.name} sets the learning rate, but the optimizer takes it from {schedule.name}"
         yield error("callback-clash", message, callback.origin, "keep either the schedule or the callback")
     if callback.name == "SwapEMAWeights" and not any(obj.args.get("use_ema") for obj in find(stage.optimizer, Obj)):

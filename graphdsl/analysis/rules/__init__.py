@@ -7,7 +7,7 @@ from dataclasses import replace
 from graphdsl.analysis.rules import applications, arithmetic, core, merging, reshaping, sequences, spatial
 from graphdsl.analysis.rules.step import Operand, Result, Rule, Step, Undecided
 from graphdsl.analysis.tensors import TensorType, is_integer
-from graphdsl.graph import PREPROCESS, UNKNOWN, find
+from graphdsl.graph import PREPROCESS, UNKNOWN, Value, find
 
 RULES: dict[str, Rule] = {
     **core.RULES,
@@ -21,6 +21,8 @@ RULES: dict[str, Rule] = {
 
 # Arguments that change a layer's weights or its call in ways that no rule follows.
 _BEYOND_RULES = ("lora_rank", "quantization_config", "rms_scaling", "sliding_window", "count_weights")
+# Keras refuses these for a weight that is no matrix.
+_OF_MATRICES = ("identity", "orthogonal")
 _POLICIES = (None, "float16", "float32", "float64", "bfloat16", "mixed_float16", "mixed_bfloat16")
 _WEIGHTLESS_ACTIVATIONS = ("ReLU", "LeakyReLU", "ELU")
 _LARGEST_SIZE, _MOST_AXES = 2**62, 250
@@ -32,12 +34,21 @@ def rule_for(name: str) -> Rule | None:
     return core.unchanged if name.startswith(PREPROCESS) else RULES.get(name)
 
 
+def _may_not_fit(layer: str, argument: str, initializer: Value) -> bool:
+    name = str(getattr(initializer, "name", initializer)).lower()
+    is_kernel = argument in ("kernel_initializer", "recurrent_initializer")
+    return name in _OF_MATRICES and not (is_kernel and (name == "orthogonal" or layer == "Dense"))
+
+
 def _beyond_rules(step: Step) -> bool:
     activation = step.written.get("activation")
     return (
         any(step.args.get(name) for name in _BEYOND_RULES)
         or step.written.get("dtype") not in _POLICIES
         or not (isinstance(activation, str | None) or getattr(activation, "name", None) in _WEIGHTLESS_ACTIVATIONS)
+        or any(
+            _may_not_fit(step.name, key, value) for key, value in step.written.items() if key.endswith("initializer")
+        )
         or any(operand.dtype == "string" for operand in find(step.inputs, Operand))
     )
 

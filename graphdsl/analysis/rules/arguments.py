@@ -38,7 +38,6 @@ def _margins(rank: int) -> Expected:
     return Expected(f"a whole number of at least 0, or a list of {rank} numbers or pairs", _one_or(rank, both_ends))
 
 
-_FLAG = Expected("true or false", lambda value: value is None or isinstance(value, int))
 _SIZES = Expected(
     "a list of whole numbers of at least 1, one of which may be -1",
     lambda value: isinstance(value, tuple) and value.count(-1) < 2 and all(whole(n, 1) or n == -1 for n in value),
@@ -52,13 +51,8 @@ _COUNTS = (
     *("units", "filters", "depth_multiplier", "input_dim", "output_dim", "n", "height", "width", "num_tokens"),
     *("num_heads", "key_dim", "head_dim", "num_query_heads", "num_key_value_heads"),
 )
-_FLAGS = (
-    *("use_bias", "center", "keepdims", "mask_zero", "normalize", "trainable", "include_top", "use_scale"),
-    *("return_sequences", "return_state", "go_backwards", "stateful", "unroll", "reset_after"),
-)
 _EVERYWHERE = {
     **dict.fromkeys(_COUNTS, COUNT),
-    **dict.fromkeys(_FLAGS, _FLAG),
     **dict.fromkeys(("rate", "dropout", "recurrent_dropout", "momentum", "stddev"), FRACTION),
     **dict.fromkeys(("epsilon", "negative_slope"), NOT_NEGATIVE),
     "value_dim": optional(COUNT),
@@ -72,11 +66,10 @@ _EVERYWHERE = {
     "pooling": optional(choice("avg", "max")),
     "classes": optional(COUNT),
 }
-_RESAMPLING = choice("nearest", "bilinear", "bicubic", "lanczos3", "lanczos5")
+_RESAMPLING = choice("nearest", "bilinear", "bicubic", "lanczos3", "lanczos5", "area")
 _BY_LAYER = {
     "ReLU": {"threshold": NOT_NEGATIVE},
     "ELU": {"alpha": Expected("a number", is_number)},
-    "BatchNormalization": {"scale": _FLAG},
     "GroupNormalization": {
         "groups": Expected("a whole number of at least 1, or -1", lambda value: whole(value, 1) or value == -1)
     },

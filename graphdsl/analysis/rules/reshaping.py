@@ -6,6 +6,8 @@ from graphdsl.analysis.rules.step import Result, Rule, Step, Undecided, gives
 from graphdsl.analysis.tensors import TensorType, derived, differ, is_integer, product, replaced, shape_text
 from graphdsl.graph import UNKNOWN, Dim, Shape, Value
 
+_MOST_PARTS = 1024
+
 
 def _rearranged(step: Step, shape: Shape) -> Result:
     return gives(shape, dtype=step.input.dtype)
@@ -119,9 +121,6 @@ def split(step: Step) -> Result:
     return Result(
         (TensorType(replaced(shape, index, derived(int.__floordiv__, size, parts)), step.input.dtype),) * parts
     )
-
-
-_MOST_PARTS = 1024
 
 
 def get_item(step: Step) -> Result:

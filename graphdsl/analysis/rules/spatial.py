@@ -162,13 +162,8 @@ def spatial_dropout(step: Step) -> Result:
 
 # These inherit a `factor` argument, and refuse it.
 _WITHOUT_FACTOR = (
-    "Resizing",
-    "CenterCrop",
-    "RandomCrop",
-    "RandomFlip",
-    "RandomZoom",
-    "RandomTranslation",
-    "RandomShear",
+    *("Resizing", "CenterCrop", "RandomCrop", "RandomFlip"),
+    *("RandomZoom", "RandomTranslation", "RandomShear"),
 )
 
 
@@ -207,13 +202,15 @@ def extract_patches(step: Step) -> Result:
 
 # The arguments whose bounds differ from one augmentation to the next. A number from 0 to 1 suits them all.
 _AMOUNTS = ("factor", "height_factor", "width_factor", "x_factor", "y_factor")
+_SIGNED = ("RandomZoom", "RandomRotation", "RandomTranslation", "RandomBrightness")  # a pair may start from -1
 _SAFE_CHOICES = {"interpolation": ("nearest", "bilinear"), "fill_mode": ("reflect", "wrap", "constant", "nearest")}
 
 
 def augmentation(step: Step) -> Result:
     def plain(amount: Value) -> bool:
         ends = _each(amount, 2)
-        return len(ends) == 2 and all(is_number(end) and 0 <= end <= 1 for end in ends)
+        least = -1 if step.name in _SIGNED and isinstance(amount, tuple) else 0
+        return len(ends) == 2 and all(is_number(end) and least <= end <= 1 for end in ends)
 
     low_and_high = _each(step.args.get("value_range", (0, 1)), 1)
     if not (

@@ -160,6 +160,8 @@ Rule = Callable[[Step], Result]
 
 def _rank_hint(shape: Shape, wanted: int) -> str:
     if len(shape) > wanted:
+        if shape[0] is None and None not in shape[1:] and len(shape) == wanted + 1 > 2:
+            return "an input's `shape` leaves out the batch axis; or, for a sequence of these, use TimeDistributed"
         if wanted == 1:
             return "put Flatten or a global pooling layer before it"
         return f"use a layer for {len(shape) - 1}D data, wrap this one in TimeDistributed, or Reshape first"
