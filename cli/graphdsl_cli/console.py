@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
-import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +13,7 @@ from typing import Any
 import click
 
 from graphdsl.diagnostics import Diagnostic, GraphdslError, Span, error, has_errors, printable
+from graphdsl.runs.writing import strict_json
 
 _COLOURS = {"error": "red", "warning": "yellow"}
 _MOST_SHOWN = 50
@@ -47,7 +46,7 @@ def reports(function: Callable[..., Outcome]) -> Callable[..., None]:
             outcome = _outcome(function, arguments, plugins)
         if as_json:
             diagnostics = [diagnostic.to_json() for diagnostic in outcome.diagnostics]
-            click.echo(json.dumps(_strict({**outcome.fields, "diagnostics": diagnostics}), default=str))
+            click.echo(strict_json({**outcome.fields, "diagnostics": diagnostics}))
         else:
             show(outcome.diagnostics)
             if outcome.text:
@@ -88,15 +87,6 @@ def _outcome(function: Callable[..., Outcome], arguments: dict[str, Any], plugin
         return Outcome(diagnostics=[error("interrupted", "stopped by Ctrl-C")], status=130)
     except MemoryError:
         return Outcome(diagnostics=[error("out-of-memory", "this needs more memory than the machine has")])
-
-
-def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity; they become null."""
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def wants_json() -> bool:

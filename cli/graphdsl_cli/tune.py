@@ -54,7 +54,7 @@ def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
         "run": result.place,
         "metric": search.metric,
         "value": result.best.value,
-        "trials": table_of(search.trials, search.metric),
+        "trials": table_of(search),
         **(run.metrics if run else {}),
     }
     text = _leaders(search) + (summary(run) if run else f"\nanother worker wrote {result.place}")
@@ -74,13 +74,9 @@ def _spare_memory(document: dict[str, Any]) -> None:
 def _leaders(search: Search) -> str:
     from graphdsl.runs.tune.space import shown_briefly
 
-    complete = [
-        (trial, trial.value) for trial in search.trials if trial.state == "complete" and trial.value is not None
-    ]
-    ranked = sorted(complete, key=lambda pair: pair[1], reverse=search.maximise)[:_TRIALS_SHOWN]
-    rows = [["trial", search.metric, *search.trials[0].parameters]]
-    rows += [[str(it.number), figure(value), *map(shown_briefly, it.parameters.values())] for it, value in ranked]
-    states = ", ".join(
-        f"{count:,} {state}" for state, count in sorted(Counter(it.state for it in search.trials).items())
-    )
-    return f"\n{aligned(rows, left=0)}\n\ntrials: {states}; the winner is trial {search.best}\n"
+    leaders = [trial for trial in search.ranked[:_TRIALS_SHOWN] if trial.state == "complete"]
+    rows = [["trial", search.metric, *leaders[0].parameters]]
+    rows += [[str(it.number), figure(it.value or 0), *map(shown_briefly, it.parameters.values())] for it in leaders]
+    counts = Counter(trial.state for trial in search.trials)
+    states = ", ".join(f"{counts[state]:,} {state}" for state in sorted(counts))
+    return f"\n{aligned(rows, left=0)}\n\ntrials: {states}; the winner is trial {leaders[0].number}\n"

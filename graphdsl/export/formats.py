@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphdsl.diagnostics import Span, SpecError, error, listing, near_match
+from graphdsl.diagnostics import Span, SpecError, error, near_match
+from graphdsl.export.extras import require_extra
 
 DESCRIPTION_IN_FOLDER = "interface.json"
 
@@ -44,8 +44,5 @@ def format_of(path: Path) -> Format:
     if chosen is SAVED_MODEL and names_a_type and suffix not in _FOLDER_SUFFIXES and not path.is_dir():
         hint = near_match(suffix, _BY_SUFFIX) or "use .onnx, .tflite, .py, or no suffix for a SavedModel folder"
         raise SpecError(error("unknown-format", f"cannot export as `{suffix}`", Span(str(path)), hint))
-    if missing := [name for name in chosen.needs if importlib.util.find_spec(name) is None]:
-        message = f"exporting to {chosen.title} needs {listing(missing)}, from graphdsl's `{chosen.module}` extra"
-        hint = f'in the folder of graphdsl\'s source, run: pip install ".[{chosen.module}]"'
-        raise SpecError(error("missing-extra", message, hint=hint))
+    require_extra(chosen.module, chosen.needs, f"exporting to {chosen.title}")
     return chosen

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import inspect
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from graphdsl.backends.keras_objects import factory, make, scorer
 from graphdsl.backends.keras_session import keras
 from graphdsl.config import Stage
 from graphdsl.diagnostics import Place, SpecError, error
+from graphdsl.export.extras import require_extra
 from graphdsl.graph import Graph, Obj
 
 
@@ -20,10 +20,8 @@ def make_callbacks(graph: Graph, stage: Stage, folder: Path | None) -> list[Any]
     """Those that write files do so inside `folder`. Without one, as in a fold or a trial, they are left out."""
     made = []
     for position, callback in enumerate(stage.callbacks):
-        if callback.name == "TensorBoard" and importlib.util.find_spec("tensorboard") is None:
-            message = "this callback needs the `tensorboard` package"
-            hint = 'in the folder of graphdsl\'s source, run: pip install ".[tensorboard]"'
-            raise SpecError(error("missing-extra", message, callback.origin, hint))
+        if callback.name == "TensorBoard":
+            require_extra("tensorboard", ["tensorboard"], "this callback", callback.origin)
         parameters = inspect.signature(factory("callback", callback.name)).parameters
         settings = catalog.with_defaults(callback)
         supplied: dict[str, Any] = {}

@@ -17,16 +17,13 @@ from graphdsl.graph import Output
 def weights_by_class(output: Output, training: Part) -> np.ndarray:
     """`balanced` is as in scikit-learn: every class that occurs weighs the same in all."""
     target = training.features.targets[output.name]
-    classes = max(2, target.shape[-1]) if target.labels in ("index", "one_hot") else 2
     if output.class_weight == "balanced":
-        counts = np.zeros(classes)
-        for batch in training.batches():
-            ids = np.asarray(_class_ids(target, target.encode(batch)))
-            counts += np.bincount(ids[(ids >= 0) & (ids < classes) & (ids != target.ignore_class)], minlength=classes)
+        ids = (np.asarray(_class_ids(target, target.encode(batch))) for batch in training.batches())
+        counts = np.sum([class_counts(target, some) for some in ids], axis=0)
         return (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).astype("float32")
-    names = target.names if target.is_classes else tuple(map(str, range(classes)))
+    names = target.names if target.is_classes else tuple(map(str, range(_classes(target))))
     places = {label_of(name): place for place, name in enumerate(names)}
-    weights = np.ones(classes, "float32")
+    weights = np.ones(_classes(target), "float32")
     for label, weight in (output.class_weight or {}).items():
         if label_of(label) not in places:
             message = f"`class_weight` names `{label}`, which is not a class of `{output.name}` in the training rows"
@@ -34,6 +31,15 @@ def weights_by_class(output: Output, training: Part) -> np.ndarray:
             raise DataError(error("unknown-label", message, place, choices_hint(label, names)))
         weights[places[label_of(label)]] = weight
     return weights
+
+
+def class_counts(target: Target, ids: np.ndarray) -> np.ndarray:
+    classes = _classes(target)
+    return np.bincount(ids[(ids >= 0) & (ids < classes) & (ids != target.ignore_class)], minlength=classes)
+
+
+def _classes(target: Target) -> int:
+    return target.shape[-1] if target.labels in ("index", "one_hot") else 2
 
 
 def sample_weights(target: Target, y: Any, by_class: np.ndarray) -> Any:

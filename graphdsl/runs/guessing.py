@@ -10,6 +10,7 @@ from graphdsl.data.bindings import Target
 from graphdsl.data.fitted import Features
 from graphdsl.data.parts import Part
 from graphdsl.graph import Output
+from graphdsl.runs.class_weights import class_counts
 from graphdsl.runs.progress import figure
 from graphdsl.slots import loss_key
 
@@ -62,8 +63,7 @@ def _best_constant(values: np.ndarray, loss: str) -> tuple[str, np.ndarray]:
 
 def _commonest_class(target: Target, ids: np.ndarray) -> Guess:
     """The probabilities are the classes' shares of the training rows."""
-    classes = target.shape[-1] if target.labels in ("index", "one_hot") else 2
-    counts = np.bincount(ids[(ids >= 0) & (ids < classes) & (ids != target.ignore_class)], minlength=classes)
+    counts = class_counts(target, ids)
     shares = counts / max(1, counts.sum())
     if target.labels == "sign":
         shares = np.array(1.0 if shares[1] > shares[0] else -1.0)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+
+from graphdsl.runs.spreadsheets import csv_text
 
 # One stage's values by Keras' log name, an entry for each epoch.
 StageLogs = Mapping[str, Sequence[float]]
@@ -38,13 +38,6 @@ def _gap(logs: StageLogs, name: str) -> list[float]:
 
 
 def as_csv(stages: Sequence[StageLogs]) -> str:
-    values = joined(stages)
-    stage_numbers = [number for number, logs in enumerate(stages, 1) for _ in range(epochs_in(logs))]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(
-        ["epoch", "stage", *(name if name[:1].isalnum() or name[:1] == "_" else f"'{name}" for name in values)]
-    )
-    for epoch, (stage, *row) in enumerate(zip(stage_numbers, *values.values(), strict=False), 1):
-        writer.writerow([epoch, stage, *("" if math.isnan(value) else f"{value:.9g}" for value in row)])
-    return text.getvalue()
+    numbers = [str(number) for number, logs in enumerate(stages, 1) for _ in range(epochs_in(logs))]
+    logged = {name: ["" if math.isnan(it) else f"{it:.9g}" for it in values] for name, values in joined(stages).items()}
+    return csv_text({"epoch": [str(epoch + 1) for epoch in range(len(numbers))], "stage": numbers} | logged)

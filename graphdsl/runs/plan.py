@@ -17,9 +17,9 @@ from graphdsl.data.cells import texts
 from graphdsl.data.dataset import Dataset, Prepared, read_dataset
 from graphdsl.data.progress import announce
 from graphdsl.data.splits import Split
-from graphdsl.diagnostics import DataError, Diagnostic, Span, SpecError, error, listing
+from graphdsl.diagnostics import Diagnostic, SpecError, error
 from graphdsl.language import read_spec, write_yaml
-from graphdsl.runs import folder
+from graphdsl.runs import folder, resuming
 from graphdsl.runs.record import Record
 from graphdsl.runs.saved_spec import differences, plugins_needed, portable_document
 from graphdsl.runs.writing import replacing, write_text
@@ -79,23 +79,14 @@ class Plan:
             announce(f"  {count}")
 
     def refuse_changes(self, run: Path, earlier: Record) -> None:
-        """Going on is exact only with the spec, the data and the options that the run was started with."""
-        place, spec = Span(str(run)), run / folder.SPEC
-        document = portable_document(self.definition, self.data, run)
-        if spec.exists() and (changed := differences(read_spec(spec).document, document)):
-            message = f"`{run}` was started from a spec that differs from this one in {listing(changed)}"
-            hint = "give the same spec and --set values, or leave out --resume to start a new run"
-            raise SpecError(error("cannot-resume", message, place, hint))
-        if earlier.fingerprint != self.record.fingerprint:
-            hint = "give the same data, or leave out --resume to start a new run"
-            raise DataError(error("data-changed", f"the data has changed since `{run}` was started", place, hint))
+        if (spec := run / folder.SPEC).exists():
+            given = portable_document(self.definition, self.data, run)
+            resuming.refuse_other_spec(run, differences(read_spec(spec).document, given))
+        resuming.refuse_other_data(run, earlier.fingerprint, self.record.fingerprint)
         if earlier.folds != self.record.folds:
-            option = f"--folds {earlier.folds}" if earlier.folds else "no --folds"
-        elif earlier.first_weights != self.record.first_weights:
-            option = "another --weights file" if earlier.first_weights else "no --weights"
-        else:
-            return
-        raise SpecError(error("cannot-resume", f"`{run}` was started with {option}", place, "give the same options"))
+            raise resuming.other_options(run, f"--folds {earlier.folds}" if earlier.folds else "no --folds")
+        if earlier.first_weights != self.record.first_weights:
+            raise resuming.other_options(run, "another --weights file" if earlier.first_weights else "no --weights")
 
     def write(self, run: Path) -> None:
         """The files that training does not change."""

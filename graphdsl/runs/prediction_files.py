@@ -11,17 +11,14 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv
 
 from graphdsl.config import DataConfig, Table
 from graphdsl.data.locating import for_predicting, locate
 from graphdsl.diagnostics import DataError, Span, error
 from graphdsl.runs.predictions import Predictions
+from graphdsl.runs.spreadsheets import as_inert_text
 from graphdsl.runs.writing import replacing, write_faults
-
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
-_SIGNED_NUMBER = r"^ *[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)? *$"
 
 
 def refuse_data_file(path: Path, config: DataConfig, data: list[Path]) -> None:
@@ -87,14 +84,6 @@ def _flattened(name: str, cells: np.ndarray) -> Iterator[tuple[str, np.ndarray]]
     """A column for each element of an array cell: `name.0`, `name.1`, ..."""
     for position in np.ndindex(cells.shape[1:]):
         yield ".".join([name, *map(str, position)]), cells[:, *position]
-
-
-def as_inert_text(cells: pa.Array) -> pa.Array:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front. A number such as `-1` needs none."""
-    if not pa.types.is_string(cells.type):
-        return cells
-    runs = pc.and_not(pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _SIGNED_NUMBER))
-    return pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
 
 
 def _write_parquet(chunks: Iterator[Predictions], path: Path) -> None:

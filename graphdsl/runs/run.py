@@ -21,7 +21,7 @@ from graphdsl.data.fitted import Features
 from graphdsl.data.new_rows import read_for_prediction, read_for_scoring
 from graphdsl.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, listing
 from graphdsl.language import read_spec
-from graphdsl.runs import folder
+from graphdsl.runs import folder, resuming
 from graphdsl.runs.answering import Tabulator, kept_columns
 from graphdsl.runs.predictions import Predictions
 from graphdsl.runs.record import Record
@@ -165,12 +165,11 @@ class Run:
         """An interrupted run was never scored, so its data is read again."""
         from graphdsl.runs.plan import read_data
 
-        place, hint = Span(str(self.path)), "name the rows to score"
+        hint = "name the rows to score"
         if self.definition.data.test == 0:
-            raise DataError(error("no-data", f"`{self.path}` has no test rows", place, hint))
+            raise DataError(error("no-data", f"`{self.path}` has no test rows", Span(str(self.path)), hint))
         dataset = read_data(check(self.definition))
-        if dataset.fingerprint != self.record.fingerprint:
-            raise DataError(error("data-changed", f"the data has changed since `{self.path}` was started", place, hint))
+        resuming.refuse_other_data(self.path, self.record.fingerprint, dataset.fingerprint, hint)
         return dataset.prepare().test
 
     def _score(self, part: Part) -> Scores:
@@ -185,7 +184,7 @@ class Run:
         if not rows:  # some kernels fail on an empty batch, so a stand-in row shows what form the answers have
             arrays = {key: _stand_in(cells) for key, cells in arrays.items()}
         with model_faults():
-            return {name: answer[:rows] for name, answer in self._predictor(arrays).items() if answer.ndim}
+            return {name: answer[:rows] for name, answer in self._predictor(arrays).items()}
 
     @cached_property
     def _predictor(self) -> Any:

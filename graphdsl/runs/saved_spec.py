@@ -10,10 +10,11 @@ from typing import Any
 
 from graphdsl import catalog
 from graphdsl.config import Definition
+from graphdsl.language.schema import SOURCES
 from graphdsl.language.values import DOLLAR_NAME
 from graphdsl.runs.folder import plain_name
 
-_SOURCES = ("table", "arrays", "files", "dataset")
+WHERE_DATA_LIES = (*SOURCES, "folder", "download")  # the fingerprint speaks for these
 # A user name and password, and a query or fragment, which is where signed links keep their tokens.
 _URL = re.compile(r"""://(?:[^/\s]*@|[^/:\s]*:(?!\d+/)\S*@)?(?P<place>[^\s?#'"]*)[^\s'"]*""")
 
@@ -49,7 +50,7 @@ def _with_source_file(section: dict[str, Any], file: Path) -> dict[str, Any]:
     source = {"table": {**table, "path": name} if isinstance(table, dict) else name}
     if file.suffix.lower() == ".npz":
         source = {"arrays": name}
-    return source | {key: value for key, value in section.items() if key not in _SOURCES}
+    return source | {key: value for key, value in section.items() if key not in SOURCES}
 
 
 def _with_weights_moved(document: dict[str, Any], base: Path, folder: Path) -> dict[str, Any]:
@@ -74,13 +75,13 @@ def _with_texts(value: Any, change: Callable[[object, str], str], key: object = 
 
 
 def differences(saved: dict[str, Any], given: dict[str, Any]) -> list[str]:
-    """The paths at which two specs would train differently. Where the data lies is for its fingerprint to judge."""
-    where_data_lies = {f"data.{key}" for key in (*_SOURCES, "folder", "download")}
-    return [path for path in _differences(saved, given, "") if path not in {*where_data_lies, "description"}]
+    """The paths at which two specs would train differently."""
+    ignored = {"description", *(f"data.{key}" for key in WHERE_DATA_LIES)}
+    return [path for path in _differences(saved, given, "") if path not in ignored]
 
 
 def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict) and path.removeprefix("data.") not in _SOURCES:
+    if isinstance(old, dict) and isinstance(new, dict) and path.removeprefix("data.") not in SOURCES:
         for key in old | new:
             yield from _differences(old.get(key), new.get(key), f"{path}.{key}" if path else str(key))
     elif old != new:

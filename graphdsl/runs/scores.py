@@ -41,7 +41,7 @@ class Examiner:
 
     def __init__(self, graph: Graph, model: Any, features: Features) -> None:
         self._outputs = [output for output in graph.outputs if output.loss is not None]
-        self._features = features
+        self.model, self._features = model, features
         self._predictor = Predictor(model, features.encode_inputs, self._with_attachments)
 
     def score(self, part: Part, guesses: Mapping[str, Guess] | None = None) -> Scored:

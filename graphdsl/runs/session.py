@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import json
-import math
-import statistics
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from graphdsl.backends.diagram import svg
 from graphdsl.backends.keras_files import open_model
@@ -23,12 +23,13 @@ from graphdsl.runs.guessing import guess_for
 from graphdsl.runs.interrupts import Interrupted
 from graphdsl.runs.plan import Plan, prepare
 from graphdsl.runs.record import Record, Status
-from graphdsl.runs.report import Search, write_report
-from graphdsl.runs.reporting import Examination, report_of
+from graphdsl.runs.report.content import Search
+from graphdsl.runs.report.page import page_of
+from graphdsl.runs.reporting import report_of
 from graphdsl.runs.run import Run
 from graphdsl.runs.scores import Examiner, Scores
 from graphdsl.runs.supervision import RunSupervisor
-from graphdsl.runs.writing import WriteError, replacing, write_text
+from graphdsl.runs.writing import WriteError, replacing, strict_json, write_text
 
 _GO_ON = "run the same command with --resume to go on"
 
@@ -42,17 +43,18 @@ def carry_out(
     name = plan.definition.name
     path = folder.make_folder(name, place) if cluster.is_chief else place or next(folder.default_places(name))
     with folder.claimed(path, resuming=earlier is not None) if cluster.is_chief else contextlib.nullcontext():
-        checkpoint = read_checkpoint(path) if earlier else Checkpoint()
-        supervisor = RunSupervisor(path, checkpoint, started, cluster.is_chief, verbose)
-        return Session(plan, path, earlier or plan.record, supervisor, cluster).run(fit)
+        return Session(plan, path, earlier, cluster, started, verbose).run(fit)
 
 
 class Session:
     """`run.json` is written last at each step, so its status never promises a file that is not there."""
 
-    def __init__(self, plan: Plan, path: Path, record: Record, supervisor: RunSupervisor, cluster: Cluster) -> None:
-        self._plan, self._path, self._record = plan, path, record
-        self._supervisor, self._cluster = supervisor, cluster
+    def __init__(
+        self, plan: Plan, path: Path, earlier: Record | None, cluster: Cluster, started: float, verbose: bool
+    ) -> None:
+        self._plan, self._path, self._record, self._cluster = plan, path, earlier or plan.record, cluster
+        checkpoint = read_checkpoint(path) if earlier else Checkpoint()
+        self._supervisor = RunSupervisor(path, checkpoint, started, cluster.is_chief, verbose)
         # Graphviz lays the report's diagram out in another process, while this one trains.
         drawing = ThreadPoolExecutor(1)
         self._diagram = drawing.submit(svg, plan.definition, plan.checked.analysis)
@@ -121,9 +123,8 @@ class Session:
         }
         if folds:
             metrics["folds"] = _summary(folds)
-        report = report_of(plan, trained, Examination(name, part, examiner, scored), metrics)
-        with replacing(self._path / folder.REPORT) as draft:
-            write_report(replace(report, diagram=self._diagram.result(), folds=folds, search=search), draft)
+        report = report_of(plan, trained["stages"], metrics, examiner, scored)
+        write_text(self._path / folder.REPORT, page_of(replace(report, diagram=self._diagram.result(), search=search)))
         self._write_metrics(metrics)
         self._set_status("finished")
         (self._path / folder.CHECKPOINT).unlink(missing_ok=True)
@@ -147,9 +148,7 @@ class Session:
         return Interrupted(self._path, metrics, f"`{self._path}` holds the model as it stands; {_GO_ON}")
 
     def _write_metrics(self, metrics: dict[str, Any]) -> None:
-        # JSON has no NaN or infinity.
-        strict = json.loads(json.dumps(metrics), parse_constant=lambda _: None)
-        write_text(self._path / folder.METRICS, json.dumps(strict, indent=2) + "\n")
+        write_text(self._path / folder.METRICS, strict_json(metrics, indent=2) + "\n")
 
     def _set_status(self, status: Status) -> None:
         self._record = replace(self._record, status=status)
@@ -159,13 +158,10 @@ class Session:
 
 def _summary(folds: list[Scores]) -> dict[str, Any]:
     def over_folds(measure: Any) -> Scores:
-        values = {
-            output: {name: [fold[output][name] for fold in folds] for name in scores}
+        return {
+            output: {name: float(measure([fold[output][name] for fold in folds])) for name in scores}
             for output, scores in folds[0].items()
         }
-        return {
-            output: {name: measure(each) if all(map(math.isfinite, each)) else math.nan for name, each in named.items()}
-            for output, named in values.items()
-        }
 
-    return {"each": folds, "mean": over_folds(statistics.fmean), "spread": over_folds(statistics.stdev)}
+    with np.errstate(invalid="ignore"):  # a score may be infinite
+        return {"each": folds, "mean": over_folds(np.mean), "spread": over_folds(partial(np.std, ddof=1))}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,7 +30,12 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", errors="replace")  # a file's name may hold bytes that are no text
+
+
+def strict_json(value: object, indent: int | None = None) -> str:
+    """JSON has no NaN or infinity; they become null."""
+    return json.dumps(json.loads(json.dumps(value, default=str), parse_constant=lambda _: None), indent=indent)
 
 
 class WriteError(DataError):

@@ -135,7 +135,7 @@ def test_a_metric_for_each_class_is_given_as_their_mean(here):
 
 def test_tensorboard_that_is_not_installed_is_said_before_training(here, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboard", None)
-    with pytest.raises(graphdsl.SpecError, match="needs the `tensorboard` package"):
+    with pytest.raises(graphdsl.SpecError, match="this callback needs `tensorboard`"):
         graphdsl.load(flats_spec(train={"stages": [{}, {"callbacks": ["TensorBoard"]}]})).train(flats())
 
 

@@ -52,7 +52,7 @@ class Numbers:
 
 @dataclass(frozen=True)
 class Pictures:
-    truth: np.ndarray  # (rows, h, w) or (rows, h, w, c); the first few hundred rows are enough
+    truth: np.ndarray  # (rows, h, w) or (rows, h, w, c), within 0..255
     predicted: np.ndarray
 
     error_name: ClassVar = "mean absolute error"
@@ -63,8 +63,8 @@ class Pictures:
 
 @dataclass(frozen=True)
 class Masks:
-    truth: np.ndarray  # (rows, h, w) class ids; the first few hundred rows are enough
-    predicted: np.ndarray  # likewise
+    truth: np.ndarray  # (rows, h, w) class ids
+    predicted: np.ndarray
 
     error_name: ClassVar = "share of wrong pixels"
 

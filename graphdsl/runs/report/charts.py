@@ -37,7 +37,6 @@ class Scatter:
     x: Axis
     y: Axis
     dots: list[tuple[float, float]]
-    shown: int
     total: int
 
 
@@ -50,7 +49,7 @@ class Histogram:
 
 def learning_curves(history: Mapping[str, Sequence[float]]) -> list[Curves]:
     """A chart for each logged value, with its validation twin, and the loss first."""
-    logs = {name: np.asarray(values, float) for name, values in history.items() if name != "epoch"}
+    logs = {name: np.asarray(values, float) for name, values in history.items()}
     logs = {name: values for name, values in logs.items() if np.isfinite(values).any()}
     if "learning_rate" in logs and np.nanmin(logs["learning_rate"]) == np.nanmax(logs["learning_rate"]):
         del logs["learning_rate"]
@@ -93,7 +92,7 @@ def predicted_against_true(truth: np.ndarray, predicted: np.ndarray) -> Scatter:
     if len(kept) > _MOST_DOTS:
         furthest = np.argpartition(np.abs(predicted - truth), -20)[-20:]
         kept = np.union1d(evenly(len(truth), _MOST_DOTS - len(furthest)), furthest)
-    return Scatter(x, y, _dots(x.at(truth[kept]), y.at(predicted[kept])), len(kept), len(truth))
+    return Scatter(x, y, _dots(x.at(truth[kept]), y.at(predicted[kept])), len(truth))
 
 
 def histogram(errors: np.ndarray) -> Histogram:

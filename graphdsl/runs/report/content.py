@@ -4,24 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from graphdsl.data.counts import Count
 from graphdsl.runs.report.answers import Answers
-
-
-@dataclass(frozen=True)
-class Score:
-    name: str  # `loss`, or a metric's name in the spec
-    value: float
-    guess: float | None = None  # the same score for always guessing
-
-
-@dataclass(frozen=True)
-class OutputResult:
-    name: str
-    scores: Sequence[Score] = ()
-    answers: Answers | None = None  # None where there is no target, or no chart suits it
 
 
 @dataclass(frozen=True)
@@ -29,44 +17,27 @@ class Row:
     """One test row as the user knows it."""
 
     place: str  # such as `houses.csv:17`
-    cells: Mapping[str, object] = field(default_factory=dict)  # by column, as in the data
-    pictures: Mapping[str, np.ndarray] = field(default_factory=dict)  # by input: (h, w) or (h, w, c), in any range
-
-
-@dataclass(frozen=True)
-class Column:
-    """Where one of the user's columns lies in the arrays that `Probe.predict` takes."""
-
-    name: str
-    array: str
-    part: slice | None = None  # along the last axis; None for the whole array
+    cells: Mapping[str, str] = field(default_factory=dict)  # by column, as in the data
+    pictures: Mapping[str, np.ndarray] = field(default_factory=dict)  # by input, within 0..255
 
 
 @dataclass(frozen=True)
 class Probe:
     """The means to find out which columns matter."""
 
-    arrays: Mapping[str, np.ndarray]  # the rows of the outputs' answers, in order, or just those at `positions`
-    columns: Sequence[Column]
+    arrays: Mapping[str, np.ndarray]  # the parsed inputs of some of the rows that were answered
+    positions: np.ndarray  # of those rows among the answers
+    # Where each of the user's columns lies: an array's key, and an index on its last axis or None for all of it.
+    places: Mapping[str, Sequence[tuple[str, int | None]]]
     # From arrays with any number of rows to each output's array, in the form of its answers' `predicted`.
     predict: Callable[[dict[str, np.ndarray]], Mapping[str, np.ndarray]]
     rows_trained: int  # training rows times epochs; the work is kept to a small share of it
-    positions: np.ndarray | None = None  # where all rows would not fit in memory: a few hundred, evenly spread
-
-
-@dataclass(frozen=True)
-class Repair:
-    """Something that was done to the data, such as `Repair("age", "filled with the median, 28", 177)`."""
-
-    column: str
-    action: str
-    count: int
 
 
 @dataclass(frozen=True)
 class Trial:
     number: int
-    state: str  # complete, pruned, failed, ...
+    state: str  # complete, pruned or failed
     parameters: Mapping[str, object]
     value: float | None = None
     seconds: float | None = None
@@ -77,26 +48,32 @@ class Trial:
 class Search:
     metric: str
     trials: Sequence[Trial]
-    best: int  # the winner's `number`
     maximise: bool = False
+
+    @property
+    def ranked(self) -> list[Trial]:
+        """The complete trials from best to worst, and then those cut short. Of equals, the earlier comes first."""
+        sign = -1 if self.maximise else 1
+        return sorted(self.trials, key=lambda it: (it.state != "complete", it.value is None, sign * (it.value or 0)))
+
+    @property
+    def winner(self) -> Trial | None:
+        return next((trial for trial in self.ranked if trial.state == "complete"), None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
     name: str
+    metrics: Mapping[str, Any]  # as in `metrics.json`
+    row: Callable[[int], Row]  # by position in the answers; asked only for the few worst
     description: str | None = None
-    diagram: str | None = None  # from `backends.diagram.svg`; the one value that goes into the page as markup
-    rows: Mapping[str, int] = field(default_factory=dict)  # by split
-    facts: Mapping[str, object] = field(default_factory=dict)  # shown as given: parameters, time, seed
+    diagram: str = ""  # the one value that goes into the page as markup
+    facts: Mapping[str, str] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)  # by library
-    notices: Sequence[str] = ()  # shown first: an interrupted run, warnings about the data
+    notices: Sequence[str] = ()
     history: Mapping[str, Sequence[float]] = field(default_factory=dict)  # by Keras' log name; NaN where not logged
     stage_starts: Sequence[int] = ()  # how many epochs came before each stage after the first
-    kept_epoch: int | None = None  # from 1, where the run kept weights other than the last
-    scored_on: str = "test"  # the split that `outputs` describes
-    outputs: Sequence[OutputResult] = ()
-    row: Callable[[int], Row] | None = None  # by position in the answers; asked only for the few worst
+    answers: Mapping[str, Answers] = field(default_factory=dict)  # by output, where a chart suits its target
     probe: Probe | None = None
-    repairs: Sequence[Repair] = ()
-    folds: Sequence[Mapping[str, Mapping[str, float]]] = ()  # each fold's scores by output, then by name
+    repairs: Sequence[Count] = ()
     search: Search | None = None

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphdsl.runs.report.answers import Answers
 from graphdsl.runs.report.charts import evenly
-from graphdsl.runs.report.content import Column, Probe
+from graphdsl.runs.report.content import Probe
 
 # A prediction costs about a third of a training step, so a tenth of the rows trained is about 3% of the time.
 _SHARE_OF_TRAINING = 10
@@ -19,6 +19,8 @@ _MOST_SHUFFLES = 5
 _MOST_COLUMNS = 500
 _BYTES_PER_CALL = 32 << 20
 _BYTES_IN_ALL = 8 * _BYTES_PER_CALL
+
+Places = Sequence[tuple[str, int | None]]
 
 
 @dataclass(frozen=True)
@@ -38,20 +40,17 @@ class Importance:
 
 def permutation_importance(probe: Probe, outputs: Mapping[str, Answers]) -> dict[str, Importance]:
     """By output. The work follows from sizes alone, never from the clock, so a run always reports the same."""
-    columns = _compared(probe.columns)
-    if len(columns) < 2:
-        return {}
-    total = len(next(iter(probe.arrays.values())))
-    positions = np.arange(total) if probe.positions is None else probe.positions
-    outputs = {name: answers for name, answers in outputs.items() if len(answers.truth) > positions.max(initial=0)}
-    if total < 2 or not outputs:
+    # Of very many columns, those in one array are shuffled together.
+    columns = probe.places if len(probe.places) <= _MOST_COLUMNS else {key: [(key, None)] for key in probe.arrays}
+    total = len(probe.positions)
+    if len(columns) < 2 or total < 2 or not outputs:
         return {}
 
     row_bytes = sum(array[:1].nbytes for array in probe.arrays.values())
     rows, shuffles = _affordable(probe.rows_trained, row_bytes, len(columns), total)
     sample = evenly(total, rows)
     arrays = {name: array[sample] for name, array in probe.arrays.items()}
-    truths = {name: answers.truth[positions[sample]] for name, answers in outputs.items()}
+    truths = {name: answers.truth[probe.positions[sample]] for name, answers in outputs.items()}
     random = np.random.default_rng(0)
     orders = [random.permutation(rows) for _ in range(shuffles)]
     trials = [([], np.arange(rows)), *((group, order) for group in columns.values() for order in orders)]
@@ -65,16 +64,6 @@ def permutation_importance(probe: Probe, outputs: Mapping[str, Answers]) -> dict
     }
 
 
-def _compared(columns: Sequence[Column]) -> dict[str, list[Column]]:
-    """What is shuffled together: a column in every place where it is read or, of very many, each whole array."""
-    if len({column.name for column in columns}) > _MOST_COLUMNS:
-        return {column.array: [Column(column.array, column.array)] for column in columns}
-    groups: dict[str, list[Column]] = {}
-    for column in columns:
-        groups.setdefault(column.name, []).append(column)
-    return groups
-
-
 def _affordable(rows_trained: int, row_bytes: int, columns: int, total: int) -> tuple[int, int]:
     """How many rows to use, and how many times to shuffle each column."""
     predictions = max(_FEWEST_PREDICTIONS, rows_trained // _SHARE_OF_TRAINING)
@@ -84,16 +73,16 @@ def _affordable(rows_trained: int, row_bytes: int, columns: int, total: int) -> 
 
 
 def _predictions(
-    probe: Probe, arrays: Mapping[str, np.ndarray], trials: Sequence[tuple[list[Column], np.ndarray]], per_call: int
+    probe: Probe, arrays: Mapping[str, np.ndarray], trials: Sequence[tuple[Places, np.ndarray]], per_call: int
 ) -> Iterator[dict[str, np.ndarray]]:
     """Each trial's outputs. Trials share calls, since a call of a small model costs more than its rows do."""
     for start in range(0, len(trials), per_call):
         batch = trials[start : start + per_call]
         copies = {name: np.stack([array] * len(batch)) for name, array in arrays.items()}
         for at, (group, order) in enumerate(batch):
-            for column in group:
-                part = column.part or slice(None)
-                copies[column.array][at][..., part] = arrays[column.array][order][..., part]
+            for key, index in group:
+                part = slice(None) if index is None else index
+                copies[key][at][..., part] = arrays[key][order][..., part]
         predicted = probe.predict({name: copy.reshape(-1, *copy.shape[2:]) for name, copy in copies.items()})
         parts = {name: np.split(np.asarray(values), len(batch)) for name, values in predicted.items()}
         yield from ({name: split[at] for name, split in parts.items()} for at in range(len(batch)))

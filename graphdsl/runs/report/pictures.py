@@ -26,27 +26,16 @@ _MASK_COLOURS = np.array(
 )
 
 
-def picture(pixels: np.ndarray, like: np.ndarray | None = None) -> str:
-    """A data URL. Brightness is judged from `like`, so that a prediction is shown on the scale of its truth."""
-    low, high = _brightness(pixels if like is None else like)
-    levels = np.nan_to_num((pixels.astype(np.float32) - low) / (high - low)).clip(0, 1)
-    if levels.ndim == 3:
-        levels = levels[..., :3] if levels.shape[-1] >= 3 else levels[..., 0]
-    return _data_url((levels * 255).round().astype(np.uint8))
+def picture(pixels: np.ndarray) -> str:
+    """A data URL, for values within 0..255."""
+    if pixels.ndim == 3:
+        pixels = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., 0]
+    return _data_url(np.nan_to_num(pixels).round().astype(np.uint8))
 
 
 def mask(ids: np.ndarray) -> str:
     ids = ids.reshape(ids.shape[:2]).astype(int)
     return _data_url(_MASK_COLOURS[np.where(ids > 0, 1 + (ids - 1) % (len(_MASK_COLOURS) - 1), 0)])
-
-
-def _brightness(pixels: np.ndarray) -> tuple[float, float]:
-    """The usual range of pixels that holds these, or else their own."""
-    if pixels.dtype == np.uint8:
-        return 0, 255
-    low, high = float(pixels.min()), float(pixels.max())
-    usual = [(0, 1), (-1, 1), *([(0, 255)] if high > 32 else [])]
-    return next(((start, end) for start, end in usual if start <= low and high <= end), (low, max(high, low + 1)))
 
 
 def _data_url(pixels: np.ndarray) -> str:

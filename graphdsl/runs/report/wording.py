@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from numbers import Integral, Real
+from numbers import Integral
 
 NOTHING = "\N{EN DASH}"
 
@@ -24,9 +24,5 @@ def percent(share: float) -> str:
 
 def cell(value: object, most: int = 80) -> str:
     """Any value on one short line."""
-    if value is None:
-        return NOTHING
-    if isinstance(value, Real) and not isinstance(value, Integral):
-        return number(float(value), 6)
-    text = str(value)
+    text = number(value, 6) if isinstance(value, float) else str(value)
     return text if len(text) <= most else text[: most - 1] + "\N{HORIZONTAL ELLIPSIS}"

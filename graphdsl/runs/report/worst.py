@@ -24,16 +24,16 @@ _MOST_VALUES = 4
 class Miss:
     place: str
     verdict: Mapping[str, str]  # what was true, what was predicted, and by how much they differ
-    cells: Mapping[str, object]
+    cells: Mapping[str, str]
     pictures: list[tuple[str, str]]  # captions and data URLs
 
 
-def worst_rows(answers: Answers, row_at: Callable[[int], Row] | None) -> list[Miss]:
+def worst_rows(answers: Answers, row_at: Callable[[int], Row]) -> list[Miss]:
     errors = answers.errors()
     ranked = np.argsort(-np.nan_to_num(errors, nan=np.inf), kind="stable")[:MOST_ROWS].tolist()
     misses = []
     for at in ranked:
-        row = row_at(at) if row_at else Row(f"row {at + 1}")
+        row = row_at(at)
         pictures = [(name, picture(pixels)) for name, pixels in islice(row.pictures.items(), _MOST_PICTURES)]
         cells = dict(islice(row.cells.items(), _MOST_CELLS))
         misses.append(Miss(row.place, _verdict(answers, at, errors[at]), cells, pictures + _drawn(answers, at)))
@@ -66,7 +66,7 @@ def _drawn(answers: Answers, at: int) -> list[tuple[str, str]]:
     if isinstance(answers, Masks):
         return [("true", mask(truth)), ("predicted", mask(predicted))]
     if isinstance(answers, Pictures):
-        return [("true", picture(truth)), ("predicted", picture(predicted, like=truth))]
+        return [("true", picture(truth)), ("predicted", picture(predicted))]
     return []
 
 

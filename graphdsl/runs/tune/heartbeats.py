@@ -37,11 +37,13 @@ class Heartbeats:
                 with contextlib.suppress(optuna.exceptions.OptunaError):  # the main thread will meet it, and say so
                     trial.set_user_attr(_BEAT, count)
 
-        threading.Thread(target=beat, name="heartbeat", daemon=True).start()
+        heart = threading.Thread(target=beat, name="heartbeat", daemon=True)
+        heart.start()
         try:
             yield
         finally:
             is_over.set()
+            heart.join()  # a last beat must not outlive the connection
 
     def is_lost(self, trial: FrozenTrial) -> bool:
         if trial.state != TrialState.RUNNING:

@@ -18,17 +18,15 @@ from graphdsl.data.progress import announce
 from graphdsl.diagnostics import Diagnostic, SpecError, error, listing
 from graphdsl.engine.parallel import Cluster
 from graphdsl.runs import folder
-from graphdsl.runs.checkpoints import read_checkpoint
 from graphdsl.runs.fitting import Fit
 from graphdsl.runs.plan import Plan, make_plan
 from graphdsl.runs.report.content import Search, Trial
 from graphdsl.runs.run import Run, open_run
 from graphdsl.runs.session import Session
-from graphdsl.runs.supervision import RunSupervisor
 from graphdsl.runs.tune.heartbeats import Heartbeats, SoleWorker
 from graphdsl.runs.tune.ledger import Ledger
 from graphdsl.runs.tune.objective import Objective
-from graphdsl.runs.tune.results import Identity, read_identity, table_of, write_search
+from graphdsl.runs.tune.results import Identity, read_identity, write_search
 from graphdsl.runs.tune.space import Space, described
 from graphdsl.runs.tune.storage import Database, embedded
 from graphdsl.runs.tune.trial_data import TrialData
@@ -64,7 +62,7 @@ class Searcher:
                 self._identity.refuse_changes(path)
                 _refuse_lost_study(path)
             else:
-                write_search(path, self._identity, [])
+                write_search(path, self._identity, Search(self._objective.name, []))
             with embedded(path / folder.STUDY) as storage:
                 search, best = self._search(storage, SoleWorker(), path)
             return self._result(search, best, self._train_winner(search, best, path))
@@ -96,25 +94,24 @@ class Searcher:
         objective = self._objective
         ledger = Ledger(storage, self._identity.study_name, heartbeats, objective.maximise)
         worker = Worker(self._space, self._data, objective, ledger, self._verbose)
-        self._join(ledger, len(worker.finished()))
+        self._join(ledger, len(worker.so_far().trials))
         due = 0.0
         try:
             while worker.advance(ledger.study.user_attrs[_TOTAL]):
                 if path and time.monotonic() > due:
-                    write_search(path, self._identity, table_of(worker.finished(), objective.name))
+                    write_search(path, self._identity, worker.so_far())
                     due = time.monotonic() + _SECONDS_BETWEEN_TABLES
         except KeyboardInterrupt:
             if path:
-                write_search(path, self._identity, table_of(worker.finished(), objective.name))
+                write_search(path, self._identity, worker.so_far())
             raise
-        trials = worker.finished()
-        best = worker.best(trials)
+        search = worker.so_far()
         if path:
-            write_search(path, self._identity, table_of(trials, objective.name), best)
-        if best is None:
+            write_search(path, self._identity, search, search.winner)
+        if search.winner is None:
             raise worker.all_failed()
         ledger.study.set_user_attr(_IS_CLOSED, True)
-        return Search(objective.name, trials, best.number, objective.maximise), best
+        return search, search.winner
 
     def _join(self, ledger: Ledger, done: int) -> None:
         """The number of trials is that of the worker who came last."""
@@ -148,7 +145,7 @@ class Searcher:
         resuming = begun is not None and self._holds_this_search(begun) and not (begun / folder.STUDY).exists()
         path = folder.make_folder(name, begun if resuming else place)
         with folder.claimed(path, resuming):
-            write_search(path, self._identity, table_of(search.trials, search.metric), best)
+            write_search(path, self._identity, search, best)
             return self._train_winner(search, best, path)
 
     def _holds_this_search(self, path: Path) -> bool:
@@ -162,8 +159,7 @@ class Searcher:
         started, plan = time.monotonic(), self._plan_for(best)
         if earlier:
             plan.refuse_changes(path, earlier)
-        supervisor = RunSupervisor(path, read_checkpoint(path), started, True, self._verbose)
-        session = Session(plan, path, earlier or plan.record, supervisor, Cluster())
+        session = Session(plan, path, earlier, Cluster(), started, self._verbose)
         return session.run(Fit(plan.checked, plan.prepared), search)
 
     def _plan_for(self, best: Trial) -> Plan:

@@ -15,6 +15,7 @@ import sqlalchemy
 from optuna.storages import RDBStorage
 
 from graphdsl.diagnostics import DataError, Span, SpecError, error
+from graphdsl.export.extras import require_extra
 
 _FAULTS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError)
 _SECRET_WORDS = ("pass", "pwd", "secret", "token")
@@ -46,18 +47,17 @@ class Database:
         hidden = [value for key, values in options for value in values if any(map(key.lower().count, _SECRET_WORDS))]
         self._secrets = [form for it in (url.password, *hidden) if it for form in (it, quote(it, safe=""))]
         if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+            require_extra("postgres", ["psycopg"], f"`{self}`")
             url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_OPTIONS, **url.query})
         self._url = url
         try:
             url.get_dialect().import_dbapi()
         except sqlalchemy.exc.NoSuchModuleError:
-            raise SpecError(
-                error("bad-storage", f"`{url.drivername}` is no kind of database", hint=_URL_HINT)
-            ) from None
+            message = f"`{url.drivername}` is no kind of database"
+            raise SpecError(error("bad-storage", message, hint=_URL_HINT)) from None
         except ImportError as fault:
-            extra = 'in the folder of graphdsl\'s source, run: pip install ".[postgres]"'
-            hint = extra if url.get_driver_name() == "psycopg" else "install it with pip"
-            raise SpecError(error("missing-extra", f"`{self}` needs the driver `{fault.name}`", hint=hint)) from None
+            message = f"`{self}` needs the driver `{fault.name}`"
+            raise SpecError(error("missing-extra", message, hint="install it with pip")) from None
 
     def __str__(self) -> str:
         return self._address

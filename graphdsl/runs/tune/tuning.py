@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ from graphdsl.check import check, check_statically
 from graphdsl.config import Definition, TuneConfig
 from graphdsl.diagnostics import Span, SpecError, error
 from graphdsl.engine.startup import preload_keras
+from graphdsl.export.extras import require_extra
 from graphdsl.runs import folder
 from graphdsl.runs.training import refuse_untrainable
 from graphdsl.runs.tune.fairness import refuse_unfair_space
@@ -42,9 +42,7 @@ def tune(
         raise SpecError(error("no-validation", message, definition.data.origin.at("validation"), hint))
     space = Space(definition, settings)
     refuse_unfair_space(space)
-    if importlib.util.find_spec("optuna") is None:
-        hint = 'in the folder of graphdsl\'s source, run: pip install ".[tune]"'
-        raise SpecError(error("missing-extra", "tuning needs `optuna`, from graphdsl's `tune` extra", hint=hint))
+    require_extra("tune", ["optuna"], "tuning")
     place = Path(output) if output is not None else None
     if place:
         _refuse_taken(place, resume, is_shared=storage is not None)

@@ -13,7 +13,7 @@ from graphdsl.data.progress import announce
 from graphdsl.diagnostics import Diagnostic, Span, SpecError, error, printable
 from graphdsl.engine.programs import release_compiled_code
 from graphdsl.runs.progress import display_for_stderr, duration, figure
-from graphdsl.runs.report.content import Trial
+from graphdsl.runs.report.content import Search, Trial
 from graphdsl.runs.tune.ledger import CAUSE, Job, Ledger
 from graphdsl.runs.tune.objective import Objective
 from graphdsl.runs.tune.proposals import distributions_of, propose
@@ -51,14 +51,10 @@ class Worker:
         time.sleep(SECONDS_BETWEEN_LOOKS)
         return True
 
-    def finished(self) -> list[Trial]:
+    def so_far(self) -> Search:
         trials = enumerate(self._ledger.trials(), 1)
-        return [self._described(number, trial) for number, trial in trials if trial.state.is_finished()]
-
-    def best(self, trials: list[Trial]) -> Trial | None:
-        """Of equals, the first."""
-        complete = [trial for trial in trials if trial.state == "complete"]
-        return (max if self._objective.maximise else min)(complete, key=lambda trial: trial.value or 0.0, default=None)
+        finished = [self._described(number, trial) for number, trial in trials if trial.state.is_finished()]
+        return Search(self._objective.name, finished, self._objective.maximise)
 
     def all_failed(self) -> SpecError:
         trials = self._ledger.trials()
@@ -89,7 +85,7 @@ class Worker:
         release_compiled_code()
 
     def _outcome(self, ending: Ending, values: Values, seconds: float) -> str:
-        best = self.best(self.finished())
+        best = self.so_far().winner
         value = "" if ending.value is None else f"{self._objective.name} {figure(ending.value)}"
         parts = [f"{ending.state:8}", value, f"(best {figure(best.value)})" if best and best.value is not None else ""]
         parts += [duration(seconds), described(values)]

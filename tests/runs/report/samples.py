@@ -2,22 +2,24 @@
 
 import numpy as np
 
-from graphdsl.runs.report import (
-    Classes,
-    Column,
-    Masks,
-    Numbers,
-    OutputResult,
-    Pictures,
-    Probe,
-    Repair,
-    Report,
-    Row,
-    Score,
-    Search,
-    Tags,
-    Trial,
-)
+from graphdsl.data.counts import Count
+from graphdsl.runs.report.answers import Classes, Masks, Numbers, Pictures, Tags
+from graphdsl.runs.report.content import Probe, Report, Row, Search, Trial
+
+
+def report(name, scores, guessing=None, metrics=None, **contents):
+    rows = {"train": 272, "validation": 30, "test": 90}
+    usual = {"rows": rows, "scored_on": "test", "test": scores, "guessing": guessing or {}, "kept_epoch": None}
+    return Report(name=name, metrics=usual | (metrics or {}), **{"row": numbered_row} | contents)
+
+
+def numbered_row(at):
+    return Row(f"row {at + 1}")
+
+
+def folds(output, name, *values):
+    mean, spread = ({output: {name: value}} for value in (np.mean(values), np.std(values, ddof=1)))
+    return {"each": [{output: {name: value}} for value in values], "mean": mean, "spread": spread}
 
 
 def history(epochs):
@@ -33,7 +35,7 @@ def classes(count, rows=600):
     return Classes([f"kind {at}" for at in range(count)], truth, odds / odds.sum(axis=1, keepdims=True))
 
 
-def prices(**changes):
+def prices():
     random = np.random.default_rng(0)
     table = random.uniform(1, 5, (90, 3))
 
@@ -43,44 +45,40 @@ def prices(**changes):
     predicted = predict({"table": table})["price"]
     answers = Numbers(["price"], predicted * random.lognormal(0, 0.25, predicted.shape), predicted)
     names = ["area", "bathrooms", "door number"]
-    columns = [Column(name, "table", slice(at, at + 1)) for at, name in enumerate(names)]
+    places = {name: [("table", at)] for at, name in enumerate(names)}
 
     def row(at):
         photo = np.random.default_rng(at).integers(256, size=(16, 16, 3), dtype=np.uint8)
-        return Row(f"houses.csv:{at + 2}", dict(zip(names, table[at], strict=True)), {"photo": photo})
+        return Row(f"houses.csv:{at + 2}", dict(zip(names, map(str, table[at]), strict=True)), {"photo": photo})
 
-    contents = {
-        "name": "houses",
-        "description": "Prices from a table and a photo.",
-        "rows": {"train": 272, "validation": 30, "test": 90},
-        "facts": {"parameters": 89_881, "seed": 0},
-        "versions": {"keras": "3.16.0", "numpy": "2.4.6"},
-        "notices": ["3 test rows are also among the training rows"],
-        "history": history(10_000),
-        "stage_starts": [4000],
-        "kept_epoch": 9000,
-        "outputs": [OutputResult("price", [Score("loss", 24.31, 61.2), Score("mae", 141_201.5, 350_000)], answers)],
-        "row": row,
-        "probe": Probe({"table": table}, columns, predict, rows_trained=50_000),
-        "repairs": [Repair("area", "filled with the median, 2.9", 12)],
-        "folds": [{"price": {"loss": loss, "mae": loss * 5000}} for loss in (22.0, 25.0, 28.0)],
-        "search": Search(
-            "val_loss",
-            [
-                Trial(0, "failed", {"params.width": 0}, note="units must be at least 1"),
-                Trial(1, "complete", {"params.width": 32, "params.rate": 0.00123}, 31.0, 1.5),
-                Trial(2, "pruned", {"params.width": 16, "params.rate": 0.01}, 20.0, 0.2),
-                Trial(3, "complete", {"params.width": 64, "params.rate": 0.002}, 27.0, 2.5),
-            ],
-            best=3,
-        ),
-    }
-    return Report(**contents | changes)
+    trials = [
+        Trial(0, "failed", {"params.width": 0, "params.rate": 0.1}, note="units must be at least 1"),
+        Trial(1, "complete", {"params.width": 32, "params.rate": 0.00123}, 31.0, 1.5),
+        Trial(2, "pruned", {"params.width": 16, "params.rate": 0.01}, 20.0, 0.2),
+        Trial(3, "complete", {"params.width": 64, "params.rate": 0.002}, 27.0, 2.5),
+    ]
+    return report(
+        "houses",
+        {"price": {"loss": 24.31, "mae": 141_201.5}},
+        guessing={"price": {"loss": 61.2, "mae": 350_000}},
+        metrics={"kept_epoch": 9000, "folds": folds("price", "loss", 22.0, 25.0, 28.0)},
+        description="Prices from a table and a photo.",
+        facts={"parameters": "89,881", "seed": "0"},
+        versions={"keras": "3.16.0", "numpy": "2.4.6"},
+        notices=["3 test rows are also among the training rows"],
+        history=history(10_000),
+        stage_starts=[4000],
+        answers={"price": answers},
+        row=row,
+        probe=Probe({"table": table}, np.arange(len(table)), places, predict, rows_trained=50_000),
+        repairs=[Count("filled", "area", 12)],
+        search=Search("val_loss", trials),
+    )
 
 
 def every_kind():
     random = np.random.default_rng(0)
-    pixels = random.uniform(size=(12, 8, 8, 1))
+    pixels = random.uniform(0, 255, size=(12, 8, 8, 1))
     ids = random.integers(4, size=(12, 8, 8))
     series = random.normal(size=(5000, 3, 2))
     answers = {
@@ -91,9 +89,10 @@ def every_kind():
         "copy": Pictures(pixels, pixels * 0.8),
         "mask": Masks(ids, np.roll(ids, 1, axis=1)),
     }
-    return Report(
-        name="every kind",
+    return report(
+        "every kind",
+        {name: {"loss": 0.25} for name in answers},
         history=history(5),
-        outputs=[OutputResult(name, [Score("loss", 0.25, 1.1)], each) for name, each in answers.items()],
+        answers=answers,
         row=lambda at: Row(f"reviews.csv:{at + 2}", {"stars": "4", "review": "A long and winding review. " * 30}),
     )

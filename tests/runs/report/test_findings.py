@@ -4,10 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from graphdsl.runs.report import Classes, Masks, Numbers, Row, Tags, charts, findings, wording
+from graphdsl.runs.report import charts, findings, wording
+from graphdsl.runs.report.answers import Classes, Masks, Numbers, Tags
 from graphdsl.runs.report.axes import fitted
+from graphdsl.runs.report.content import Row
 from graphdsl.runs.report.worst import worst_rows
-from tests.runs.report.samples import classes
+from tests.runs.report.samples import classes, numbered_row
 
 
 def test_confusion_matches_scikit_learn():
@@ -35,7 +37,7 @@ def test_a_label_that_training_never_saw_is_its_own_row_and_always_wrong():
     found = findings.confusion(answers)
     assert found.labels == ["b", findings.UNSEEN]
     assert found.counts.tolist() == [[1, 0], [1, 0]]
-    assert worst_rows(answers, None)[0].verdict == {"true": findings.UNSEEN, "predicted": "b (100.0%)"}
+    assert worst_rows(answers, numbered_row)[0].verdict == {"true": findings.UNSEEN, "predicted": "b (100.0%)"}
 
 
 def test_tags_match_scikit_learn():
@@ -83,7 +85,7 @@ def test_the_worst_rows_come_first_and_only_they_are_fetched():
 
 def test_a_mask_is_shown_beside_its_truth():
     truth = np.zeros((2, 2, 2), int)
-    worst = worst_rows(Masks(truth, np.array([truth[0], [[1, 0], [0, 0]]])), None)[0]
+    worst = worst_rows(Masks(truth, np.array([truth[0], [[1, 0], [0, 0]]])), numbered_row)[0]
     assert (worst.place, worst.verdict) == ("row 2", {"wrong pixels": "25.0%"})
     assert list(dict(worst.pictures)) == ["true", "predicted"]
     assert len(set(dict(worst.pictures).values())) == 2

@@ -3,7 +3,8 @@ import pytest
 from sklearn.inspection import permutation_importance as reference_importance
 from sklearn.linear_model import LinearRegression
 
-from graphdsl.runs.report import Column, Numbers, Probe
+from graphdsl.runs.report.answers import Numbers
+from graphdsl.runs.report.content import Probe
 from graphdsl.runs.report.importance import permutation_importance
 
 
@@ -16,13 +17,13 @@ def measure(arrays, columns, model, rows_trained=10**6, positions=None):
         return {"y": model(given)[:, None]}
 
     truth = model(arrays)[:, None]
-    probed = arrays if positions is None else {name: array[positions] for name, array in arrays.items()}
-    probe = Probe(probed, columns, predict, rows_trained, positions)
+    positions = np.arange(len(truth)) if positions is None else positions
+    probe = Probe({name: array[positions] for name, array in arrays.items()}, positions, columns, predict, rows_trained)
     return permutation_importance(probe, {"y": Numbers(["y"], truth, truth)}).get("y"), calls
 
 
 def table(rows, width):
-    columns = [Column(f"c{at}", "x", slice(at, at + 1)) for at in range(width)]
+    columns = {f"c{at}": [("x", at)] for at in range(width)}
     return {"x": np.random.default_rng(1).normal(size=(rows, width)).astype("float32")}, columns
 
 
@@ -57,14 +58,14 @@ def test_the_work_is_a_small_share_of_the_training(rows_trained, most):
 def test_a_column_that_is_read_twice_is_shuffled_in_both_places_alike():
     x = np.arange(40.0)
     arrays = {"wide": np.c_[x, x**2], "deep": x}
-    columns = [Column("a", "wide", slice(0, 1)), Column("b", "wide", slice(1, 2)), Column("a", "deep")]
+    columns = {"a": [("wide", 0), ("deep", None)], "b": [("wide", 1)]}
     found, _ = measure(arrays, columns, lambda given: given["wide"][:, 0] - given["deep"] + given["wide"][:, 1])
     assert [(effect.column, effect.rise > 0) for effect in found.effects] == [("b", True), ("a", False)]
 
 
 def test_large_pictures_go_in_several_calls():
     arrays = {"photo": np.zeros((40, 256, 256, 3), np.uint8), "x": np.arange(40.0)[:, None]}
-    found, calls = measure(arrays, [Column("photo", "photo"), Column("size", "x")], first_column)
+    found, calls = measure(arrays, {"photo": [("photo", None)], "size": [("x", None)]}, first_column)
     assert [(effect.column, effect.rise > 0) for effect in found.effects] == [("size", True), ("photo", False)]
     assert len(calls) > 1
     assert max(calls) * arrays["photo"][0].nbytes <= 32 << 20

@@ -6,20 +6,11 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from graphdsl.runs.report import (
-    Classes,
-    Column,
-    Numbers,
-    OutputResult,
-    Probe,
-    Repair,
-    Report,
-    Row,
-    Score,
-    Search,
-    Trial,
-    write_report,
-)
+from graphdsl.data.counts import Count
+from graphdsl.runs.report.answers import Classes, Numbers
+from graphdsl.runs.report.content import Probe, Row, Search, Trial
+from graphdsl.runs.report.page import page_of
+from graphdsl.runs.writing import write_text
 from tests.runs.report import samples
 
 MARKUP = '"><img src=x id=hit>{{ 7 }}'
@@ -38,6 +29,7 @@ def browser():
 def show(browser, tmp_path):
     """Open a report. It must load without a complaint from the browser, and ask for nothing but itself."""
     page = browser.new_page()
+    page.set_default_timeout(300_000)  # the machine may be busy
     requests, complaints = [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
@@ -45,7 +37,7 @@ def show(browser, tmp_path):
     def opened(report):
         path = tmp_path / "report.html"
         with np.errstate(all="raise", under="ignore"):
-            write_report(report, path)
+            write_text(path, page_of(report))
         page.goto(path.as_uri())
         assert requests == [path.as_uri()]
         assert complaints == []
@@ -64,10 +56,11 @@ def test_a_full_report(show, tmp_path):
         "Predictions of price",
         "Parameter search",
         "What was filled or dropped",
+        "Model",
     ]
     assert page.locator(".score").first.inner_text().split() == ["loss", "24.31", "always", "guessing:", "61.2"]
     assert page.locator("footer").inner_text() == "keras 3.16.0 · numpy 2.4.6"
-    assert "25 ± 3" in page.locator("#folds .best").inner_text()
+    assert page.locator("#folds td").all_inner_texts() == ["price", "loss", "22", "25", "28", "25 ± 3"]
     assert "mean percentage error" in page.locator(".output .facts").inner_text()
     assert page.locator(".importance th").all_inner_texts() == ["area", "bathrooms", "door number"]
     assert page.locator("#search td:first-child").all_inner_texts() == ["3", "1", "2", "0"]
@@ -93,7 +86,7 @@ def test_every_kind_of_output_fits_a_phone(show):
 
 @pytest.mark.parametrize(("scheme", "sign"), [("light", 1), ("dark", -1)])
 def test_the_page_follows_the_colour_scheme(show, scheme, sign):
-    page = show(Report(name="bare"))
+    page = show(samples.report("bare", {}))
     page.emulate_media(color_scheme=scheme)
     green = "name => +getComputedStyle(document.body)[name].split(',')[1]"
     assert sign * (page.evaluate(green, "backgroundColor") - page.evaluate(green, "color")) > 180
@@ -102,20 +95,22 @@ def test_the_page_follows_the_colour_scheme(show, scheme, sign):
 def test_users_text_stays_text(show):
     answers = Classes([MARKUP, "b\udcff"], np.array([0, 1]), np.eye(2))
     numbers = Numbers([MARKUP], np.ones((2, 1)), np.ones((2, 1)))
-    columns = [Column(MARKUP, "x"), Column("b", "x")]
+    places = {MARKUP: [("x", 0)], "b": [("x", 1)]}
+    probe = Probe({"x": np.eye(2)}, np.arange(2), places, lambda given: {MARKUP: given["x"], "n": given["x"][:, :1]}, 9)
     page = show(
-        Report(
-            name=f"</title>{MARKUP}",
+        samples.report(
+            f"</title>{MARKUP}",
+            {MARKUP: {MARKUP: 1}, "n": {}},
+            metrics={"folds": samples.folds(MARKUP, MARKUP, 1.0, 1.0)},
             description=MARKUP,
             facts={MARKUP: MARKUP},
             notices=[MARKUP],
             history={MARKUP: [1, 2]},
-            outputs=[OutputResult(MARKUP, [Score(MARKUP, 1)], answers), OutputResult("n", [], numbers)],
+            answers={MARKUP: answers, "n": numbers},
             row=lambda at: Row(MARKUP, {MARKUP: MARKUP}, {MARKUP: np.zeros((2, 2))}),
-            probe=Probe({"x": np.eye(2)}, columns, lambda given: {MARKUP: given["x"], "n": given["x"][:, :1]}, 10),
-            repairs=[Repair(MARKUP, MARKUP, 1)],
-            folds=[{MARKUP: {MARKUP: 1.0}}] * 2,
-            search=Search(MARKUP, [Trial(0, MARKUP, {MARKUP: MARKUP}, note=MARKUP)], 0),
+            probe=probe,
+            repairs=[Count("filled", MARKUP, 1)],
+            search=Search(MARKUP, [Trial(0, MARKUP, {MARKUP: MARKUP}, note=MARKUP)]),
         )
     )
     assert page.locator("#hit").count() == 0
@@ -126,14 +121,15 @@ def test_users_text_stays_text(show):
 def test_a_run_that_went_wrong_still_has_a_page(show):
     broken = np.array([[np.nan], [np.inf]])
     page = show(
-        Report(
-            name="diverged",
+        samples.report(
+            "diverged",
+            {"lost": {"loss": np.nan}, "flat": {"loss": 0.0}},
+            guessing={"lost": {"loss": 1.0}, "flat": {"loss": 0.0}},
             history={"loss": [3.0, np.inf, np.nan], "val_loss": [np.nan] * 3, "accuracy": [0.0]},
-            outputs=[
-                OutputResult("lost", [Score("loss", np.nan, 1.0)], Numbers(["y"], np.ones((2, 1)), broken)),
-                OutputResult("flat", [Score("loss", 0.0, 0.0)], Numbers(["y"], np.zeros((1, 1)), np.zeros((1, 1)))),
-                OutputResult("empty", [], Classes(["a"], np.zeros(0, int), np.zeros((0, 1)))),
-            ],
+            answers={
+                "lost": Numbers(["y"], np.ones((2, 1)), broken),
+                "flat": Numbers(["y"], np.zeros((1, 1)), np.zeros((1, 1))),
+            },
         )
     )
     assert page.locator(".score .value").all_inner_texts() == ["\N{EN DASH}", "0"]

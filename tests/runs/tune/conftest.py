@@ -21,10 +21,11 @@ def postgres():
     """The URL of a server of our own on loopback, which asks for a password."""
     initdb, pg_ctl = _postgres_program("initdb"), _postgres_program("pg_ctl")
     owner = "postgres" if os.geteuid() == 0 else None  # PostgreSQL will not run as root
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, socket.socket() as holder:
+        # Bound but not listening: the server can take the port, and the system gives it to nobody else meanwhile.
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        port = holder.getsockname()[1]
 
         def run(*command):
             subprocess.run(command, cwd=folder, user=owner, check=True, stdout=subprocess.DEVNULL)
@@ -35,8 +36,8 @@ def postgres():
             shutil.chown(Path(folder, "password"), owner)
         run(initdb, "-D", "data", "-U", "tuner", "--pwfile=password", "--auth=scram-sha-256", "-E", "UTF8", "--no-sync")
         options = f"-h 127.0.0.1 -p {port} -k '' -F"
-        run(pg_ctl, "start", "-D", "data", "-l", "log", "-o", options)
+        run(pg_ctl, "start", "-D", "data", "-l", "log", "-o", options, "--timeout=300")
         try:
             yield f"postgresql://tuner:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/postgres"
         finally:
-            run(pg_ctl, "stop", "-D", "data", "-m", "immediate")
+            run(pg_ctl, "stop", "-D", "data", "-m", "immediate", "--timeout=300")
