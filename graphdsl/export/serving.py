@@ -16,7 +16,7 @@ from graphdsl.data.encoders.base import Encoder, Tensor
 from graphdsl.data.encoders.category import CategoryEncoder
 from graphdsl.data.fitted import Features
 from graphdsl.data.store import Cells
-from graphdsl.engine.libraries import replaced, tf
+from graphdsl.engine.libraries import keras, replaced, tf
 from graphdsl.export.interface import Input, Interface, Output, no_label, numeric_labels, takes_columns, unfilled
 
 Spaces = Sequence[tuple[str, str]]  # before and after a label
@@ -134,6 +134,8 @@ def _portable_layers(model: Any) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
         tf.config.run_functions_eagerly(True)  # within a trace, this inlines the functions that layers call
+        # `argmax` and `argmin` look for -0.0 by its bits, for which ONNX and TFLite have no operation.
+        stack.enter_context(replaced(keras.src.backend.ops.numpy, "signbit", lambda values: values < 0))
         for layer in model._flatten_layers():
             if hasattr(layer, "use_cudnn"):
                 stack.enter_context(replaced(layer, "use_cudnn", False))

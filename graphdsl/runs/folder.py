@@ -89,15 +89,11 @@ def refuse_taken(path: Path) -> None:
     raise SpecError(error("run-exists", message, Span(str(path)), hint))
 
 
-def make_folder(name: str, wanted: Path | None) -> Path:
-    """Create the folder that was asked for, or else the first default one that is free."""
-    if wanted is not None:
-        with write_faults(wanted):
-            wanted.mkdir(parents=True, exist_ok=True)
-        return wanted
-    with write_faults(RUNS):
-        RUNS.mkdir(exist_ok=True)
-        return next(path for path in default_places(name) if _created(path))
+def _make_folder(name: str, wanted: Path | None) -> Path:
+    """The one that was asked for, or else the first default one that is free."""
+    with write_faults(wanted or RUNS):
+        (wanted or RUNS).mkdir(parents=True, exist_ok=True)
+        return wanted or next(path for path in default_places(name) if _created(path))
 
 
 def _created(path: Path) -> bool:
@@ -161,17 +157,21 @@ def read_record(path: Path) -> Record:
 
 
 @contextmanager
-def claimed(path: Path, resuming: bool) -> Iterator[None]:
-    """Hold the folder while training. A failure that leaves nothing to go on from frees the name again."""
+def claimed(name: str, wanted: Path | None, resuming: bool) -> Iterator[Path]:
+    """Hold a folder while training. A failure that leaves nothing to go on from frees the name again."""
+    existed = wanted is not None and wanted.exists()
+    path = _make_folder(name, wanted)
     with _sole_writer(path):
         if resuming:
             _refuse_links(path)
         else:
             refuse_taken(path)
         try:
-            yield
+            yield path
         except BaseException:
             files = {file for file in path.rglob("*") if not file.is_dir()}
-            if files <= {path / name for name in (RECORD, SPEC, FEATURES, SPLITS)}:
-                shutil.rmtree(path, ignore_errors=True)
+            if files <= {path / each for each in (RECORD, SPEC, FEATURES, SPLITS)}:
+                for file in files:
+                    file.unlink()
+                shutil.rmtree(path / CALLBACKS if existed else path, ignore_errors=True)
             raise

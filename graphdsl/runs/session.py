@@ -41,8 +41,8 @@ def carry_out(
     cluster = cluster or Cluster()
     fit = Fit(plan.checked, plan.prepared, plan.weights, cluster)
     name = plan.definition.name
-    path = folder.make_folder(name, place) if cluster.is_chief else place or next(folder.default_places(name))
-    with folder.claimed(path, resuming=earlier is not None) if cluster.is_chief else contextlib.nullcontext():
+    elsewhere = contextlib.nullcontext(place or next(folder.default_places(name)))
+    with folder.claimed(name, place, resuming=earlier is not None) if cluster.is_chief else elsewhere as path:
         return Session(plan, path, earlier, cluster, started, verbose).run(fit)
 
 

@@ -85,6 +85,8 @@ outputs:
     apply: {Dense: {units: $target, activation: softmax}}
     target: {category: rooms}
     loss: categorical_crossentropy
+  largest: {compute: "argmax(needed, axis=-1)"}
+  positive: {compute: "needed[:, 0] > 0"}
 train: {epochs: 1, optimizer: sgd}
 """
 
@@ -99,6 +101,8 @@ def test_a_row_that_predict_leaves_empty_gets_no_answer(trained, tmp_path):
         np.testing.assert_allclose(found["due"], expected["due"], rtol=0, atol=1e-3)
         np.testing.assert_allclose(found["sold_probabilities"], expected[["sold.no", "sold.yes"]], atol=1e-5)
         assert found["sold"].tolist() == ["", "", *expected["sold"][2:]]
+        assert found["largest"].tolist() == [0, 0, *expected["largest"][2:]]
+        assert found["positive"].tolist() == [False, False, *expected["positive"][2:]]
         assert found["class"].tolist() == [-1, -1, *expected["class"][2:]]
 
 

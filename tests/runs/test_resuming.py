@@ -84,7 +84,7 @@ def test_kill_9(here, unbroken):
     (here / "runs/flats/callbacks").symlink_to(here)
     assert "is a link" in cli("train", "flats.yaml", "--resume", status=1).stderr
     (here / "runs/flats/callbacks").unlink()
-    with folder.claimed(here / "runs/flats", resuming=True):
+    with folder.claimed("flats", here / "runs/flats", resuming=True):
         assert "another process is training" in cli("train", "flats.yaml", "--resume", status=1).stderr
     assert_resumes_to(unbroken)
 
@@ -95,6 +95,14 @@ def test_a_disk_that_takes_no_more(here, unbroken):
     assert (process.returncode, fault["code"]) == (1, "cannot-write")
     assert "--resume" in fault["hint"] and "Traceback" not in process.stderr
     assert_resumes_to(unbroken)
+
+
+def test_a_failure_leaves_the_users_own_empty_folder_as_it_was(here):
+    (here / "mine").mkdir()
+    spec = graphdsl.load(flats_spec(train={"optimizer": {"SGD": 1e30}, "epochs": 2}))
+    with pytest.raises(graphdsl.SpecError, match="non-finite-loss"):
+        spec.train(flats(), output="mine", verbose=False)
+    assert list((here / "mine").iterdir()) == []
 
 
 def test_finished_folds_are_not_trained_again(here, monkeypatch, capsys):

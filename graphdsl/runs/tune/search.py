@@ -55,9 +55,8 @@ class Searcher:
         """The study is a file in the run."""
         name = self._space.base.name
         place = place or (folder.latest_run(name, folder.SEARCH) if resume else None)
-        path = folder.make_folder(name, place)
-        resuming = resume and (path / folder.SEARCH).is_file()
-        with folder.claimed(path, resuming):
+        resuming = resume and place is not None and (place / folder.SEARCH).is_file()
+        with folder.claimed(name, place, resuming) as path:
             if resuming:
                 self._identity.refuse_changes(path)
                 _refuse_lost_study(path)
@@ -143,8 +142,7 @@ class Searcher:
         begun = place or folder.latest_run(name, folder.SEARCH)
         # A folder with a study of its own is that of a search that was done alone.
         resuming = begun is not None and self._holds_this_search(begun) and not (begun / folder.STUDY).exists()
-        path = folder.make_folder(name, begun if resuming else place)
-        with folder.claimed(path, resuming):
+        with folder.claimed(name, begun if resuming else place, resuming) as path:
             write_search(path, self._identity, search, best)
             return self._train_winner(search, best, path)
 
