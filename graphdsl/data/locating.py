@@ -41,6 +41,7 @@ class Located:
     source: Source | InMemory | Listed  # a table is now one file
     base: Path
     role: Role = "main"
+    taken: frozenset[Path] = frozenset()  # files that match, but belong to validation or test
 
 
 def locate(config: DataConfig, data: Any) -> list[Located]:
@@ -65,9 +66,20 @@ def locate(config: DataConfig, data: Any) -> list[Located]:
         if isinstance(source, Source):
             folders = _own_folders(config, base) if data is None else iter([base])
             held_out += _in_folders(_like(source, config.source), folders, role)
-    # A glob such as `*.csv` may also match the test file, which must not be trained on.
-    tables = {found.source.path for found in held_out if isinstance(found.source, Table)}
-    return ([found for found in main if getattr(found.source, "path", None) not in tables] or main) + held_out
+    # A pattern such as `*.csv` may also match the test files, which must not be trained on.
+    taken = frozenset(path for found in held_out for path in _files_of(found))
+    apart = [replace(found, taken=taken) for found in main if not (taken and _is_among(found, taken))]
+    return (apart or main) + held_out
+
+
+def _is_among(found: Located, files: frozenset[Path]) -> bool:
+    return isinstance(found.source, Table | Files) and _files_of(found) <= files
+
+
+def _files_of(found: Located) -> set[Path]:
+    if isinstance(found.source, Files):
+        return {found.base / path for path, _ in matching_files(found.source, found.base)}
+    return {Path(found.source.path)} if isinstance(found.source, Table) else set()
 
 
 def _as_paths(data: Any) -> list[Path]:

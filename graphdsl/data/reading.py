@@ -77,7 +77,7 @@ def _read(located: Located, request: Request) -> Iterable[Rows]:
     if isinstance(source, Arrays):
         return read_arrays(source, request)
     if isinstance(source, Files):
-        return [read_files(source, request)]
+        return [read_files(source, request, located.taken)]
     if isinstance(source, LibraryDataset):
         return [read_library(source, request)]
     if isinstance(source, InMemory):

@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from graphdsl.config import Table
 from graphdsl.data.rows import Rows
-from graphdsl.data.sources.dialect import Layout, find_layout, usual_decimal
+from graphdsl.data.sources.dialect import Layout, find_layout
 from graphdsl.data.sources.grid import grid_rows, meant_rows
 from graphdsl.data.sources.header import is_empty
 from graphdsl.data.sources.request import CHUNK_BYTES, Request
@@ -36,8 +36,7 @@ def _blocks(path: Path, table: Table, request: Request) -> Iterator[Rows]:
     with open_text(path, table) as (text, report):
         head = list(islice(text, _SAMPLED_LINES))
         layout = _layout_of(path, head, table, request)
-        sample = (cell for record in layout.sample for cell in record.cells)
-        decimal, sure = (table.decimal, True) if table.decimal else usual_decimal(sample, layout.dialect.separator)
+        decimal, sure = layout.decimal(table.decimal)
         file = replace(request.file(path, layout.header.names), decimal=decimal, sure_of_decimal=sure)
         request.wanted(file)  # a missing column is the likelier cause of any fault in the rows, so it goes first
         parser, position = _Parser(path, layout), 1

@@ -51,6 +51,13 @@ class Layout:
     sample: Sequence[Record]  # the first rows of data
     first_line: int  # below the header and the titles
 
+    def decimal(self, stated: str | None) -> tuple[str | None, bool]:
+        """A stated mark may be meant for another file, so it yields where this one's numbers and separator agree."""
+        separator = self.dialect.separator
+        own = usual_decimal((cell for record in self.sample for cell in record.cells), separator)
+        is_plain = own == ({",": ".", ";": ","}.get(separator), True)
+        return (stated, True) if stated and not is_plain else own
+
     def rank(self) -> tuple[int, bool, float]:
         fitting = sum(len(record.cells) == self.header.width for record in self.sample)
         share = fitting / len(self.sample) if self.sample else 1.0

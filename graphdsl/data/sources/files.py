@@ -49,8 +49,9 @@ def listed_rows(paths: Sequence[Path], suffixes: frozenset[str], request: Reques
     return request.rows(file, lambda _: _text_column([str(path) for path in found]), len(found))
 
 
-def read_files(source: Files, request: Request) -> Rows:
-    matches = matching_files(source, request.base)
+def read_files(source: Files, request: Request, taken: frozenset[Path]) -> Rows:
+    found = matching_files(source, request.base)
+    matches = [match for match in found if request.base / match[0] not in taken] if taken else found
     if not matches:
         raise _nothing_matches(source, request.base)
     fields = TEMPLATE_FIELD.findall(source.pattern)
@@ -64,9 +65,9 @@ def read_files(source: Files, request: Request) -> Rows:
     if not is_image(source.pattern):
         return rows
     any_image = replace(source, pattern=source.pattern.rpartition(".")[0] + ".*")
-    known = {Path(path).with_suffix("") for path, _ in matches}
-    found = (path for path, _ in matching_files(any_image, request.base))
-    if others := [path for path in found if is_image(path) and Path(path).with_suffix("") not in known]:
+    known = {Path(path).with_suffix("") for path, _ in found}
+    near = (path for path, _ in matching_files(any_image, request.base))
+    if others := [path for path in near if is_image(path) and Path(path).with_suffix("") not in known]:
         message = f"images of other formats are left out: {listing(others, 3)}"
         hint = f"to read them too, write `{any_image.pattern}`"
         return replace(rows, warnings=(warning("images-left-out", message, source.span, hint),))

@@ -228,3 +228,11 @@ def test_published_files_read_as_pandas_reads_them_when_told_how(shared, name, o
     rows = read_rows(config_of(shared / "data", table=table), needs(*names))
     for ours, theirs in zip(names, expected, strict=True):
         assert texts(rows, ours) == expected[theirs].str.strip().replace("?", "").tolist()
+
+
+@pytest.mark.parametrize(
+    ("content", "decimal", "value"),
+    [("a,b\n1.234,0.5\n", ",", 1.234), ("a;b\n1.234;0,5\n", ".", 1234), ("a;b\n1.234;1.2\n", ",", 1234)],
+)
+def test_a_stated_decimal_mark_yields_to_a_file_that_plainly_has_the_other(tmp_path, content, decimal, value):
+    assert numbers(read_text(tmp_path, content, "a", decimal=decimal), "a").tolist() == [value]

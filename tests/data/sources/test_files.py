@@ -65,3 +65,9 @@ def test_a_phones_photos_are_not_taken_for_stray_files(pets):
         (pets / name).touch()
     rows = read_rows(config_of(pets, files="{label}/*"), needs("path"))
     assert texts(rows, "path")[-2:] == ["dog/2.HEIC", "dog/3.avif"]
+
+
+def test_a_pattern_passes_over_the_test_files(pets):
+    rows = read_rows(config_of(pets, files="{label}/**/*.jpg", test={"files": "{label}/old/*.jpg"}), needs("path"))
+    assert texts(rows.take(rows.with_role("main")), "path") == ["cat/2.jpg", "cat/3.jpeg", "cat/10.JPG"]
+    assert texts(rows.take(rows.with_role("test")), "path") == ["dog/old/4.jpg"]
