@@ -1,7 +1,5 @@
 """The `data`, `train` and `tune` sections as typed values, and the whole of a spec once it is read."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The JSON Schema for editors: the spec's own, with every Keras object's arguments and what they mean."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from typing import Any

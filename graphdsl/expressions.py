@@ -3,8 +3,6 @@
 `parse` decides what may be written. A `Dialect` decides what names, calls and operators mean.
 """
 
-from __future__ import annotations
-
 import ast
 import functools
 import operator
@@ -83,9 +81,12 @@ def parse(text: str) -> Expression:
         placeholders[placeholder] = match["quoted"] or match["name"]
         return f" {placeholder} "
 
+    source = _SPECIAL.sub(hide, text)
+    if "#" in _SPECIAL.sub("", text):  # Python would drop all that follows it, on later lines too
+        raise ExpressionError("an expression cannot hold a `#`", "put a comment outside it")
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(_SPECIAL.sub(hide, text).replace("\n", " ").strip(), mode="eval").body
+            tree = ast.parse(source.replace("\n", " ").strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         lone_equals = re.search(r"(?<![=!<>])=(?!=)", text) and "(" not in text
         raise ExpressionError(f"`{text}` is not an expression", "compare with `==`" if lone_equals else None) from None

@@ -1,7 +1,5 @@
 """What a spec can ask of its columns. These only describe; `data/` fits and applies them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """What the model asks of the data: one slot for each input and each target, and nothing of the layers between."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

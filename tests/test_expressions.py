@@ -86,5 +86,11 @@ def test_growth_is_bounded(text):
         value_of(text)
 
 
+def test_a_comment_cannot_swallow_the_lines_after_it():
+    with pytest.raises(ExpressionError, match="cannot hold a `#`"):
+        parse("x * 2  # double\n+ 1")
+    assert parse("`order #` == '#1'").names == ("order #",)
+
+
 def test_names_may_be_quoted_or_numbered():
     assert parse("log(`a b`) + enc.1 * $k + '$not `this`'").names == ("a b", "enc.1", "$k")

@@ -1,7 +1,5 @@
 """`graphdsl schema`."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The values that an argument may take, and the error for one that it may not."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 

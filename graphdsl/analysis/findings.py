@@ -1,7 +1,5 @@
 """What inference gathers, from a graph and from the blocks that its layers wrap."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 

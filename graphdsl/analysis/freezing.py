@@ -1,7 +1,5 @@
 """How a `freeze` pattern picks layers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 

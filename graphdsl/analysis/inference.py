@@ -1,7 +1,5 @@
 """Runs a graph on static shapes: applies the rules, counts parameters, and keeps going past mistakes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The names under which Keras logs a model's losses and metrics."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 

@@ -1,7 +1,5 @@
 """The passes in their order: sizes from features, shapes through the graph, then lints."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from graphdsl.analysis.findings import Findings

@@ -1,7 +1,5 @@
 """The sizes of inputs and targets: as declared, as the features imply, and as the data decided."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -11,6 +9,8 @@ from graphdsl.diagnostics import Diagnostic, SpecError, error
 from graphdsl.features import Category, Image, InputCopy, Number
 from graphdsl.graph import UNKNOWN, DataSizes, Dim, Graph, Input, Output, Shape, Unknown
 from graphdsl.slots import labels_for
+
+_READ_DECIDES = "leave `shape` out, since `read` decides it"
 
 
 def settled_sizes(graph: Graph, learnt: DataSizes) -> tuple[DataSizes, list[Diagnostic]]:
@@ -36,13 +36,12 @@ def settled_sizes(graph: Graph, learnt: DataSizes) -> tuple[DataSizes, list[Diag
 def _input_type(node: Input, learnt: DataSizes) -> TensorType:
     if node.shape is None and not node.read and node.name not in learnt.shapes:
         message = f"the input `{node.name}` has neither `shape` nor `read`"
-        raise SpecError(
-            error("input-without-shape", message, node.origin, "give the shape of one row, as in `shape: [8]`")
-        )
+        hint = "give the shape of one row, as in `shape: [8]`"
+        raise SpecError(error("input-without-shape", message, node.origin, hint))
     read = learnt.shapes[node.name] if node.name in learnt.shapes else _read_shape(node)
     if node.shape is not None and read is not UNKNOWN and not fits(read, node.shape):
         message = f"`{node.name}` is declared as {shape_text(node.shape)}, but its `read` gives {shape_text(read)}"
-        hint = "leave `shape` out, since `read` decides it" + ("" if UNKNOWN in read else f", or write {list(read)}")
+        hint = _READ_DECIDES + ("" if UNKNOWN in read else f", or write {list(read)}")
         raise SpecError(error("input-shape", message, node.origin.at("shape"), hint))
     dtype = node.dtype or learnt.dtypes.get(node.name) or (features_dtype(node.read) if node.read else "float32")
     return TensorType(read if node.shape is None else node.shape, dtype)
@@ -67,17 +66,10 @@ def _check_room(node: Input, shapes: list[Shape]) -> None:
     """A feature whose width the data decides takes at least one place."""
     widths = [shape[-1] for shape in shapes]
     least = sum(width if is_integer(width) else 1 for width in widths)
-    if (
-        UNKNOWN in widths
-        and node.shape
-        and len(node.shape) == 1
-        and is_integer(node.shape[0])
-        and node.shape[0] < least
-    ):
-        message = f"`{node.name}` is declared as {shape_text(node.shape)}, but its `read` gives at least {least} values"
-        raise SpecError(
-            error("input-shape", message, node.origin.at("shape"), "leave `shape` out, since `read` decides it")
-        )
+    match node.shape:
+        case (int(size),) if UNKNOWN in widths and size < least:
+            message = f"`{node.name}` is declared as ({size},), but its `read` gives at least {least} values"
+            raise SpecError(error("input-shape", message, node.origin.at("shape"), _READ_DECIDES))
 
 
 def _check_image(node: Input) -> None:

@@ -1,7 +1,5 @@
 """What the data must know of the layers: each target's shape, which inputs share weights, and how far ids may go."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import replace
 

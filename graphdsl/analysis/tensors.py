@@ -1,7 +1,5 @@
 """What is known of a tensor before anything runs, and arithmetic on sizes that may be free or unknown."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The shape that each feature gives. `check` applies these rules to the spec, and the encoders to what they learn."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from graphdsl.analysis.tensors import differ, product, shapes_differ, total

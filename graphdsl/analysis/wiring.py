@@ -1,7 +1,5 @@
 """Who makes and who reads each tensor of a graph, and what to call a tensor in a message."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property

@@ -1,7 +1,5 @@
 """What Keras accepts, without importing it: names, parameters and defaults generated from its signatures."""
 
-from __future__ import annotations
-
 import functools
 import json
 from pathlib import Path

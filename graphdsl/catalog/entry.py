@@ -1,7 +1,5 @@
 """What the catalog knows of one Keras class or function."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Write the catalog from the installed Keras: `python -m graphdsl.catalog.generate`."""
 
-from __future__ import annotations
-
 import importlib
 import inspect
 import json

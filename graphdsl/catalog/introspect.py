@@ -1,7 +1,5 @@
 """Entries from live classes and functions: Keras' own when the catalog is generated, and plugins at any time."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Callable

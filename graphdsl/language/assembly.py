@@ -1,7 +1,5 @@
 """A graph while it is being put together: ids, layer names, shared layers and what each tensor is made from."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections import Counter
@@ -21,7 +19,7 @@ _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
 class Assembly:
     def __init__(self, node_names: Iterable[str]) -> None:
         self.calls: list[Call] = []
-        self.sources: dict[int, frozenset[str]] = {}  # by id, the inputs that a tensor is made from
+        self._sources: dict[int, frozenset[str]] = {}  # by id, the inputs that a tensor is made from
         self._ids = itertools.count()
         self._layer_count = 0
         self._node_names = set(node_names)
@@ -33,11 +31,12 @@ class Assembly:
 
     def new_id(self, sources: frozenset[str]) -> int:
         identity = next(self._ids)
-        self.sources[identity] = sources
+        self._sources[identity] = sources
         return identity
 
     def inputs_of(self, tensors: Value) -> frozenset[str]:
-        first, *others = [self.sources[ref.call] for ref in find(tensors, Ref)] or [frozenset[str]()]
+        first, *others = [self._sources[ref.call] for ref in find(tensors, Ref)] or [frozenset[str]()]
+        # Most tensors share their set with the one before, which keeps a long chain linear.
         return first.union(*others) if any(other is not first for other in others) else first
 
     def add(self, op: Obj, arguments: Mapping[str, Value], scope: Scope, labels: Mapping[Ref, str]) -> Flow:
@@ -50,9 +49,7 @@ class Assembly:
 
     def add_broken(self, refs: Iterable[Ref], scope: Scope, origin: Origin) -> Flow:
         """Stands for a step whose mistake has been reported."""
-        flow = self.add(Obj("layer", BROKEN, {}, origin), {"inputs": tuple(refs)}, scope, {})
-        self.sources[flow.refs[0].call] |= {BROKEN}
-        return flow
+        return self.add(Obj("layer", BROKEN, {}, origin), {"inputs": tuple(refs)}, scope, {})
 
     @contextmanager
     def sharing(self, name: str) -> Iterator[None]:

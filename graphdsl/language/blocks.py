@@ -1,7 +1,5 @@
 """A block's definition: its arguments, inputs and body, checked once; and the arguments that each use gives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -39,9 +37,7 @@ def read_block(name: str, written: Written, diagnostics: list[Diagnostic]) -> Bl
     if len(set(inputs)) < len(inputs):
         diagnostics.append(error("repeated-name", f"block `{name}` names an input twice", body.value["inputs"].span))
     arguments = _arguments(body.each("args"), diagnostics)
-    if len(diagnostics) > reported or any(
-        item.value is FAULTY for item in (*body.each("inputs"), *body.each("outputs"))
-    ):
+    if len(diagnostics) > reported or any(item.is_faulty() for item in body.each("inputs") + body.each("outputs")):
         return None
     return Block(written.span, arguments, inputs, body.value.get("apply"), nodes, body.each("outputs"))
 

@@ -1,7 +1,5 @@
 """`compute`: an expression over nodes becomes calls of `keras.ops`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """The `data` section, already held to the schema, as a DataConfig."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from pathlib import Path

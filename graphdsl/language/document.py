@@ -1,7 +1,5 @@
 """Find a spec, bring in what it includes, and apply overrides: one placed document."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from pathlib import Path

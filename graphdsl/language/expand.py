@@ -1,8 +1,7 @@
 """Nodes, steps, blocks and shared steps become calls. A step at fault becomes a BROKEN call, and the rest goes on."""
 
-from __future__ import annotations
-
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from graphdsl.catalog import Parameter
@@ -12,7 +11,7 @@ from graphdsl.language.assembly import Assembly
 from graphdsl.language.blocks import Block, entered, shown_arguments
 from graphdsl.language.compute import compute
 from graphdsl.language.forecast import Forecast
-from graphdsl.language.keras_steps import KerasSteps
+from graphdsl.language.keras_steps import bind_layer, bind_op
 from graphdsl.language.limits import WORK_PER_STEP, require_shallow
 from graphdsl.language.modifiers import MODIFIERS, turns
 from graphdsl.language.nodes import Namespace, Written
@@ -25,11 +24,13 @@ from graphdsl.language.wiring import Flow, bind, require_tensors
 
 class Expander:
     def __init__(self, assembly: Assembly, own: Declared, base: Path, diagnostics: list[Diagnostic]) -> None:
-        self.assembly, self.own, self.diagnostics = assembly, own, diagnostics
-        self.objects = ObjectReader(base, self.layer_argument, own.is_step)
-        self.keras = KerasSteps(assembly, self.objects)
+        self.assembly, self.own, self.base, self.diagnostics = assembly, own, base, diagnostics
         self.forecast = Forecast(own)
         self.reached: set[Placed] = set()  # the steps that have been applied at least once
+
+    def objects(self, site: Site | None = None) -> ObjectReader:
+        """Reads the objects of the step at this site, or those outside any step."""
+        return ObjectReader(self.base, partial(self.layer_argument, site), self.own.is_step)
 
     def recover(self, fault: SpecError, flow: Flow | None, site: Site, written: Placed) -> Flow:
         self.diagnostics += fault.diagnostics
@@ -108,9 +109,11 @@ class Expander:
             return self.block(head, flow, site)
         if head.name in self.own.shared:
             return self.shared_step(head, flow, site)
-        return self.keras.add(keras_entry(head, site.names, self.own), head, flow, site)
+        entry = keras_entry(head, site.names, self.own)
+        op, arguments = (bind_op if entry.kind == "op" else bind_layer)(entry, head, flow, site, self.objects(site))
+        return self.assembly.add(op, arguments, site.scope, flow.labels)
 
-    def layer_argument(self, written: Placed, names: Names) -> Obj | Graph:
+    def layer_argument(self, site: Site | None, written: Placed, names: Names) -> Obj | Graph:
         """What a wrapper such as TimeDistributed is given: one layer, or any other step as a graph of its own."""
         written, names = names.follow(written)
         has_modifier = isinstance(written.value, dict) and written.value.keys() & MODIFIERS
@@ -118,15 +121,14 @@ class Expander:
             head = named(written, names, "layer")
             if not names_a_step(head.name, self.own.is_step) or head.name.startswith("applications."):
                 entry = keras_entry(head, names, self.own)
-                return self.objects.construct(entry, entry.parameters, head, names)
-        if self.keras.site is None:
+                return self.objects(site).construct(entry, entry.parameters, head, names)
+        if site is None:
             raise SpecError(error("wrong-type", "only a layer can stand here", names.origin(written.span)))
         origin, reported = names.origin(written.span), len(self.diagnostics)
         self.forecast.add(written, names)
-        start = Input(self.assembly.new_id(names.feeding or frozenset({"x"})), "x", None, None, (), origin)
+        start = Input(self.assembly.new_id(names.feeding or frozenset()), "x", None, None, (), origin)
         with self.assembly.nested() as calls:
-            site = Site(names, self.keras.site.scope, self.keras.site.depth + 1)
-            result = self.chain(written, Flow((Ref(start.id),)), site)
+            result = self.chain(written, Flow((Ref(start.id),)), Site(names, site.scope, site.depth + 1))
         if has_errors(self.diagnostics[reported:]):
             raise SpecError()
         name = head_of(written.items()[0], names).name if len(written.items()) == 1 else "steps"

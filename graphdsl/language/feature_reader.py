@@ -1,7 +1,5 @@
 """`read` and `target` entries, already held to the schema, become features."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from graphdsl.diagnostics import Origin, SpecError, error, listing

@@ -1,7 +1,5 @@
 """Counts what steps will expand to without making them, so that a runaway is refused at once."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What to say of a name that Keras does not have, or not in that place."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Sequence
 from functools import partial

@@ -1,57 +1,50 @@
 """A step that names something of Keras' becomes one call, its tensors and constants bound to their parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from graphdsl.catalog import Entry, Parameter
-from graphdsl.graph import Value
-from graphdsl.language.assembly import Assembly
+from graphdsl.graph import Obj, Value
 from graphdsl.language.objects import Named, ObjectReader
 from graphdsl.language.steps import Site
 from graphdsl.language.wiring import Flow, bind, require_tensors
 
+Bound = tuple[Obj, dict[str, Value]]  # what is called, and its arguments in the signature's order
 
-@dataclass
-class KerasSteps:
-    assembly: Assembly
-    objects: ObjectReader
-    site: Site | None = None  # of the layer whose arguments are being read
 
-    def add(self, entry: Entry, head: Named, flow: Flow, site: Site) -> Flow:
-        return self.op(entry, head, flow, site) if entry.kind == "op" else self.layer(entry, head, flow, site)
+def bind_op(entry: Entry, head: Named, flow: Flow, site: Site, objects: ObjectReader) -> Bound:
+    constants = head.arguments.value if head.arguments and isinstance(head.arguments.value, dict) else {}
+    tensors = bind(head.name, flow, _without(entry.parameters, constants), site.names.origin(head.span))
+    others = _without(entry.parameters, tensors)
+    op = objects.construct(entry, others, head, site.names)
+    arguments = {**tensors, **op.args, **_call_constants(entry, others, site, objects)}
+    return replace(op, args={}), {name: arguments[name] for name in entry.parameters if name in arguments}
 
-    def op(self, entry: Entry, head: Named, flow: Flow, site: Site) -> Flow:
-        origin = site.names.origin(head.span)
-        constants = head.arguments.value if head.arguments and isinstance(head.arguments.value, dict) else {}
-        free = {name: parameter for name, parameter in entry.parameters.items() if name not in constants}
-        tensors = bind(head.name, flow, free, origin)
-        others = {name: parameter for name, parameter in entry.parameters.items() if name not in tensors}
-        op = self.objects.construct(entry, others, head, site.names)
-        arguments = {**tensors, **op.args, **self.call_constants(others, site, entry)}
-        ordered = {name: arguments[name] for name in entry.parameters if name in arguments}
-        return self.assembly.add(replace(op, args={}), ordered, site.scope, flow.labels)
 
-    def layer(self, entry: Entry, head: Named, flow: Flow, site: Site) -> Flow:
-        outer, self.site = self.site, site
-        try:
-            op = self.objects.construct(entry, entry.parameters, head, site.names)
-        finally:
-            self.site = outer
-        constants = self.call_constants(entry.call, site, entry)
-        free = {name: parameter for name, parameter in entry.call.items() if name not in constants}
-        if entry.plugin and len(flow.items) > 1 and sum(parameter.tensor for parameter in free.values()) == 1:
-            free = {name: replace(parameter, many=True) for name, parameter in free.items()}
-        arguments = bind(head.name, flow, free, op.origin) | constants
-        require_tensors(head.name, arguments, entry.call, op.origin)
-        ordered = {name: arguments[name] for name in entry.call if name in arguments}
-        return self.assembly.add(op, ordered, site.scope, flow.labels)
+def bind_layer(entry: Entry, head: Named, flow: Flow, site: Site, objects: ObjectReader) -> Bound:
+    op = objects.construct(entry, entry.parameters, head, site.names)
+    constants = _call_constants(entry, entry.call, site, objects)
+    free = _without(entry.call, constants)
+    # A plugin's signature does not say whether its one tensor parameter takes a list.
+    if entry.plugin and len(flow.items) > 1 and sum(parameter.tensor for parameter in free.values()) == 1:
+        free = {name: replace(parameter, many=True) for name, parameter in free.items()}
+    arguments = bind(head.name, flow, free, op.origin) | constants
+    require_tensors(head.name, arguments, entry.call, op.origin)
+    return op, {name: arguments[name] for name in entry.call if name in arguments}
 
-    def call_constants(self, parameters: Mapping[str, Parameter], site: Site, entry: Entry) -> dict[str, Value]:
-        constants = {}
-        for call in site.calls:
-            call.offered.update(list(parameters)[entry.kind != "op" :])
-            for key in call.written.value.keys() & parameters.keys():
-                constants[key] = self.objects.argument(entry, key, parameters[key], call.written.value[key], call.names)
-        return constants
+
+def _without(parameters: Mapping[str, Parameter], filled: Mapping[str, Value]) -> dict[str, Parameter]:
+    return {name: parameter for name, parameter in parameters.items() if name not in filled}
+
+
+def _call_constants(
+    entry: Entry, taken: Mapping[str, Parameter], site: Site, objects: ObjectReader
+) -> dict[str, Value]:
+    """What the `call` modifiers around a step give to these parameters."""
+    constants = {}
+    for call in site.calls:
+        call.offered.update(taken if entry.kind == "op" else list(taken)[1:])  # a layer's first is its input
+        for key, written in call.written.value.items():
+            if key in taken:
+                constants[key] = objects.argument(entry, key, taken[key], written, call.names)
+    return constants

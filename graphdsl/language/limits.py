@@ -1,7 +1,5 @@
 """How far one spec may expand."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Collection
 

@@ -1,7 +1,5 @@
 """`inputs`, `layers` and `outputs`, with the blocks and shared steps that they use, as one Graph."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -61,7 +59,7 @@ class ModelReader:
     def read_object(self, kind: str, written: Placed) -> Value:
         """A Keras object outside any layer, or None where it is at fault."""
         try:
-            return self.expander.objects.read(kind, written, self.names)
+            return self.expander.objects().read(kind, written, self.names)
         except SpecError as fault:
             self.diagnostics += fault.diagnostics
             return None
@@ -109,9 +107,8 @@ class ModelReader:
             namespace.flows[name] = self.assembly.add_broken([Ref(identity)], Scope(name, "node"), origin)
             return Input(identity, name, (UNKNOWN,), None, (), origin)
         namespace.flows[name] = Flow((Ref(identity),))
-        return Input(
-            identity, name, body.setting("shape"), body.setting("dtype"), tuple(filter(None, features)), origin
-        )
+        read = tuple(filter(None, features))
+        return Input(identity, name, body.setting("shape"), body.setting("dtype"), read, origin)
 
     def output(self, name: str, node: Written, ref: Ref) -> Output:
         body, origin = node.body, Origin(node.span, node.body.value_spans())

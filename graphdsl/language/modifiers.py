@@ -1,7 +1,5 @@
 """`each`, `when` and `repeat`: how many times a step is applied, and with what names each time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """One namespace of nodes, the spec's own or a block's: who reads whom, in what order, and their tensors."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping

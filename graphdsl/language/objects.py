@@ -1,7 +1,5 @@
 """Keras objects as a spec writes them, `Dense: {units: 8}`, checked against the catalog."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Names in an order in which each can be worked out, however long a chain they form."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 

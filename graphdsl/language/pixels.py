@@ -1,7 +1,5 @@
 """Follow each image's pixels to the layers that care about their range, so that nobody has to scale them by hand."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

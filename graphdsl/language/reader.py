@@ -1,7 +1,5 @@
 """From a file or a dict to a Definition: read, override, work out `$` values, validate, expand."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """YAML 1.2's core schema, read and written. PyYAML follows 1.1, where `1e-3` is text and `no` is false."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any

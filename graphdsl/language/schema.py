@@ -1,7 +1,5 @@
 """The shape of a spec as a JSON Schema. Steps and other Keras objects are left open: the catalog judges those."""
 
-from __future__ import annotations
-
 from typing import Any, get_args
 
 from graphdsl.features import DatePart, Scale

@@ -1,7 +1,6 @@
 """YAML text to placed values, within limits on size, nesting and aliases."""
 
-from __future__ import annotations
-
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,8 @@ def read_file(path: Path, diagnostics: list[Diagnostic]) -> Placed:
     except UnicodeDecodeError as fault:
         place = Span(str(path), fault.object[: fault.start].count(b"\n") + 1)
         raise SpecError(error("bad-yaml", "this file is not UTF-8 text", place, "save it as UTF-8")) from None
+    # Text pasted from a web page may be indented with no-break spaces, which YAML takes for letters.
+    text = re.sub(r"(?m)^[ \xa0-]+", lambda indent: indent[0].replace("\xa0", " "), text)
     return read_text(text, str(path), diagnostics)
 
 

@@ -1,7 +1,5 @@
 """A step as it is written: its name apart from its modifiers, what that name means, and where it stands."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """The `train` and `tune` sections, already held to the schema, as typed values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from graphdsl.config import Range, Stage, TrainConfig, TuneConfig

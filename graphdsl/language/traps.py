@@ -1,7 +1,5 @@
 """YAML's own traps: text that people mean as one value and that YAML takes apart."""
 
-from __future__ import annotations
-
 import re
 
 from graphdsl.diagnostics import Diagnostic, Span, error

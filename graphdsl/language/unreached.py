@@ -1,7 +1,5 @@
 """Steps that are never applied, in an unused block or under a false `when`: their names are checked all the same."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Hold a document to the schema, in our own words, and mark what fails so that the rest can still be checked."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -166,3 +166,8 @@ outputs:
     apply:
       - TimeDistributed: [Resizing: {height: 4, width: 4, interpolation: area}, RandomZoom: [-0.2, 0.3], Dense: "$x.shape[0]", Flatten]
       - LSTM: {units: 2, recurrent_initializer: orthogonal}
+---
+# class weights for labels that are read as numbers
+inputs: {x: {shape: [3]}}
+outputs:
+  y: {from: x, apply: {Dense: {units: 1, activation: sigmoid}}, target: {number: sold}, loss: bce, class_weight: {1: 5}}

@@ -137,6 +137,7 @@ def test_a_missing_file_or_column_is_placed(tmp_path):
         (["check", "iris", "--set", "train.epoch=1"], 1, "did you mean `epochs`?"),
         (["check", "iris", "--set", "epochs"], 2, "is not PATH=VALUE"),
         (["build", "iris", "-o", "model.h5"], 2, "must end in .keras"),
+        (["schema", "-o", "spec.yaml"], 2, "must end in .json"),
         (["chekc"], 2, "check"),
     ],
 )

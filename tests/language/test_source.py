@@ -67,3 +67,7 @@ def test_a_file_that_is_not_text_is_refused():
     path.write_bytes(b"inputs:\n  \xff\xfe")
     (found,) = diagnostics(path)
     assert (found.message, found.span.line) == ("this file is not UTF-8 text", 2)
+
+
+def test_text_indented_with_no_break_spaces_reads_as_it_looks():
+    assert diagnostics(with_steps("\n      - Flatten").replace("  ", "\xa0\xa0").replace("- ", "-\xa0")) == ()

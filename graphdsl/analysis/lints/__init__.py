@@ -1,14 +1,12 @@
 """Mistakes that Keras would let through in silence, or would only meet once training had begun."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from graphdsl.analysis.lints.activations import endings_of
 from graphdsl.analysis.lints.contents import content_faults
 from graphdsl.analysis.lints.cropping import crop_faults
 from graphdsl.analysis.lints.heads import head_of
-from graphdsl.analysis.lints.losses import loss_faults
+from graphdsl.analysis.lints.losses import loss_fault
 from graphdsl.analysis.lints.masks import mask_faults
 from graphdsl.analysis.lints.metrics import metric_faults
 from graphdsl.analysis.lints.objects import object_faults
@@ -39,7 +37,7 @@ def lint(definition: Definition, analysis: Analysis, wiring: Wiring) -> Iterator
         if not has_target(output) or head.origin.span in faulty:
             continue
         # Each of these takes the ones before it as sound, so the first error is the only one told.
-        for faults in (loss_faults(head), target_faults(head, wiring, analysis), metric_faults(head)):
+        for faults in (filter(None, [loss_fault(head)]), target_faults(head, wiring, analysis), metric_faults(head)):
             found = list(faults)
             yield from found
             if has_errors(found):

@@ -1,7 +1,5 @@
 """Which activation each tensor last went through, and so what values it can hold."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Follows what the features put in each tensor, to find ids, pixels and scaled numbers that are taken for another."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 

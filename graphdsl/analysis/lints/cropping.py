@@ -1,7 +1,5 @@
 """Keras' RandomCrop crops only in training, though the layers after it are built for the cropped size."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from graphdsl.analysis.result import Analysis

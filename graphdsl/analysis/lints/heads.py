@@ -1,7 +1,5 @@
 """What an output gives its loss: how wide it is, and which activation it last went through."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

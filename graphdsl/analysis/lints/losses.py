@@ -1,9 +1,5 @@
 """An activation or a width that does not suit the loss."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
-
 from graphdsl.analysis.lints.activations import BOUNDS
 from graphdsl.analysis.lints.heads import Head
 from graphdsl.analysis.tensors import is_integer
@@ -24,10 +20,8 @@ _OF_PROBABILITIES = {
 }
 
 
-def loss_faults(head: Head) -> Iterator[Diagnostic]:
-    fault = _integers(head) or _width(head) or _activation(head)
-    if fault:
-        yield fault
+def loss_fault(head: Head) -> Diagnostic | None:
+    return _integers(head) or _width(head) or _activation(head)
 
 
 def _integers(head: Head) -> Diagnostic | None:
@@ -49,14 +43,12 @@ def _width(head: Head) -> Diagnostic | None:
         message = f"{head.loss} chooses among classes, but {head.name} has only one unit, so nothing would be learnt"
         hint = "give it a unit for each class and softmax; or keep one unit, with sigmoid and binary_crossentropy"
         return error("loss-width", message, head.at("loss"), hint)
-    if head.loss_key.startswith(("binary", "bce")):
+    if head.loss_key.startswith(("binary", "bce")) and head.activation == "softmax":
         return _softmax_under_binary_loss(head)
     return None
 
 
-def _softmax_under_binary_loss(head: Head) -> Diagnostic | None:
-    if head.activation != "softmax":
-        return None
+def _softmax_under_binary_loss(head: Head) -> Diagnostic:
     units = f"{head.width} units" if is_integer(head.width) else "its units"
     message = f"{head.loss} scores each unit by itself, but {head.name} is a softmax over {units}"
     hint = "use categorical_crossentropy for one class in each row, or sigmoid for labels that can occur together"
@@ -85,9 +77,8 @@ def _activation(head: Head) -> Diagnostic | None:
 
 def _probabilities_as_logits(head: Head) -> Diagnostic:
     message = f"{head.loss} has `from_logits: true`, but {head.name} {head.ending}, which gives probabilities"
-    return error(
-        "loss-activation", message, head.at("loss"), f"leave out either the {head.activation} or `from_logits`"
-    )
+    hint = f"leave out either the {head.activation} or `from_logits`"
+    return error("loss-activation", message, head.at("loss"), hint)
 
 
 def _logits_as_probabilities(head: Head) -> Diagnostic:

@@ -1,7 +1,5 @@
 """Keras' recurrent layers and TimeDistributed obey a padding mask, but do not hand it on to the layers after them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from graphdsl.analysis.result import Analysis

@@ -1,7 +1,5 @@
 """Metrics that do not suit an output: Keras would fail on them, or report a figure that means nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from graphdsl.analysis.lints.heads import Head
@@ -14,11 +12,8 @@ from graphdsl.slots import loss_key, takes_logits
 
 _OF_IDS = ("sparsecategoricalaccuracy", "sparsetopkcategoricalaccuracy", "sparsecategoricalcrossentropy")
 _OF_ONE_HOT = (
-    "categoricalaccuracy",
-    "topkcategoricalaccuracy",
-    "categoricalcrossentropy",
-    "onehotiou",
-    "onehotmeaniou",
+    *("categoricalaccuracy", "topkcategoricalaccuracy", "categoricalcrossentropy"),
+    *("onehotiou", "onehotmeaniou"),
 )
 # These compare each unit with a threshold, and so need a label of 0 or 1 for each.
 _OF_THRESHOLDS = (
@@ -48,10 +43,8 @@ def _wrong(head: Head, key: str) -> tuple[str, str] | None:
     if key in _OF_IDS and head.labels in ("one_hot", "binary"):
         return f"needs class ids, but {head.loss} has a label for each unit", follows
     if key in (*_OF_ONE_HOT, *_OF_EACH_UNIT) and head.labels == "index":
-        return (
-            f"needs a label for each unit, but {head.loss} has class ids",
-            f"{follows}; or use categorical_crossentropy",
-        )
+        hint = f"{follows}; or use categorical_crossentropy"
+        return f"needs a label for each unit, but {head.loss} has class ids", hint
     return None
 
 
@@ -69,11 +62,8 @@ def _doubtful(head: Head, key: str, metric: str | Obj) -> tuple[str, str] | None
         return f"looks only at the largest unit of {head.name}, where several can be right", "use `binary_accuracy`"
     if key == "binaryaccuracy" and head.activation == "softmax" and differ(head.width, 2):
         return f"counts each of the {head.width} units by itself, and so flatters a softmax", "use `accuracy`"
-    if (
-        key in _OF_THRESHOLDS
-        and takes_logits(head.output.loss)
-        and not {"from_logits", "thresholds", "top_k"} & {*args}
-    ):
+    suits_logits = args.keys() & {"from_logits", "thresholds", "top_k"}
+    if key in _OF_THRESHOLDS and takes_logits(head.output.loss) and not suits_logits:
         return f"expects probabilities, but {head.name} gives logits", "give it `from_logits` or `thresholds: 0`"
     if key in ("f1score", "fbetascore") and head.width == 1 and args.get("threshold") is None:
         return "takes the largest unit as the prediction, and there is only one", "give it `threshold: 0.5`"

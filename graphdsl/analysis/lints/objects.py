@@ -1,7 +1,5 @@
 """Values in optimizers, losses, callbacks and the like that Keras would refuse late, or would train on in silence."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from graphdsl import catalog

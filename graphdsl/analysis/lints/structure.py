@@ -1,7 +1,5 @@
 """Parts of a graph that do nothing: idle settings, and layers that cannot work as written."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from graphdsl import catalog

@@ -1,7 +1,5 @@
 """A target that does not suit its output or its loss, and windows without an order in time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -21,6 +19,7 @@ from graphdsl.graph import UNKNOWN, Obj
 _PERCENTAGE = ("meanabsolutepercentageerror", "mape")
 _OF_COUNTS = ("meansquaredlogarithmicerror", "msle", "poisson")
 DISTANCES = (*_PERCENTAGE, *_OF_COUNTS, "meansquarederror", "mse", "meanabsoluteerror", "mae", "huber", "logcosh")
+_ONE_AXIS_LESS = "Flatten, pool, or leave out `return_sequences` before the last layer"
 
 
 def target_faults(head: Head, wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
@@ -37,12 +36,11 @@ def target_faults(head: Head, wiring: Wiring, analysis: Analysis) -> Iterator[Di
 
 def _class_weight(head: Head) -> Iterator[Diagnostic]:
     target = head.output.target
-    holds_classes = isinstance(target, Category) or (head.labels and isinstance(target, Array | Image | None))
+    holds_classes = isinstance(target, Category) or (head.labels and isinstance(target, Array | Image | Number | None))
     if head.output.class_weight is not None and not holds_classes:
         message = f"`class_weight` weighs classes, but the target of {head.name} is not a category"
-        yield error(
-            "class-weight", message, head.at("class_weight"), "use `target: {category: COLUMN}`, or leave it out"
-        )
+        hint = "use `target: {category: COLUMN}`, or leave it out"
+        yield error("class-weight", message, head.at("class_weight"), hint)
 
 
 def _kind(head: Head) -> Diagnostic | None:
@@ -71,18 +69,12 @@ def _shape(head: Head, analysis: Analysis) -> Diagnostic | None:
     given = head.shape[:-1] if head.labels == "index" else head.shape
     if fits(wanted, given):
         return None
-    message = f"{head.name} gives {shape_text(head.shape)}, but its target is {shape_text(wanted)}"
+    shapes = f"{head.name} gives {shape_text(head.shape)}, but its target is {shape_text(wanted)}"
+    hint = "`$target` is the target's width, as in `Dense: $target`" if len(wanted) == 1 else "end in the same shape"
     if len(given) > len(wanted):
-        hint = (
-            "it has an axis more than its target: Flatten, pool, or leave out `return_sequences` before the last layer"
-        )
-    else:
-        hint = (
-            "`$target` is the target's width, as in `Dense: $target`" if len(wanted) == 1 else "end in the same shape"
-        )
-    return error(
-        "target-shape", f"{message}, and the loss would broadcast one over the other or fail", head.at("target"), hint
-    )
+        hint = f"it has an axis more than its target: {_ONE_AXIS_LESS}"
+    message = f"{shapes}, and the loss would broadcast one over the other or fail"
+    return error("target-shape", message, head.at("target"), hint)
 
 
 def _one_label(head: Head) -> Diagnostic | None:
@@ -91,8 +83,7 @@ def _one_label(head: Head) -> Diagnostic | None:
         return None
     if head.shape is not UNKNOWN and any(differ(size, 1) or size is None for size in head.shape[:-1]):
         message = f"{head.name} gives {shape_text(head.shape)}, but its target is one label for each row"
-        hint = "Flatten, pool, or leave out `return_sequences` before the last layer"
-        return error("target-shape", message, head.at("target"), hint)
+        return error("target-shape", message, head.at("target"), _ONE_AXIS_LESS)
     return None
 
 

@@ -1,7 +1,5 @@
 """Callbacks, searches and `freeze` patterns that name what will not be there, or that work against each other."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from graphdsl import catalog
@@ -18,10 +16,8 @@ def training_faults(definition: Definition) -> Iterator[Diagnostic]:
             yield from _clashes(callback, stage)
             args = catalog.with_defaults(callback)
             watches = callback.name != "ModelCheckpoint" or args.get("save_best_only")
-            if watches and isinstance(args.get("monitor"), str):
-                yield from _missing_log(
-                    args["monitor"], callback.name, callback.origin.at("monitor"), definition, stage
-                )
+            if watches and isinstance(name := args.get("monitor"), str):
+                yield from _missing_log(name, callback.name, callback.origin.at("monitor"), definition, stage)
         yield from _idle_patterns(definition.graph, stage)
     if definition.tune and definition.tune.metric and not has_errors(definition.diagnostics):
         place = definition.tune.origin.at("metric")

@@ -1,7 +1,5 @@
 """Shape and parameter-count rules, by family. To add one, write it in its family and list it in that file's RULES."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from graphdsl.analysis.rules import applications, arithmetic, core, merging, reshaping, sequences, spatial

@@ -1,7 +1,5 @@
 """The models of `keras.applications`, from a table that tests/analysis/application_table.py measures."""
 
-from __future__ import annotations
-
 import functools
 import json
 from pathlib import Path
@@ -14,7 +12,7 @@ TABLE = Path(__file__).with_suffix(".json")
 REDUCTION = 32  # how many times smaller than its image an application's last feature map is
 
 # What else an application takes changes its layers, and is left to Keras.
-_FOLLOWED = ("include_top", "weights", "input_shape", "pooling", "classes", "classifier_activation", "name")
+_FOLLOWED = {"include_top", "weights", "input_shape", "pooling", "classes", "classifier_activation", "name"}
 
 
 @functools.cache
@@ -30,7 +28,7 @@ def application(step: Step) -> Result:
     if step.args["weights"] == "imagenet":
         _check_pretrained(step, shape, facts["size"])
     if (
-        not step.written.keys() <= {*_FOLLOWED}
+        not step.written.keys() <= _FOLLOWED
         or step.args["input_shape"] not in (None, shape)
         or shape[-1] not in (3, UNKNOWN)
         or any(is_integer(size) and size < facts["smallest"] for size in shape[:-1])

@@ -1,20 +1,10 @@
 """The values that layers' arguments may take. Rules run only on arguments that have passed here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
-from graphdsl.analysis.expected import (
-    COUNT,
-    FRACTION,
-    NOT_NEGATIVE,
-    Expected,
-    choice,
-    optional,
-    unexpected_values,
-    whole,
-)
+from graphdsl.analysis import expected
+from graphdsl.analysis.expected import COUNT, FRACTION, NOT_NEGATIVE, Expected, choice, optional, whole
 from graphdsl.analysis.tensors import is_integer, is_number
 from graphdsl.diagnostics import Diagnostic
 from graphdsl.graph import Obj, Value
@@ -81,13 +71,13 @@ _BY_LAYER = {
 
 @cache
 def _expectations(layer: str) -> Mapping[str, Expected]:
-    expected = _EVERYWHERE | _BY_LAYER.get(layer, {})
+    common = _EVERYWHERE | _BY_LAYER.get(layer, {})
     rank = next((rank for rank in (1, 2, 3) if f"{rank}D" in layer), None)
     if rank is None:
-        return expected
+        return common
     sizes = _per_axis(rank, 1)
     padding = choice("valid", "same", "causal") if layer == "Conv1D" else choice("valid", "same")
-    return expected | {
+    return common | {
         **dict.fromkeys(("kernel_size", "pool_size", "dilation_rate"), sizes),
         "size": sizes if rank > 1 else COUNT,
         "strides": optional(sizes) if "Pooling" in layer else sizes,
@@ -107,4 +97,4 @@ def _any_case(padding: Expected, layer: str) -> Expected:
 
 def argument_faults(layer: Obj) -> Iterator[Diagnostic]:
     """An error for each of a layer's given arguments whose value Keras would refuse or misread."""
-    return unexpected_values(layer, _expectations(layer.name))
+    return expected.unexpected_values(layer, _expectations(layer.name))

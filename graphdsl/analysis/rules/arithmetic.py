@@ -1,7 +1,5 @@
 """The elementwise functions and reductions of `keras.ops`."""
 
-from __future__ import annotations
-
 from graphdsl.analysis.rules.merging import broadcast, common_dtype
 from graphdsl.analysis.rules.step import FLOAT, Operand, Result, Rule, Step, Undecided, gives
 from graphdsl.analysis.tensors import is_integer, is_number

@@ -1,7 +1,5 @@
 """Layers that work on the last axis or change no shape: dense, embedding, activations, dropout, normalisation."""
 
-from __future__ import annotations
-
 from graphdsl.analysis.rules.step import Result, Rule, Step, Undecided, gives
 from graphdsl.analysis.tensors import derived, differ, is_integer, is_number, product, replaced
 from graphdsl.graph import UNKNOWN, Dim, Shape, Value

@@ -1,7 +1,5 @@
 """Layers and ops that make one tensor of several."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import NoReturn
@@ -23,12 +21,8 @@ def _mend(step: Step, first: Operand, second: Operand, free_axis: int | None) ->
         return f"they have {len(a)} and {len(b)} axes; Flatten or a global pooling layer on {longer} would leave one"
     unequal = [index for index in range(len(a)) if index != free_axis and differ(a[index], b[index])]
     if unequal == [len(a) - 1]:
-        mends = {2: "Conv1D", 3: "Conv2D", 4: "Conv3D"}
-        layer = (
-            f"{mends[len(a)]} with {a[-1]} filters and kernel_size 1"
-            if len(a) in mends
-            else f"Dense with {a[-1]} units"
-        )
+        convolution = f"Conv{len(a) - 1}D with {a[-1]} filters and kernel_size 1"
+        layer = convolution if 2 <= len(a) <= 4 else f"Dense with {a[-1]} units"
         return f"a {layer} on {step.around.source(second)} would match"
     gaps = [abs(m - n) for m, n in zip(a[:-1], b[:-1], strict=True) if is_integer(m) and is_integer(n)]
     if max(gaps, default=0) == 1:

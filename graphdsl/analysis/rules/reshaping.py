@@ -1,7 +1,5 @@
 """Layers and ops that rearrange a tensor without changing its values."""
 
-from __future__ import annotations
-
 from graphdsl.analysis.rules.step import Result, Rule, Step, Undecided, gives
 from graphdsl.analysis.tensors import TensorType, derived, differ, is_integer, product, replaced, shape_text
 from graphdsl.graph import UNKNOWN, Dim, Shape, Value

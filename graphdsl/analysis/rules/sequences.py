@@ -1,7 +1,5 @@
 """Layers over sequences: recurrent layers, their wrappers, and attention."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from graphdsl import catalog
@@ -119,10 +117,8 @@ def multi_head_attention(step: Step) -> Result:
     if not (width is UNKNOWN or (is_integer(width) and width > 0)) or (scores and q[0] != v[0]):
         raise Undecided
     heads = step.args["num_heads"]
-    keys, values = (
-        product((heads, step.args["key_dim"])),
-        product((heads, step.args["value_dim"] or step.args["key_dim"])),
-    )
+    keys = product((heads, step.args["key_dim"]))
+    values = product((heads, step.args["value_dim"] or step.args["key_dim"]))
     projections = ((q[-1], keys), (k[-1], keys), (v[-1], values), (values, width))
     parameters = total(affine_parameters(*sizes, step.args["use_bias"]) for sizes in projections)
     tensors = (TensorType((q[0], width), FLOAT), TensorType((heads, q[0], v[0]), FLOAT))

@@ -1,7 +1,5 @@
 """Layers over space or time: convolution, pooling, padding, cropping, resizing and image augmentation."""
 
-from __future__ import annotations
-
 from graphdsl.analysis.rules.core import affine_parameters
 from graphdsl.analysis.rules.step import Result, Rule, Step, Undecided, gives
 from graphdsl.analysis.tensors import derived, is_integer, is_number, product, total
@@ -83,11 +81,8 @@ def depthwise_convolution(step: Step) -> Result:
         raise Undecided
     space, channels = _split(step, step.rank)
     width = product((step.weighted(channels), step.args["depth_multiplier"]))
-    space, cells, biased = (
-        _slid(step, space, _reach(step), step.args["strides"]),
-        _kernel_cells(step),
-        step.args["use_bias"],
-    )
+    space = _slid(step, space, _reach(step), step.args["strides"])
+    cells, biased = _kernel_cells(step), step.args["use_bias"]
     if step.name.startswith("Depthwise"):
         return gives(_joined(step, space, width), affine_parameters(cells, width, biased), (channels,))
     parameters = total((product((cells, width)), affine_parameters(width, step.args["filters"], biased)))
@@ -133,9 +128,8 @@ def _margins(step: Step, given: Value) -> list[Dim]:
 
 def padding(step: Step) -> Result:
     space, channels = _split(step, step.rank)
-    return gives(
-        _joined(step, tuple(map(total, zip(space, _margins(step, step.args["padding"]), strict=True))), channels)
-    )
+    parts = zip(space, _margins(step, step.args["padding"]), strict=True)
+    return gives(_joined(step, tuple(map(total, parts)), channels))
 
 
 def cropping(step: Step) -> Result:
@@ -151,9 +145,8 @@ def cropping(step: Step) -> Result:
 
 def upsampling(step: Step) -> Result:
     space, channels = _split(step, step.rank)
-    return gives(
-        _joined(step, tuple(map(product, zip(space, _each(step.args["size"], step.rank), strict=True))), channels)
-    )
+    factors = zip(space, _each(step.args["size"], step.rank), strict=True)
+    return gives(_joined(step, tuple(map(product, factors)), channels))
 
 
 def spatial_dropout(step: Step) -> Result:

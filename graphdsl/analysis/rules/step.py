@@ -1,7 +1,5 @@
 """What a rule is given, and its three ways out: a Result, a SpecError, or Undecided."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NoReturn, Protocol

@@ -1,7 +1,5 @@
 """A graph as a picture. Nothing here imports Keras."""
 
-from __future__ import annotations
-
 import html
 from pathlib import Path
 from typing import get_args

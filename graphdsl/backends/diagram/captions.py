@@ -1,7 +1,5 @@
 """The few words that say what a layer, block, input or output is."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 

@@ -1,7 +1,5 @@
 """A figure in Graphviz's DOT language. Users' text enters only through `_words`, never as an id or attribute."""
 
-from __future__ import annotations
-
 import html
 import itertools
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Which colour a layer takes. A name always says the same in words, so nothing is lost in grey."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ Graphviz runs in a process of its own. There it can be interrupted, a crash in i
 finished training with it, and the warnings that its Fontconfig prints reach nobody.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import subprocess

@@ -1,7 +1,5 @@
 """Decides what a diagram shows: how far to open its blocks, and which closed ones get an inset."""
 
-from __future__ import annotations
-
 from graphdsl.analysis import Analysis
 from graphdsl.backends.diagram import captions
 from graphdsl.backends.diagram.figure import Box, Figure, Frame

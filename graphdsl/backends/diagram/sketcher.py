@@ -1,7 +1,5 @@
 """Turns parts of a graph into boxes, frames and arrows."""
 
-from __future__ import annotations
-
 import enum
 import itertools
 from collections import Counter, defaultdict
