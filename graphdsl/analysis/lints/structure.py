@@ -44,7 +44,7 @@ def layer_faults(wiring: Wiring, analysis: Analysis, endings: Mapping[int, Endin
         op, refs = unwrapped(analysis.ops[call.id]), wiring.reads[call.id]
         dtype = (analysis.tensor(refs[0]).dtype if refs else None) or "float32"
         if op.name == "Normalization" and op.args.get("mean") is None:
-            message = "nothing adapts this Normalization, so it leaves its input as it is"
+            message = "nothing adapts this Normalization, so unless --weights fills it, it leaves its input as it is"
             hint = "let the feature scale it, as `number` does with `scale: standard`; or give `mean` and `variance`"
             yield warning("never-adapted", message, call.origin, hint)
         elif op.name in _VOCABULARIES and op.args.get(_VOCABULARIES[op.name]) is None:
