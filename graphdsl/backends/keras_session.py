@@ -46,6 +46,19 @@ def deep_graphs() -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
+def snake_case(name: str) -> str:
+    return keras.src.utils.naming.to_snake_case(name)
+
+
+def class_word(operation: Any) -> str:
+    """The word from which Keras numbers the names of this class: `dense` for `dense_2`."""
+    return snake_case(type(operation).__name__)
+
+
+def name_stem(name: str) -> str:
+    return re.sub(r"_\d+$", "", name)
+
+
 def complaint(fault: BaseException) -> str:
     """The gist of an exception from Keras or TensorFlow, on one line."""
     text = _PREAMBLE.sub("", _COLOUR.sub("", str(fault)))

@@ -8,13 +8,13 @@ from typing import Any
 
 from graphdsl.backends.importer.original_names import end_names
 from graphdsl.backends.importer.private_layers import public_layer
-from graphdsl.backends.keras_session import deep_graphs, keras
+from graphdsl.backends.keras_session import keras
 from graphdsl.backends.keras_uses import Use, functional, maker, uses, wrapped
 from graphdsl.diagnostics import listing
 
 
 class Mismatch(Exception):
-    pass
+    """Why weights do not fit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +63,12 @@ class _Pairing:
 
     def step(self, use: Use, sources: list[_Flow]) -> _Flow:
         layer = use.operation
-        constants = [
-            repr(leaf) for leaf in keras.tree.flatten(use.arguments) if not isinstance(leaf, keras.KerasTensor)
-        ]
+        leaves = keras.tree.flatten(use.arguments)
+        constants = [repr(leaf) for leaf in leaves if not isinstance(leaf, keras.KerasTensor)]
         activation = getattr(getattr(layer, "activation", None), "__name__", None)
         detail = self.number((type(layer).__name__, activation, *constants, *(source.detail for source in sources)))
         if getattr(layer, "weights", None):
-            vertex = _Vertex(layer.name, form(public_layer(use), layer), layer, tuple(sources))
+            vertex = _Vertex(layer.name, _form(public_layer(use), layer), layer, tuple(sources))
         else:
             distinct = {source.vertex: source for source in sources}
             if len(distinct) == 1:
@@ -112,7 +111,7 @@ class _Pairing:
             for mine, other in zip(*ends, strict=True):
                 self.pair(mine.vertex, other.vertex)
         elif _wraps_only(ours):
-            for mine, other in zip(weighted(wrapped(ours)), weighted(wrapped(theirs)), strict=True):
+            for mine, other in zip(_weighted(wrapped(ours)), _weighted(wrapped(theirs)), strict=True):
                 self.pair_layers(mine, other)
         elif self.originals.setdefault(ours, theirs) is not theirs:
             both = listing([self.originals[ours].name, theirs.name])
@@ -131,15 +130,13 @@ def _wraps_only(layer: Any) -> bool:
     return isinstance(layer, keras.layers.TimeDistributed | keras.layers.Pipeline)
 
 
-def weighted(layers: list[Any]) -> list[Any]:
+def _weighted(layers: list[Any]) -> list[Any]:
     return [layer for layer in layers if layer.weights]
 
 
-def form(public: Any, layer: Any) -> str:
-    shapes = [tuple(weight.shape) for weight in layer.weights]
-    return (
-        f"{type(public).__name__} with weights {', '.join(map(str, sorted(shapes) if _wraps_only(layer) else shapes))}"
-    )
+def _form(public: Any, layer: Any) -> str:
+    shapes = [str(tuple(weight.shape)) for weight in layer.weights]
+    return f"{type(public).__name__} with weights {', '.join(sorted(shapes) if _wraps_only(layer) else shapes)}"
 
 
 def _counterpart(name: str, flow: _Flow, others: list[_Flow]) -> list[_Flow]:
@@ -160,11 +157,18 @@ def _holders(layer: Any) -> Iterator[Any]:
         yield layer
 
 
-def pair_layers(model: Any, original: Any) -> dict[Any, Any]:
-    """For each layer of `model` that has weights, the layer at its place in `original`."""
+def copy_weights(model: Any, original: Any) -> None:
+    """Give every layer of `model` the weights of the layer at its place in `original`, or change nothing."""
     pairing = _Pairing()
-    with deep_graphs():
-        pairing.pair_models(model, original)
+    pairing.pair_models(model, original)
     if missing := dict.fromkeys(layer.name for layer in _holders(model) if layer not in pairing.originals):
         raise Mismatch(f"nothing in the file stands where {listing(missing, 4)} does")
-    return pairing.originals
+    for ours, theirs in pairing.originals.items():
+        assign(ours, ours.weights, theirs.weights)
+
+
+def assign(layer: Any, weights: list[Any], values: list[Any]) -> None:
+    for weight, value in zip(weights, values, strict=True):
+        weight.assign(value)
+    if isinstance(layer, keras.layers.Normalization):
+        layer.finalize_state()

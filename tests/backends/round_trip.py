@@ -15,8 +15,8 @@ from graphdsl.backends.keras_model import build_model
 from graphdsl.backends.keras_objects import compile_model
 from graphdsl.backends.keras_session import keras
 from graphdsl.backends.keras_uses import functional
+from graphdsl.backends.pairing import copy_weights
 from graphdsl.backends.python import python_source
-from graphdsl.backends.weights import copy_weights
 from graphdsl.language import read_spec
 
 
@@ -79,6 +79,10 @@ def ruff(folder, *arguments):
 def assert_same_outputs(original, copy):
     assert copy.count_params() == original.count_params()
     copy_weights(copy, original)
+    assert_same_answers(original, copy)
+
+
+def assert_same_answers(original, copy):
     graph = functional(original)
     inputs, outputs = end_names(graph)
     rng = np.random.default_rng(0)

@@ -55,17 +55,6 @@ def test_weights_go_by_place_in_the_wiring(changes, names, saved):
         np.testing.assert_allclose(found[ours], expected[theirs], rtol=1e-6)
 
 
-def test_weights_alone_load_only_while_the_layers_keep_their_order(tmp_path):
-    both = towers()
-    original = keras.Model(both.inputs, both.outputs[1])
-    original.save_weights(tmp_path / "one.weights.h5")
-    built = spec(outputs=["y"])
-    load_weights(built, tmp_path / "one.weights.h5")
-    np.testing.assert_allclose(built.model({"a": A, "b": B})["y"], original([A, B]), rtol=1e-6)
-    with pytest.raises(SpecError, match="cannot tell the model's like branches apart"):
-        load_weights(spec(outputs=["y"], first=[{"Dense": 4}, {"Dropout": 0.5}]), tmp_path / "one.weights.h5")
-
-
 @pytest.mark.parametrize(
     ("changes", "file", "said"),
     [
@@ -74,8 +63,8 @@ def test_weights_alone_load_only_while_the_layers_keep_their_order(tmp_path):
         ({"head": 2}, "model.keras", r"`y` is Dense with weights \(8, 2\), \(2,\), where the file has `y`, Dense"),
         ({"first": [{"Dense": 4}] * 2}, "model.keras", "where the file has `a`, an input"),
         ({"outputs": ["y", "z", "extra"]}, "model.keras", "nothing in the file stands where `extra` does"),
-        ({}, "model.weights.h5", "cannot tell the model's like branches apart"),
-        ({"outputs": ["y"]}, "model.weights.h5", "it holds 58 values, and the spec 49"),
+        ({}, "model.weights.h5", "a file of weights alone cannot tell `second`, `first` apart"),
+        ({"first": []}, "model.weights.h5", "the spec has 1 and the file 2 of the layers like `second`"),
     ],
 )
 def test_a_doubtful_fit_is_refused_and_changes_nothing(changes, file, said, saved):
