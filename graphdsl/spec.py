@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -97,7 +98,9 @@ class Spec:
         """The source of a plain Keras module whose `build_model()` gives this model."""
         from graphdsl.backends.python import python_source
 
-        return python_source(self.definition, check.buildable(self.checked, data).analysis.sizes)
+        analysis = check.buildable(self.checked, data).analysis
+        require_room(analysis)
+        return python_source(self.definition, analysis.sizes)
 
     def __repr__(self) -> str:
         return f"<graphdsl.Spec {self.name!r}>"
@@ -114,11 +117,12 @@ def load(source: PathLike | Mapping[str, Any], overrides: Mapping[str, Any] | No
 
 
 def from_keras(model: Any) -> Spec:
-    """A Keras model, or a file that holds one, as a spec."""
+    """A Keras model, or a file that holds one, as a spec. Its `diagnostics` say what was left out."""
     from graphdsl.backends.importer import import_model
 
     imported = import_model(model)
-    return Spec(read_spec(imported.document), imported.text)
+    definition = read_spec(imported.document)
+    return Spec(replace(definition, diagnostics=(*imported.diagnostics, *definition.diagnostics)), imported.text)
 
 
 def build(checked: check.Checked, weights: PathLike | None = None) -> Built:

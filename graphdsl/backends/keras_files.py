@@ -9,16 +9,18 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import h5py
 
 from graphdsl import catalog
 from graphdsl.backends.keras_session import complaint, deep_graphs, fresh_names, keras
 from graphdsl.backends.keras_uses import SUBCLASSED
-from graphdsl.diagnostics import Diagnostic, Span, SpecError, error
+from graphdsl.diagnostics import Diagnostic, Span, SpecError, error, warning
 
-SUFFIXES = (".keras", ".h5", ".hdf5", ".json")
-
+_keras_2 = keras.src.legacy.saving.saving_utils
+_BARE_TRAINING = {"optimizer_config": {"class_name": "SGD", "config": {}}, "loss_weights": None}
+_SUFFIXES = (".keras", ".h5", ".hdf5", ".json")
 _LARGEST_CONFIG = 256 * 2**20
 _FAMILIES = {
     *("activations", "applications", "constraints", "dtype_policies", "initializers", "layers", "losses"),
@@ -37,43 +39,69 @@ def open_model(path: Path, compiled: bool = True) -> Any:
     """The model in a file, without running code from it. What a spec could not name is refused."""
     place = Span(str(path))
     if not path.is_file():
-        raise SpecError(error("missing-file", f"there is no file `{path}`", place, _folder_hint(path)))
-    if path.suffix not in SUFFIXES:
+        hint = "give a model's file; a SavedModel folder does not record its layers" if path.is_dir() else None
+        raise SpecError(error("missing-file", f"there is no file `{path}`", place, hint))
+    if path.suffix not in _SUFFIXES:
         raise SpecError(error("bad-model-file", "a model file ends in .keras, .h5 or .json", place))
-    try:
-        configs = _configs(path)
-        if not isinstance(configs[0], dict) or "class_name" not in configs[0]:
+    with _reading(place):
+        config, training = _configs(path)
+        if not isinstance(config, dict) or "class_name" not in config:
             raise ValueError("it is not the config of one")
-        if refusals := list(dict.fromkeys(_refusals(configs if compiled else _uncompiled(configs[0]), place))):
-            raise SpecError(*refusals)
-        with fresh_names(), deep_graphs(), _quietly():
-            if path.suffix == ".json" and "module" not in configs[0]:  # from Keras 2
-                return keras.src.legacy.saving.saving_utils.model_from_config(configs[0])
-            if path.suffix == ".json":
-                return keras.models.model_from_json(json.dumps(configs[0]))
+        config = config if compiled else {**config, "compile_config": None}
+        _vet([config, training if compiled else None], place)
+        if path.suffix != ".json":
             return keras.saving.load_model(path.resolve(), compile=compiled, safe_mode=True)
+        if "module" in config:
+            return keras.saving.deserialize_keras_object(config)
+        # From Keras 2, whose layers are adapted to Keras 3 only where they name no module.
+        unplaced = json.loads(
+            json.dumps(config), object_hook=lambda entry: {k: entry[k] for k in entry if k != "module"}
+        )
+        return _keras_2.model_from_config(unplaced)
+
+
+def compile_settings(path: Path) -> tuple[dict[str, Any], list[Diagnostic]]:
+    """The arguments of `compile`, each read by itself so that one unknown metric costs no other, and warnings."""
+    config, training = _configs(path)
+    given, place = training or config.get("compile_config") or {}, Span(str(path))
+    settings, warned = {}, []
+    for name in ("optimizer", "loss", "loss_weights", "metrics", "weighted_metrics"):
+        key = "optimizer_config" if training and name == "optimizer" else name
+        try:
+            with _reading(place):
+                _vet(given.get(key), place)
+                settings[name] = (
+                    _keras_2.compile_args_from_training_config(_BARE_TRAINING | {key: given.get(key)})[name]
+                    if training
+                    else keras.saving.deserialize_keras_object(given.get(key))
+                )
+        except SpecError as refusal:
+            said = f"`{name}` is left out of the compile settings"
+            warned += [warning("left-out", f"{said}: {each.message}", place, each.hint) for each in refusal.diagnostics]
+    return settings, warned
+
+
+@contextlib.contextmanager
+def _reading(place: Span) -> Iterator[None]:
+    """Without Keras' remarks on optimizer state and unbuilt metrics, neither of which is wanted from the file."""
+    try:
+        with (
+            fresh_names(),
+            deep_graphs(),
+            warnings.catch_warnings(action="ignore"),
+            mock.patch.object(logging.getLogger("absl"), "disabled", True),
+        ):
+            yield
     except SpecError:
         raise
     except Exception as fault:
         raise SpecError(error("bad-model-file", f"Keras cannot read this model: {complaint(fault)}", place)) from fault
 
 
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Keras remarks on optimizer state and unbuilt metrics, neither of which is wanted from the file."""
-    logger = logging.getLogger("absl")
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.disabled = was_disabled
-
-
 def holds_weights_alone(path: Path) -> bool:
     if not h5py.is_hdf5(path):
         return False
-    with h5py.File(path, "r") as file:
+    with _reading(Span(str(path))), h5py.File(path, "r") as file:
         return "model_config" not in file.attrs
 
 
@@ -87,14 +115,10 @@ def saved_by(path: Path) -> tuple[int, ...]:
     return ()
 
 
-def _folder_hint(path: Path) -> str | None:
-    return "give a model's file; a SavedModel folder does not record its layers" if path.is_dir() else None
-
-
-def _configs(path: Path) -> list[Any]:
-    """The model's config, and its compile settings where they are kept apart."""
+def _configs(path: Path) -> tuple[Any, Any]:
+    """The model's config, and the compile settings that an `.h5` file keeps apart from it."""
     if path.suffix == ".json":
-        return [json.loads(path.read_bytes())]
+        return json.loads(path.read_bytes()), None
     # Keras goes by content too: it opens a zip archive as a `.keras` file whatever it is called.
     if path.suffix == ".keras" or zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
@@ -102,15 +126,16 @@ def _configs(path: Path) -> list[Any]:
                 raise ValueError(f"its config is over {_LARGEST_CONFIG >> 20} MB")
             if path.suffix != ".keras":
                 raise ValueError("it is a `.keras` archive under another name")
-            return [json.loads(archive.read("config.json"))]
+            return json.loads(archive.read("config.json")), None
     with h5py.File(path, "r") as file:
         if "model_config" not in file.attrs:
             raise ValueError("it holds weights alone; save the whole model, with `model.save`")
-        return [json.loads(file.attrs[key]) for key in ("model_config", "training_config") if key in file.attrs]
+        return json.loads(file.attrs["model_config"]), json.loads(file.attrs.get("training_config", "null"))
 
 
-def _uncompiled(config: Any) -> Any:
-    return {**config, "compile_config": None} if isinstance(config, dict) else config
+def _vet(config: Any, place: Span) -> None:
+    if refusals := dict.fromkeys(_refusals(config, place)):
+        raise SpecError(*refusals)
 
 
 def _refusals(value: Any, place: Span) -> Iterator[Diagnostic]:
@@ -138,6 +163,10 @@ def _refusal(entry: dict[str, Any]) -> tuple[str, str, str | None] | None:
     registered = name if kind == "function" else str(entry.get("registered_name") or name)
     if registered in keras.saving.get_custom_objects() or _is_keras(entry.get("module", "keras.layers"), name):
         return None
+    if name.startswith("Custom>") and "module" not in entry and catalog.lookup("optimizer", name.partition(">")[2]):
+        return None  # how Keras 2 wrote its own optimizers
+    if name == "Functional":
+        return "bad-model-file", f"{what} as Keras 2 wrote it, which Keras 3 cannot read", "save it there as `.h5`"
     return "custom-object", f"{what}, which is not part of Keras", f"{REGISTER}; if it is a model, {SUBCLASSED}"
 
 

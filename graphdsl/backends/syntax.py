@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Container, Mapping, Sequence
 
-from graphdsl import catalog
+from graphdsl.backends.signatures import parameters_of
 from graphdsl.graph import Value
 
 _OPERATORS = {
@@ -14,7 +14,6 @@ _OPERATORS = {
     "ops.subtract": ast.Sub,
     "ops.multiply": ast.Mult,
     "ops.divide": ast.Div,
-    "ops.true_divide": ast.Div,
     "ops.floor_divide": ast.FloorDiv,
     "ops.mod": ast.Mod,
     "ops.power": ast.Pow,
@@ -74,10 +73,9 @@ def arithmetic(op: str, arguments: Mapping[str, Value], function: str) -> ast.ex
         return ast.BinOp(literal(arguments["x1"]), _OPERATORS[op](), literal(arguments["x2"]))
     if op == "ops.get_item" and isinstance(arguments["x"], ast.expr):
         return ast.Subscript(arguments["x"], _index(arguments["key"]))
-    entry = catalog.lookup("op", op)
     positional: list[Value] = []
     keywords = dict(arguments)
-    for name, parameter in entry.parameters.items() if entry else ():
+    for name, parameter in parameters_of("op", op).items():
         if name not in keywords or not (parameter.required or parameter.tensor):
             break
         positional += keywords.pop(name) if parameter.variadic else [keywords.pop(name)]

@@ -1,5 +1,6 @@
 import json
 
+import h5py
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -193,6 +194,36 @@ def test_the_command_does_not_overwrite_a_spec_unasked(tmp_path, monkeypatch):
     assert "exists already" in result.output
 
 
+def test_a_table_of_starting_values_stays_with_the_weights(tmp_path):
+    vectors = keras.initializers.Constant(np.random.default_rng(0).normal(size=(300, 4)).astype("float32"))
+    model = keras.Sequential([keras.Input((2,)), L.Embedding(300, 4, vectors, name="words")])
+    assert "{Embedding: {input_dim: 300, output_dim: 4}}" in round_trip(model, tmp_path)
+    [found] = graphdsl.from_keras(model).diagnostics
+    assert found.message == "the `embeddings_initializer` of `words`, a table of starting values, is left out"
+    assert "--weights" in found.hint
+
+
+def test_only_a_batch_size_that_somebody_fixed_is_remarked_on():
+    deferred, fixed = keras.Sequential([L.Dense(1)]), keras.Input((3,), batch_size=2)
+    deferred(np.ones((2, 3)))
+    assert not import_model(deferred).diagnostics
+    assert "fixed at 2 rows" in import_model(keras.Model(fixed, L.Dense(1)(fixed))).diagnostics[0].message
+
+
+def test_arguments_are_written_as_people_give_them():
+    layers = [L.Normalization(axis=None), L.RandomRotation(0.1), L.RandomContrast(0.2), L.Softmax(axis=1)]
+    model = keras.Sequential([keras.Input((4, 4, 3)), *layers])
+    model.compile(loss=keras.losses.BinaryCrossentropy(from_logits=True))
+    output = import_model(model).document["outputs"]["output"]
+    assert output["loss"] == {"BinaryCrossentropy": {"from_logits": True}}
+    assert output["apply"] == [
+        {"Normalization": {"axis": None}},
+        {"RandomRotation": 0.1},
+        {"RandomContrast": 0.2},
+        {"Softmax": {"axis": 1}},
+    ]
+
+
 def test_from_keras_gives_a_spec_that_builds():
     model = wide_and_deep()
     assert_same_outputs(model, graphdsl.from_keras(model).build())
@@ -257,7 +288,13 @@ def test_weights_tied_out_of_the_wirings_sight_are_not_untied_in_silence():
 def test_a_config_from_keras_2_imports(tmp_path):
     def layer(kind, name, reads=(), **config):
         nodes = [[[read, 0, 0, {}] for read in reads]] if reads else []
-        return {"class_name": kind, "name": name, "config": {"name": name, **config}, "inbound_nodes": nodes}
+        return {
+            "module": "keras.layers",
+            "class_name": kind,
+            "name": name,
+            "config": {"name": name, **config},
+            "inbound_nodes": nodes,
+        }
 
     glorot = {"class_name": "GlorotUniform", "config": {"seed": None}}
     layers = [
@@ -291,6 +328,45 @@ def test_a_loss_of_ones_own_is_left_out_with_a_warning(tmp_path):
         imported = import_model(source)
         assert "loss" not in imported.document["outputs"]["price"]
         assert [(found.severity, "`my_loss`" in found.message) for found in imported.diagnostics] == [("warning", True)]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", [".keras", ".h5", ".json"])
+def test_a_metric_of_ones_own_costs_neither_loss_nor_optimizer(suffix, tmp_path):
+    def dice(y_true, y_pred):
+        return y_pred * y_true
+
+    model, saved = mlp(), tmp_path / f"model{suffix}"
+    model.compile(keras.optimizers.SGD(0.03), "huber", metrics=[dice])
+    saved.write_text(model.to_json()) if suffix == ".json" else model.save(saved)
+    imported = import_model(saved)
+    assert imported.document["outputs"]["price"]["loss"] == "huber"
+    assert imported.document["train"] == {"optimizer": {"SGD": 0.03}}
+    [found] = imported.diagnostics
+    assert "is left out" in found.message
+    assert "dice" in found.message
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_compile_settings_of_keras_2_come_through(tmp_path):
+    mlp().save(tmp_path / "old.h5")
+    wrapper = {"class_name": "MeanMetricWrapper", "config": {"name": "mae", "fn": "mean_absolute_error"}}
+    optimizer = {"class_name": "Custom>Adam", "config": {"learning_rate": 0.009999999776482582, "jit_compile": False}}
+    training = {"loss": "huber", "metrics": [[wrapper]], "loss_weights": None, "optimizer_config": optimizer}
+    with h5py.File(tmp_path / "old.h5", "a") as file:
+        file.attrs["training_config"] = json.dumps(training)
+    document = import_model(tmp_path / "old.h5").document
+    assert document["train"] == {"optimizer": {"Adam": 0.01}}
+    assert document["outputs"]["price"]["metrics"] == ["mean_absolute_error"]
+
+
+def test_a_mask_that_keras_would_pass_on_anyway_goes_unsaid():
+    """Earlier versions of Keras wrote it into every call."""
+    tokens = keras.Input((4,), dtype="int32")
+    words = L.Embedding(5, 2, mask_zero=True)(tokens)
+    implied, chosen = (L.GRU(2)(words, mask=ops.not_equal(tokens, padding)) for padding in (0, 1))
+    assert "mask:" not in import_model(keras.Model(tokens, implied)).text
+    assert "mask:" in import_model(keras.Model(tokens, chosen)).text
 
 
 def test_a_training_flag_that_older_keras_recorded_is_not_taken_for_a_choice(tmp_path):

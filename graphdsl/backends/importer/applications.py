@@ -10,7 +10,8 @@ from graphdsl.backends.importer.operations import operation_settings
 from graphdsl.backends.importer.settings import NOWHERE
 from graphdsl.backends.keras_applications import make_application
 from graphdsl.backends.keras_session import keras
-from graphdsl.backends.keras_uses import functional, maker, uses
+from graphdsl.backends.keras_uses import Use, functional, maker, uses
+from graphdsl.backends.signatures import parameters_of
 from graphdsl.diagnostics import SpecError
 from graphdsl.graph import Obj, Value
 
@@ -21,7 +22,7 @@ def recognise(model: Any, shape: tuple[int | None, ...]) -> Obj | None:
     if not named or len(functional(model).outputs) != 1:
         return None
     name = max(named, key=len)
-    arguments = _likely_arguments(functional(model), catalog.lookup("application", name))
+    arguments = _likely_arguments(functional(model), name)
     # Pretrained EfficientNets have a layer more than fresh ones.
     for weights in (None, "imagenet"):
         candidate = Obj("application", name, {**arguments, "weights": weights}, NOWHERE)
@@ -39,7 +40,7 @@ def _letters(name: str) -> str:
     return re.sub(r"[_-]", "", name.removeprefix("applications.").lower())
 
 
-def _likely_arguments(model: Any, entry: catalog.Entry | None) -> dict[str, Value]:
+def _likely_arguments(model: Any, application: str) -> dict[str, Value]:
     kinds = [type(layer).__name__ for layer in model.layers]
     activation = getattr(model.layers[-1], "activation", None)
     shape = model.outputs[0].shape
@@ -51,7 +52,7 @@ def _likely_arguments(model: Any, entry: catalog.Entry | None) -> dict[str, Valu
         guesses["pooling"] = "max" if "GlobalMaxPooling2D" in kinds else "avg"
     guesses["include_preprocessing"] = bool({"Rescaling", "Normalization"} & set(kinds[:2]))
     guesses["alpha"] = float(alpha[1]) if alpha else 1.0
-    parameters = entry.parameters if entry else {}
+    parameters = parameters_of("application", application)
     return {key: value for key, value in guesses.items() if key in parameters and value != parameters[key].default}
 
 
@@ -70,16 +71,8 @@ def _recipe(model: Any) -> list[Any]:
         config = operation.get_config() if is_layer else operation_settings(operation)
         return json.dumps({**config, "name": None, "trainable": None}, default=repr, sort_keys=True)
 
-    return [
-        (
-            type(use.operation),
-            settings(use.operation),
-            [
-                leaf(each)
-                for name, value in use.arguments.items()
-                if name != "training"
-                for each in keras.tree.flatten(value)
-            ],
-        )
-        for use in found.values()
-    ]
+    def given(use: Use) -> list[Any]:
+        arguments = [value for name, value in use.arguments.items() if name != "training"]
+        return [leaf(each) for each in keras.tree.flatten(arguments)]
+
+    return [(type(use.operation), settings(use.operation), given(use)) for use in found.values()]

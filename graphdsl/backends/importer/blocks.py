@@ -68,7 +68,7 @@ def _is_branching(steps: list[Step]) -> bool:
 
 
 def _spread(outline: Outline) -> None:
-    for body in (outline.main, *(block.body for block in outline.blocks.values()), *outline.shared.values()):
+    for body in outline.named_bodies():
         spread_nests(body)
 
 
@@ -139,7 +139,7 @@ def _extract_best(outline: Outline, suits: Callable[[list[Step]], bool]) -> bool
 def _patterns(outline: Outline) -> Iterator[list[_Run]]:
     """Each set of like runs that do not overlap."""
     shapes = _Shapes()
-    runs = [_Run(node, at, at) for body in outline.bodies() for node in body.nodes for at in range(len(node.steps))]
+    runs = [_Run(node, at, at) for node in outline.nodes() for at in range(len(node.steps))]
     counts = Counter(shapes.of(run.node.steps[run.start]) for run in runs)
     groups = [runs]
     for _ in range(_LONGEST_PATTERN):
@@ -186,11 +186,7 @@ def _cost(outline: Outline, runs: list[_Run]) -> int:
     if is_minor(runs[0].steps[0]):
         cost += _STEP * len(runs)  # a block that ends in its activation reads better than one that starts with it
     for at, run in enumerate(runs):
-        given = [
-            key
-            for key, value in common.arguments(at).items()
-            if key not in common.defaults or value != common.defaults[key]
-        ]
+        given = common.given(at)
         follows = at and runs[at - 1].node is run.node and runs[at - 1].stop == run.start
         cost += _VALUE * len(given) if follows else _STEP + sum(len(key) + _VALUE for key in given)
     return cost

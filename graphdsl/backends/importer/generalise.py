@@ -47,6 +47,10 @@ class Generalisation:
     def arguments(self, run: int) -> dict[str, Value]:
         return {name: column[run] for name, column in self.columns.items()}
 
+    def given(self, run: int) -> list[str]:
+        """The arguments that a use would have to write."""
+        return [name for name, value in self.arguments(run).items() if (name, value) not in self.defaults.items()]
+
 
 def same(column: Sequence[Value]) -> bool:
     """Stricter than `==`, by which `1`, `1.0` and `True` are one."""
@@ -108,9 +112,8 @@ def _magnitude(difference: Difference) -> int:
 def _factor(difference: Difference, leader: Difference) -> int | None:
     if same([difference.column, leader.column]):
         return 1
-    if difference.family != "width" or any(
-        type(size) is not int or size < 1 for size in difference.column + leader.column
-    ):
+    are_sizes = all(type(size) is int and size > 0 for size in difference.column + leader.column)
+    if difference.family != "width" or not are_sizes:
         return None
     factor = difference.column[0] // leader.column[0]
     return factor if difference.column == tuple(factor * size for size in leader.column) else None

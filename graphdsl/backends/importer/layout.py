@@ -24,7 +24,8 @@ def _scalar(value: Any) -> str:
         # YAML 1.1 readers, editors among them, take more words for something else than 1.2 does.
         if _PLAIN.fullmatch(value) and read_scalar(value) == value == yaml.safe_load(value):
             return value
-        return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=math.inf).rstrip("\n")
+        quote = "'" if '"' in value and value.isprintable() else '"'
+        return yaml.safe_dump(value, default_style=quote, allow_unicode=True, width=math.inf).rstrip("\n")
     if isinstance(value, float):
         return {"inf": ".inf", "-inf": "-.inf", "nan": ".nan"}.get(repr(value), repr(value).replace("e-0", "e-"))
     return {"None": "null", "True": "true", "False": "false"}.get(repr(value), repr(value))
@@ -66,11 +67,8 @@ def _entry(key: str, value: Any, indent: int) -> Iterator[str]:
     else:
         yield head
         for item in value:
-            lines = (
-                [line for entry in item.items() for line in _entry(*entry, indent + 4)]
-                if isinstance(item, dict)
-                else [_flow(item)]
-            )
+            entries = item.items() if isinstance(item, dict) else ()
+            lines = [line for entry in entries for line in _entry(*entry, indent + 4)] or [_flow(item)]
             yield f"{' ' * indent}  - {lines[0].lstrip()}"
             yield from lines[1:]
 

@@ -22,10 +22,12 @@ _WORDS = {
     r".*Dropout.*": "dropout",
     r".*Attention": "attention",
     r"Random.*": "augment",
+    r".*Lookup|TextVectorization": "ids",
     "Add": "sum",
     "Concatenate": "joined",
     "Multiply": "product",
 }
+_FORMULAS = {r"\S+ \+ .*": "sum", r"\0\d+\0\[[^]]*\]": "part"}
 _BY_JOIN = {"sum": "residual", "product": "gate", "joined": "branches"}
 _MINOR = ("pad", "pool", "dropout", "bn", "norm", "relu", "activation", "flatten", "reshape")
 _NOT_A_NAME = {"block", "layer", "add", "out", "concat", "act", "sequential", "functional", "dwconv"}
@@ -35,7 +37,7 @@ _MOST_WORDS = 3
 
 def _word(step: Step) -> str:
     if step.kind == "compute":
-        return "sum" if re.fullmatch(r"\S+ \+ .*", step.name) else "computed"
+        return next((word for pattern, word in _FORMULAS.items() if re.fullmatch(pattern, step.name)), "computed")
     if step.kind == "application":
         return "backbone"
     if step.name == "Activation" and isinstance(step.values.get("activation"), str):
@@ -97,8 +99,11 @@ def node_names(body: Body, given: dict[Node, str], taken: Collection[str], label
     for node in body.nodes:
         if node not in names:
             label = _node_label(node) if labelled else None
-            if node.steps[-1].kind == "shared" and node.continues and node.sources[0].node in body.inputs:
-                label = f"{names[node.sources[0].node]}_{node.steps[-1].name}"
+            if node.continues and (source := node.sources[0].node) in body.inputs:
+                if node.steps[-1].kind == "shared":
+                    label = f"{names[source]}_{node.steps[-1].name}"
+                elif len(body.inputs) > 1 and not re.fullmatch(r"(x|input_layer|input)_?\d*", names[source]):
+                    label = label or f"{names[source]}_{_role(node)}"
             names[node] = unique(node_identifier(label or roles.get(node) or _role(node)), used)
             used.add(names[node])
     return names
@@ -131,7 +136,7 @@ def node_identifier(text: str) -> str:
 
 
 def _role(node: Node) -> str:
-    if node.steps[0].kind == "shared" or (len(node.sources) > 1 and node.steps[0].kind == "layer"):
+    if node.steps[0].kind in ("shared", "op") or (len(node.sources) > 1 and node.steps[0].kind == "layer"):
         return _word(node.steps[0])
     words = [word for step in node.steps for word in _word(step).split("_") if not word.isdigit()]
     return next((word for word in words if word not in _MINOR), words[0])

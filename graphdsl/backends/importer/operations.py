@@ -14,10 +14,12 @@ from graphdsl.backends.importer.settings import NoSpecForm, plain
 from graphdsl.backends.keras_objects import factory
 from graphdsl.backends.keras_session import keras
 from graphdsl.backends.keras_uses import Use, tensors_in
+from graphdsl.backends.signatures import parameters_of
 from graphdsl.backends.syntax import arithmetic, literal, unique
 from graphdsl.graph import Value, find
 
-_ABBREVIATED = {"BatchNorm": "batchnormalization", "LayerNorm": "layernormalization", "RMSNorm": "rmsnormalization"}
+_OTHER_NAMES = {"BatchNorm": "BatchNormalization", "LayerNorm": "LayerNormalization", "RMSNorm": "RMSNormalization"}
+_OTHER_NAMES["TrueDivide"] = "Divide"
 _CONSTANT_NAMES = {"ops.multiply": "scale", "ops.add": "offset", "ops.subtract": "offset", "ops.divide": "divisor"}
 _PLACEHOLDER = re.compile(r"\0(\w+)\0")
 _MOST_NUMBERS = 16
@@ -41,7 +43,7 @@ class Term:
 
 @functools.cache
 def _op_name(module: str, operation: str) -> str:
-    wanted = _ABBREVIATED.get(operation, operation.lower())
+    wanted = _OTHER_NAMES.get(operation, operation).lower()
     for name in catalog.names("op"):
         if name.rpartition(".")[2].replace("_", "") == wanted and factory("op", name).__module__ == module:
             return name
@@ -60,19 +62,12 @@ def operation_settings(operation: Any) -> dict[str, Any]:
 def term_of(use: Use) -> Term:
     op = _op_name(type(use.operation).__module__, type(use.operation).__name__)
     given = {**operation_settings(use.operation), **use.arguments}
-    entry = catalog.lookup("op", op)
     arguments = {}
-    for name, parameter in entry.parameters.items() if entry else ():
-        value = _argument(given[name]) if name in given else parameter.default
+    for name, parameter in parameters_of("op", op).items():
+        value = plain(given[name]) if name in given else parameter.default
         if parameter.required or tensors_in([given.get(name)]) or repr(value) != repr(parameter.default):
             arguments[name] = value
     return Term(op, arguments)
-
-
-def _argument(value: Any) -> Value:
-    if isinstance(value, list | tuple):
-        return tuple(_argument(item) for item in value)
-    return value if isinstance(value, keras.KerasTensor) else plain(value)
 
 
 def fits_a_chain(term: Term) -> bool:

@@ -10,9 +10,9 @@ from graphdsl.backends.syntax import unique
 
 def chosen_name(operation: Any) -> str | None:
     """A layer's or model's name, unless it was numbered off from its class."""
-    kinds = ["functional", "model"] if isinstance(operation, keras.Model) else ["input"]
+    kinds = ["functional", "model"] if isinstance(operation, keras.Model) else ["input", "kerastensor"]
     kinds.append(type(operation).__name__.lower())
-    generated = re.fullmatch(rf"({'|'.join(map(re.escape, kinds))})\d*", re.sub(r"[_-]", "", operation.name))
+    generated = re.fullmatch(rf"({'|'.join(map(re.escape, kinds))})\d*(CLONE)?", re.sub(r"[_-]", "", operation.name))
     return None if generated else operation.name
 
 

@@ -121,11 +121,16 @@ class Outline:
     shared: dict[str, Body] = field(default_factory=dict)
     frozen: list[str] = field(default_factory=list)  # the names of applications, which take no `trainable`
 
+    def named_bodies(self) -> list[Body]:
+        return [self.main, *(block.body for block in self.blocks.values()), *self.shared.values()]
+
     def bodies(self) -> list[Body]:
         """Those that have a name, and all that are nested in them."""
-        named = [self.main, *(block.body for block in self.blocks.values()), *self.shared.values()]
-        steps = all_steps(step for body in named for node in body.nodes for step in node.steps)
-        return [*named, *(step.body for step in steps if step.body)]
+        steps = all_steps(step for body in self.named_bodies() for node in body.nodes for step in node.steps)
+        return [*self.named_bodies(), *(step.body for step in steps if step.body)]
+
+    def nodes(self) -> list[Node]:
+        return [node for body in self.bodies() for node in body.nodes]
 
     def step_name(self, wish: str) -> str:
         """A free name for a block or a shared step."""

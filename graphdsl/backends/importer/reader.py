@@ -1,42 +1,37 @@
 """Read a Keras model into an outline that has a node for each use of a layer."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from graphdsl import catalog
 from graphdsl.backends.importer.applications import recognise
 from graphdsl.backends.importer.operations import Term, compute_step, fits_a_chain, operation_settings, term_of
 from graphdsl.backends.importer.original_names import chosen_name, end_names, name_pattern, names_its_class
-from graphdsl.backends.importer.outline import (
-    CALL,
-    Block,
-    Body,
-    Defined,
-    Node,
-    Outline,
-    Port,
-    Step,
-    chain_body,
-)
+from graphdsl.backends.importer.outline import CALL, Block, Body, Defined, Node, Outline, Port, Step, chain_body
 from graphdsl.backends.importer.private_layers import private_name, public_layer
 from graphdsl.backends.importer.settings import Describer, NoSpecForm, plain
-from graphdsl.backends.keras_session import keras
+from graphdsl.backends.keras_session import keras, snake_case
 from graphdsl.backends.keras_uses import Use, functional, maker, tensors_in, uses, wrapped
+from graphdsl.backends.signatures import parameters_of
 from graphdsl.backends.syntax import unique
-from graphdsl.diagnostics import Diagnostic, Place, SpecError, error
+from graphdsl.diagnostics import Diagnostic, Place, SpecError, error, warning
 from graphdsl.graph import Value, substitute
 
 _MOST_TERMS = 8
 
 
-def read_model(model: Any, place: Place, records_defaults: bool = False) -> Outline:
-    """Earlier versions of Keras wrote `training`'s default into every call, which `records_defaults` discounts."""
+def read_model(model: Any, place: Place, records_defaults: bool) -> tuple[Outline, list[Diagnostic]]:
+    """The outline, and warnings of what it leaves out.
+
+    Earlier versions of Keras wrote `training`'s default into every call, which `records_defaults` discounts.
+    """
     reader = _Reader(model, place, records_defaults)
     reader.outline.main = reader.body(model, None)
     if reader.faults:
         raise SpecError(*dict.fromkeys(reader.faults))
-    return reader.outline
+    hint = "give `build` or `train` the model's file with --weights"
+    left_out = [warning("left-out", f"{what}, is left out", place, hint) for what in reader.describer.left_out]
+    return reader.outline, left_out
 
 
 class _Reader:
@@ -56,16 +51,12 @@ class _Reader:
 
     def _count(self, layer: Any) -> None:
         self.counts[layer] += 1
-        if self.counts[layer] == 1:
-            for part in self._parts(layer):
-                self._count(part)
-
-    def _parts(self, layer: Any) -> Iterator[Any]:
+        if self.counts[layer] > 1:
+            return
         if isinstance(layer, keras.Model):
             self.uses[layer] = uses(functional(layer, self.place))
-            yield from (use.operation for use in self.uses[layer].values())
-        else:
-            yield from wrapped(layer)
+        for part in [use.operation for use in self.uses.get(layer, {}).values()] or wrapped(layer):
+            self._count(part)
 
     def _is_shared(self, layer: Any) -> bool:
         return self.counts[layer] > 1 and bool(layer.weights)
@@ -111,13 +102,11 @@ class _Reader:
         if isinstance(use.operation, keras.layers.Layer) or _is_activation(use.operation):
             return None
         term = term_of(use)
-        whole = Term(
-            term.op,
-            substitute(
-                term.arguments,
-                lambda leaf: lone_terms.get(maker(leaf), leaf) if isinstance(leaf, keras.KerasTensor) else leaf,
-            ),
-        )
+
+        def taken_in(leaf: Value) -> Value:
+            return lone_terms.get(maker(leaf), leaf) if isinstance(leaf, keras.KerasTensor) else leaf
+
+        whole = Term(term.op, substitute(term.arguments, taken_in))
         return term if term.is_bulky or len(whole.terms()) > _MOST_TERMS else whole
 
     def _layer_step(self, use: Use, training: bool | None) -> tuple[Step, list[Any]]:
@@ -158,19 +147,18 @@ class _Reader:
     def _model_step(self, model: Any, arguments: dict[str, Any], training: bool | None) -> tuple[Step, list[Any]]:
         given = arguments.get("training")
         training = training if given is None else given
-        tensors = functional(model).inputs
-        fed = arguments["inputs"]
-        if isinstance(fed, dict) and not isinstance(functional(model).input, dict):
-            fed = [fed[tensor.name] for tensor in tensors]
-        if tensors_in([arguments.get("mask")]) or len(tensors_in([fed])) != len(tensors):
+        graph, fed = functional(model), arguments["inputs"]
+        if isinstance(fed, dict) and not isinstance(graph.input, dict):
+            fed = [fed[tensor.name] for tensor in graph.inputs]
+        tensors = tensors_in([fed])
+        if tensors_in([arguments.get("mask")]) or len(tensors) != len(graph.inputs):
             raise NoSpecForm("a model called with a mask or without all of its inputs")
-        if not self._is_shared(model) and (step := self._application_step(model, tensors_in([fed])[0], training)):
-            return step, tensors_in([fed])
         if self._is_shared(model):
             if self.training_of.setdefault(model, training) != training:
                 raise NoSpecForm("a model that is used with different values of `training`")
-            return Step("shared", self._shared(model, None, training)), tensors_in([fed])
-        return Step("nest", body=self.body(model, training)), tensors_in([fed])
+            return Step("shared", self._shared(model, None, training)), tensors
+        step = self._application_step(model, tensors[0], training)
+        return step or Step("nest", body=self.body(model, training)), tensors
 
     def _application_step(self, model: Any, images: Any, training: bool | None) -> Step | None:
         """One that is frozen in part, or whose layers are used elsewhere too, is written out instead."""
@@ -185,16 +173,15 @@ class _Reader:
         if training is not None:
             step.values[f"{CALL}training"] = training
         if states == {False}:
-            step.values["name"] = unique(
-                "base", {*self.outline.frozen, *(layer.name for layer in self.counts), *self.ends}
-            )
+            taken = {*self.outline.frozen, *(layer.name for layer in self.counts), *self.ends}
+            step.values["name"] = unique("base", taken)
             self.outline.frozen.append(step.values["name"])
         return step
 
     def _shared(self, layer: Any, step: Step | None, training: bool | None = None) -> str:
         if layer not in self.names:
             body = chain_body([step]) if step else self.body(layer, training)
-            kind = "tower" if step is None else keras.src.utils.naming.to_snake_case(step.name)
+            kind = "tower" if step is None else snake_case(step.name)
             self.names[layer] = self.outline.step_name(chosen_name(layer) or kind)
             self.outline.shared[self.names[layer]] = body
         return self.names[layer]
@@ -225,8 +212,7 @@ def _call_parameters(layer: str) -> dict[str, catalog.Parameter]:
 def _op_step(term: Term) -> tuple[Step, list[Any]]:
     if fits_a_chain(term):
         step = Step("op", term.op)
-        entry = catalog.lookup("op", term.op)
-        return step, _wire(step, term.arguments, entry.parameters if entry else {})
+        return step, _wire(step, term.arguments, parameters_of("op", term.op))
     tensors: dict[Any, Any] = {}
 
     def source(tensor: Any) -> int:
@@ -249,12 +235,9 @@ def _wire(step: Step, arguments: dict[str, Value], parameters: dict[str, catalog
             step.values[name] = value
         elif value is not None and (name == "training" or name not in parameters or value != parameters[name].default):
             step.values[CALL + name] = plain(value)
+    # Keywords go unsaid where a plain `from` means the same: one tensor, or a list of several, for the first.
     first, parameter = next(iter(parameters.items()))
-    if (
-        len(keywords) > 1
-        or keywords[0][0] != first
-        or ((keywords[0][1] or 0) > 1) != parameter.many
-        or keywords[0][1] == 1
-    ):
+    name, count = keywords[0]
+    if len(keywords) > 1 or name != first or count == 1 or bool(count) != parameter.many:
         step.keywords = tuple(keywords)
     return tensors_in(arguments.values())

@@ -25,7 +25,7 @@ def _settings(step: Step) -> str:
 
 
 def fold_repeats(outline: Outline) -> None:
-    for node in (node for body in outline.bodies() for node in body.nodes):
+    for node in outline.nodes():
         keys = {
             step: _settings(step) if _can_fold(node, at) and isinstance(step.values.get(REPEAT, 1), int) else step
             for at, step in enumerate(node.steps)
@@ -102,7 +102,7 @@ def lengthen_shared(outline: Outline) -> None:
 def _lengthen(outline: Outline, name: str) -> bool:
     places: dict[str, list[tuple[Node, Step]]] = defaultdict(list)
     wrapped: set[str] = set()
-    for node in (node for body in outline.bodies() for node in body.nodes):
+    for node in outline.nodes():
         for step in node.steps:
             wrapped.update(defined.name for defined in find(step.values, Defined))
             if step.kind == "shared":

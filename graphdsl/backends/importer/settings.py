@@ -1,7 +1,8 @@
 """The fewest arguments that make a Keras object again. Defaults are found by trying, since many are worked out."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from graphdsl.backends.importer.outline import Defined, one_number
 from graphdsl.backends.keras_files import INSTEAD, REGISTER
 from graphdsl.backends.keras_objects import factory, make
 from graphdsl.backends.keras_session import keras
+from graphdsl.backends.signatures import parameters_of
 from graphdsl.catalog.introspect import base_class
 from graphdsl.diagnostics import Origin, Span, SpecError
 from graphdsl.graph import Obj, Value, find
 
 NOWHERE = Origin(Span("<model>"))
 _NESTED_KINDS = ("layer", "initializer", "regularizer", "constraint", "schedule", "optimizer")
+_MOST_STARTING_VALUES = 1000
 
 
 class NoSpecForm(Exception):
@@ -38,9 +41,7 @@ def spec_name(kind: str, thing: Any) -> str:
 
 
 def plain(value: Any) -> Value:
-    """A constant as a spec holds it."""
-    if isinstance(value, np.floating) and value.dtype == np.float32:
-        return float(str(value))
+    """A constant as a spec holds it. Tensors stay as they are."""
     if isinstance(value, np.generic):
         return plain(value.item())
     if isinstance(value, keras.Variable) or keras.ops.is_tensor(value):
@@ -50,18 +51,24 @@ def plain(value: Any) -> Value:
     if isinstance(value, list | tuple | range | np.ndarray):
         return tuple(plain(item) for item in value)
     if isinstance(value, float):
-        return float(f"{value:.12g}")
+        # Keras keeps many settings as float32, in which 0.01 is 0.009999999776.
+        return float(str(np.float32(value)) if _is_float32(value) else f"{value:.12g}")
     if isinstance(value, slice):
         return slice(plain(value.start), plain(value.stop), plain(value.step))
-    if value is None or value is Ellipsis or isinstance(value, int | str | bytes):
+    if value is None or value is Ellipsis or isinstance(value, int | str | bytes | keras.KerasTensor):
         return value.decode() if isinstance(value, bytes) else value
     raise NoSpecForm(f"a {type(value).__name__} as an argument")
+
+
+def _is_float32(value: float) -> bool:
+    return abs(value) < 2**24 and float(np.float32(value)) == value
 
 
 class Describer:
     def __init__(self, defined: Callable[[Any], Defined | None]) -> None:
         self.defined = defined  # gives the block or shared step that a wrapped layer has to be, if any
         self.known: dict[str, Obj] = {}
+        self.left_out: list[str] = []
 
     def describe(self, kind: str, thing: Any) -> Obj:
         whole = self._settings(kind, thing)
@@ -80,15 +87,16 @@ class Describer:
             raise NoSpecForm(f"`{name}`, which does not record its arguments", "give it a `get_config`") from None
         if kind in ("layer", "optimizer", "loss"):
             config.pop("name", None)
-        if kind == "optimizer" and isinstance(config["learning_rate"], float):
-            config["learning_rate"] = np.float32(config["learning_rate"])
         if "vocabulary" in config and thing.vocabulary_size():  # an adapted one is kept apart from the config
             config["vocabulary"] = thing.get_vocabulary(include_special_tokens=False) or None
             if config.get("output_mode") == "tf_idf":
                 raise NoSpecForm(f"a {name} with `tf_idf` weights", "use `output_mode: count`, or the `text` feature")
         if config.get("bin_boundaries") is not None:
             config.pop("num_bins", None)
-        accepted = _parameters(kind, name)
+        for key in [key for key in config if _is_a_table(getattr(thing, key, None))]:
+            del config[key]
+            self.left_out.append(f"the `{key}` of `{thing.name}`, a table of starting values")
+        accepted = parameters_of(kind, name)
         arguments = {key: self._value(config[key], getattr(thing, key, None)) for key in accepted if key in config}
         return Obj(kind, name, arguments, NOWHERE)
 
@@ -119,7 +127,7 @@ class Describer:
         return spec_name("activation", thing) if callable(thing) else plain(thing)
 
     def _fewest(self, whole: Obj) -> dict[str, Value]:
-        parameters = _parameters(whole.kind, whole.name)
+        parameters = parameters_of(whole.kind, whole.name)
         kept = {
             key: value
             for key, value in whole.args.items()
@@ -129,28 +137,40 @@ class Describer:
             return {key: value for key, value in kept.items() if (key, value) != ("dtype", keras.config.floatx())}
 
         def same(arguments: dict[str, Value]) -> bool:
-            return self._remade(whole, arguments) == whole.args
+            remade = self._remade(whole, arguments)
+            return all(key in remade and remade[key] == value for key, value in whole.args.items())
 
         # Most go in one try: those that an object with only its required arguments has too.
-        bare = self._remade(whole, {key: value for key, value in kept.items() if parameters[key].required}) or {}
+        bare = self._remade(whole, {key: value for key, value in kept.items() if parameters[key].required})
         fewer = {key: value for key, value in kept.items() if parameters[key].required or bare.get(key) != value}
         kept = fewer if same(fewer) else kept
         for key in reversed(list(kept)):
             without = {other: value for other, value in kept.items() if other != key}
-            shorter = {**kept, key: one_number(kept[key])}
             if not parameters[key].required and same(without):
                 kept = without
-            elif shorter != kept and same(shorter):
+            elif (shorter := {**kept, key: _shorthand(kept[key])}) != kept and same(shorter):
                 kept = shorter
         return kept
 
-    def _remade(self, whole: Obj, arguments: dict[str, Value]) -> Any:
+    def _remade(self, whole: Obj, arguments: dict[str, Value]) -> Mapping[str, Value]:
         try:
             return self._settings(whole.kind, make(Obj(whole.kind, whole.name, arguments, NOWHERE))).args
         except (SpecError, NoSpecForm):
+            return {}
+
+
+def _is_a_table(value: Any) -> bool:
+    """Pretrained word vectors are often given so. They are weights, and would bury the spec."""
+    return isinstance(value, keras.initializers.Constant) and np.size(value.value) > _MOST_STARTING_VALUES
+
+
+def _shorthand(value: Value) -> Value:
+    """What Keras may have made this value from: `3` for `(3, 3)`, `0.1` for `(-0.1, 0.1)`, and None for `()`."""
+    match value:
+        case ():
             return None
-
-
-def _parameters(kind: str, name: str) -> dict[str, catalog.Parameter]:
-    entry = catalog.lookup(kind, name)
-    return entry.parameters if entry else {}
+        case (float(), float()) | (0, float()):
+            return value[1]
+        case Obj():  # Bidirectional sets this on the layer that it is given
+            return replace(value, args={key: item for key, item in value.args.items() if key != "zero_output_for_mask"})
+    return one_number(value)

@@ -7,7 +7,7 @@ from typing import Any
 from graphdsl import catalog
 from graphdsl.backends.importer.settings import Describer, NoSpecForm, spec_name
 from graphdsl.backends.importer.writer import written
-from graphdsl.backends.keras_session import keras
+from graphdsl.backends.keras_session import keras, snake_case
 from graphdsl.diagnostics import Diagnostic, Place, choices_hint, warning
 from graphdsl.graph import MINIMIZE, Obj
 
@@ -15,9 +15,8 @@ from graphdsl.graph import MINIMIZE, Obj
 class CompileSettings:
     """What cannot be written is left out with a warning: the model is the same without it."""
 
-    def __init__(self, model: Any, graph: Any, place: Place) -> None:
-        self.model, self.graph, self.place = model, graph, place
-        self.given = model._compile_config.config if model.compiled else {}
+    def __init__(self, given: dict[str, Any], graph: Any, place: Place) -> None:
+        self.given, self.graph, self.place = given, graph, place
         self.describer = Describer(lambda layer: None)
         self.diagnostics: list[Diagnostic] = []
 
@@ -64,18 +63,18 @@ class CompileSettings:
         return MINIMIZE if losses[0] is keras.ops.add else self._scorer("loss", losses[0])
 
     def _scorer(self, kind: str, given: Any) -> Any:
+        if type(given).__name__ in ("MeanMetricWrapper", "LossFunctionWrapper"):
+            given = getattr(given, "fn", None) or given._fn
         if isinstance(given, str):
             name = given.rpartition(">")[2]
             if catalog.lookup(kind, name) is None:
                 raise NoSpecForm(f"`{name}`, which a spec does not know", choices_hint(name, catalog.names(kind)))
             return name
-        if type(given).__name__ in ("MeanMetricWrapper", "LossFunctionWrapper"):
-            given = getattr(given, "fn", None) or given._fn
         if inspect.isfunction(given):
             return given.__name__ if _is_keras_function(kind, given) else spec_name(kind, given)
         described = self.describer.describe(kind, given)
         # Keras numbers unnamed metrics through the session: `auc_3`.
-        usual = keras.src.utils.naming.to_snake_case(described.name)
+        usual = snake_case(described.name)
         if str(described.args.get("name")).rstrip("_0123456789") == usual.rstrip("_0123456789"):
             arguments = {key: value for key, value in described.args.items() if key != "name"}
             return Obj(kind, described.name, arguments, described.origin)

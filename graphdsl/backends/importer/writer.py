@@ -11,8 +11,9 @@ from graphdsl.backends.importer.names import node_identifier, node_names
 from graphdsl.backends.importer.operations import formula
 from graphdsl.backends.importer.original_names import names_its_class
 from graphdsl.backends.importer.outline import CALL, REPEAT, Block, Body, Defined, Node, Outline, Port, Step, Symbol
-from graphdsl.backends.keras_session import keras
+from graphdsl.backends.keras_session import snake_case
 from graphdsl.backends.keras_uses import in_order
+from graphdsl.backends.signatures import parameters_of
 from graphdsl.backends.syntax import unique
 from graphdsl.graph import Obj, Value
 
@@ -38,11 +39,10 @@ def written(value: Value) -> Any:
 
 
 def _written_object(obj: Obj) -> Any:
-    entry = catalog.lookup(obj.kind, obj.name)
-    lower = obj.name.lower() if obj.kind == "optimizer" else keras.src.utils.naming.to_snake_case(obj.name)
+    lower = obj.name.lower() if obj.kind == "optimizer" else snake_case(obj.name)
     if not obj.args and obj.kind in ("initializer", "optimizer") and catalog.lookup(obj.kind, lower):
         return lower
-    return _named(obj.name, obj.args, next(iter(entry.parameters), None) if entry else None)
+    return _named(obj.name, obj.args, next(iter(parameters_of(obj.kind, obj.name)), None))
 
 
 def _named(name: str, arguments: Mapping[str, Value], first: str | None) -> Any:
@@ -50,7 +50,8 @@ def _named(name: str, arguments: Mapping[str, Value], first: str | None) -> Any:
     if not arguments:
         return name
     only = arguments.get(first or "")
-    is_bare = len(arguments) == 1 and only is not None and not isinstance(only, dict)
+    # `BinaryCrossentropy: true` and `Softmax: 1` would leave a reader guessing.
+    is_bare = len(arguments) == 1 and not isinstance(only, dict | bool | None) and first not in ("axis", "axes")
     return {name: written(only if is_bare else dict(arguments))}
 
 
@@ -64,7 +65,7 @@ class Writer:
         """An initializer or the like that is written out many times becomes one of `params`."""
         places = defaultdict(list)
         taken = {name for block in self.outline.blocks.values() for name in block.parameters}
-        for step in (step for body in self.outline.bodies() for node in body.nodes for step in node.steps):
+        for step in (step for node in self.outline.nodes() for step in node.steps):
             taken.update(step.each)
             for key, value in step.values.items():
                 if isinstance(value, Obj) and value.kind != "layer" and value.args:
@@ -158,13 +159,9 @@ class Writer:
         return chain if len(chain) > 1 or has_modifiers else chain[0]
 
     def _step(self, step: Step) -> Any:
-        arguments = {key: value for key, value in step.values.items() if key != REPEAT and not key.startswith(CALL)}
         order = self._parameters(step)
-        arguments = {
-            key: arguments[key]
-            for key in dict.fromkeys([*order, *arguments])
-            if key in arguments and not self._goes_without_saying(step, key)
-        }
+        keys = [key for key in dict.fromkeys([*order, *step.values]) if key in step.values]
+        arguments = {key: step.values[key] for key in keys if self._is_argument(step, key)}
         first = order[0] if order and step.kind != "op" else None
         head = _named(step.name, arguments, first)
         call = {key.removeprefix(CALL): value for key, value in step.values.items() if key.startswith(CALL)}
@@ -176,12 +173,13 @@ class Writer:
     def _parameters(self, step: Step) -> list[str]:
         if step.kind == "block":
             return self.outline.blocks[step.name].parameters
-        entry = catalog.lookup(step.kind, step.name) if step.kind != "shared" else None
-        return list(entry.parameters) if entry else []
+        return [] if step.kind == "shared" else list(parameters_of(step.kind, step.name))
 
-    def _goes_without_saying(self, step: Step, key: str) -> bool:
+    def _is_argument(self, step: Step, key: str) -> bool:
+        """Neither a modifier nor a block's default."""
         defaults = self.outline.blocks[step.name].defaults if step.kind == "block" else {}
-        return key in defaults and same([defaults[key], step.values[key]])
+        is_default = key in defaults and same([defaults[key], step.values[key]])
+        return not (key == REPEAT or key.startswith(CALL) or is_default)
 
 
 def _label(step: Step) -> str | None:
