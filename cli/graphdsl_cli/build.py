@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
-from graphdsl.backends.summary import summary
 from graphdsl.check import buildable, check
+from graphdsl.export.destination import drafting
 from graphdsl.language import read_spec
 from graphdsl.spec import build
 from graphdsl_cli.console import Outcome, data_option, reports, set_option
+from graphdsl_cli.summary import summary
 
 
 @click.command("build")
@@ -42,8 +43,7 @@ def command(
     if output:
         from graphdsl.backends.keras_session import deep_graphs
 
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with deep_graphs():
-            built.model.save(output)
+        with deep_graphs(), drafting(output) as draft:
+            built.model.save(draft)
         text, fields["path"] = f"{text}\nwrote {output}", str(output)
     return Outcome(text, fields, checked.diagnostics)

@@ -1,8 +1,8 @@
 """Build a graph into a functional Keras model."""
 
-import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from graphdsl.backends.keras_applications import make_application, preprocessor
 from graphdsl.backends.keras_objects import construct, factory, make
 from graphdsl.backends.keras_session import complaint, deep_graphs, fresh_names, keras
 from graphdsl.backends.keras_sharing import crossing_layers, distributed_one_by_one, keep_sharing_when_saved
+from graphdsl.backends.signatures import for_keras, spread
 from graphdsl.diagnostics import Diagnostic, Origin, SpecError, error, tidied
 from graphdsl.graph import (
     BROKEN,
@@ -30,9 +31,6 @@ from graphdsl.graph import (
     find,
     walk,
 )
-
-# The parameters of ops that take a tensor but not a plain list.
-_OPERANDS = ("x", "x1", "x2", "condition", "indices", "values", "kernel", "weights", "segment_ids", "bins")
 
 
 @dataclass(frozen=True)
@@ -81,9 +79,8 @@ def build_model(graph: Graph, sizes: DataSizes | None = None, seed: int = 0, pre
         model = keras.Model(inputs, outputs, name=model_name(graph.name))
     if builder.crossing:
         keep_sharing_when_saved(model)
-    fixed = frozenset(
-        part for layer in model._flatten_layers() if not layer.trainable for part in layer._flatten_layers()
-    )
+    untrainable = (layer for layer in model._flatten_layers() if not layer.trainable)
+    fixed = frozenset(part for layer in untrainable for part in layer._flatten_layers())
     return Built(graph, model, builder.layers, tensors, fixed, frozenset(builder.nesting))
 
 
@@ -121,32 +118,6 @@ def model_name(name: str) -> str:
     return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip("_.-") or "model"
 
 
-def spread(function: Callable[..., Any], arguments: Mapping[str, Value]) -> tuple[list[Value], dict[str, Value]]:
-    """Arguments by parameter name, as the positional and keyword arguments of a call."""
-    positional: list[Value] = []
-    keywords = dict(arguments)
-    parameters = list(inspect.signature(function).parameters.values())
-    variadic = next((at for at, each in enumerate(parameters) if each.kind is each.VAR_POSITIONAL), 0)
-    for parameter in parameters[: variadic + 1]:
-        if parameter.name in keywords:
-            value = keywords.pop(parameter.name)
-            positional += value if parameter.kind is parameter.VAR_POSITIONAL else [value]
-    return positional, keywords
-
-
-def for_keras(arguments: Mapping[str, Value], tensor: type, constant: Callable[[Value], Value]) -> dict[str, Value]:
-    """A call's arguments with several tensors as a list, and numbers that stand for a tensor made one by `constant`."""
-
-    def listed(key: str, value: Value) -> Value:
-        if not isinstance(value, tuple):
-            return value
-        if list(find(value, tensor)):
-            return [listed("", item) for item in value]
-        return constant(value) if key in _OPERANDS else value
-
-    return {key: listed(key, value) for key, value in arguments.items()}
-
-
 class _Builder:
     """Interprets a graph on Keras tensors. A call that fails gives UNKNOWN, so that each fault is told once."""
 
@@ -163,7 +134,10 @@ class _Builder:
         self.results: dict[int, Sequence[Any]] = {}  # those of nested graphs too
 
     def run(self, graph: Graph) -> dict[Ref, Any]:
-        results = walk(graph, self, self.sizes, self.results)
+        with warnings.catch_warnings():
+            # `check` says where a mask is lost, with the place; Keras says so of harmless cases too.
+            warnings.filterwarnings("ignore", ".*does not support masking")
+            results = walk(graph, self, self.sizes, self.results)
         for output in graph.outputs:
             tensor = self.pick(results[output.ref.call], output.ref, output.origin)
             if tensor is not UNKNOWN and not isinstance(tensor, keras.KerasTensor):
@@ -215,10 +189,8 @@ class _Builder:
 
     def _results(self, call: Call, returned: Any) -> list[Any]:
         results = keras.tree.flatten(returned)
-        is_row = (
-            isinstance(returned, list | tuple) and len(results) > 1 and not any(map(keras.tree.is_nested, returned))
-        )
-        if keras.tree.is_nested(returned) and not is_row:
+        is_row = isinstance(returned, list | tuple) and not any(map(keras.tree.is_nested, returned))
+        if keras.tree.is_nested(returned) and not (is_row and len(results) > 1):
             self.nesting.add(call.id)
         return results
 

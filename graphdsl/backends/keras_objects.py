@@ -8,24 +8,13 @@ from graphdsl import catalog
 from graphdsl.backends.keras_session import complaint, fresh_names, keras
 from graphdsl.config import Stage
 from graphdsl.diagnostics import SpecError, error
-from graphdsl.graph import MINIMIZE, Graph, Obj, Output, Value
-
-MODULES = {
-    "layer": "layers",
-    "initializer": "initializers",
-    "regularizer": "regularizers",
-    "constraint": "constraints",
-    "optimizer": "optimizers",
-    "schedule": "optimizers.schedules",
-    "loss": "losses",
-    "metric": "metrics",
-    "callback": "callbacks",
-}
+from graphdsl.graph import MINIMIZE, Graph, Obj, Value
 
 
 def api_path(kind: str, name: str) -> str:
     """Where a spec's name lies under `keras`. Ops and applications carry their module already."""
-    return f"{MODULES[kind]}.{name}" if kind in MODULES else name
+    module = {"schedule": "optimizers.schedules", "loss": "losses"}.get(kind, f"{kind}s")
+    return name if kind in ("op", "application") else f"{module}.{name}"
 
 
 def factory(kind: str, name: str) -> Callable[..., Any]:
@@ -80,30 +69,29 @@ def make(value: Value, **overrides: Any) -> Any:
         return construct(value, make, **overrides)
 
 
-def _loss(output: Output) -> Any:
-    if output.loss == MINIMIZE:
+def scorer(kind: str, given: str | Obj | None) -> Any:
+    if given == MINIMIZE:
         # Against a target of zero this is the mean of the output, in a form that plain Keras can load.
         return keras.ops.add
-    return scorer("loss", output.loss)
-
-
-def scorer(kind: str, given: str | Obj | None) -> Any:
     return _named(kind, given) if isinstance(given, str) else make(given)
+
+
+def compile_arguments(graph: Graph, stage: Stage, convert: Callable[[str, Value], Any]) -> dict[str, Any]:
+    """Those of `model.compile`. `convert` is given each optimizer, loss and metric, after its kind."""
+    learning = [output for output in graph.outputs if output.loss is not None]
+    arguments = {"optimizer": convert("optimizer", stage.optimizer)}
+    if learning:
+        arguments["loss"] = {output.name: convert("loss", output.loss) for output in graph.outputs}
+    if any(output.loss_weight != 1 for output in learning):
+        arguments["loss_weights"] = {output.name: float(output.loss_weight) for output in graph.outputs}
+    if scored := [output for output in learning if output.metrics]:
+        arguments["metrics"] = {output.name: [convert("metric", each) for each in output.metrics] for output in scored}
+    return arguments
 
 
 def compile_model(model: Any, graph: Graph, stage: Stage) -> None:
     """Compile with a new optimizer. An output's target is None where it has no loss, and zero under `minimize`."""
-    learning = [output for output in graph.outputs if output.loss is not None]
-    weights = {output.name: float(output.loss_weight) for output in graph.outputs}
-    metrics = {
-        output.name: [scorer("metric", metric) for metric in output.metrics] for output in learning if output.metrics
-    }
-    model.compile(
-        optimizer=make(stage.optimizer),
-        loss={output.name: _loss(output) for output in graph.outputs} if learning else None,
-        loss_weights=weights if any(output.loss_weight != 1 for output in learning) else None,
-        metrics=metrics or None,
-    )
+    model.compile(**compile_arguments(graph, stage, scorer))
 
 
 def implied_targets(graph: Graph) -> dict[str, float | None]:

@@ -8,7 +8,7 @@ from graphdsl.backends.freezing import freeze
 from graphdsl.backends.keras_model import build_model, trace
 from graphdsl.backends.keras_objects import compile_model, implied_targets
 from graphdsl.backends.keras_session import deep_graphs, keras
-from graphdsl.diagnostics import SpecError
+from graphdsl.diagnostics import SpecError, has_errors
 from graphdsl.graph import DataSizes
 from graphdsl.language import read_spec
 from tests.backends.round_trip import registered
@@ -25,7 +25,7 @@ def read(tmp_path, monkeypatch):
     def read(text):
         (tmp_path / "spec.yaml").write_text(textwrap.dedent(text).lstrip())
         definition = read_spec("spec.yaml")
-        assert not definition.diagnostics
+        assert not has_errors(definition.diagnostics)
         return definition
 
     return read
@@ -68,6 +68,20 @@ def test_losses_weights_and_metrics_bind_by_name_in_plain_keras(read):
         rel=1e-5,
     )
     assert model.count_params() == 5
+
+
+@pytest.mark.filterwarnings("error")
+def test_keras_keeps_its_remarks_on_masks_to_itself(read):
+    steps = "[Embedding: {input_dim: 5, output_dim: 2, mask_zero: true}, Flatten]"
+    graph = read(f"{{inputs: {{x: {{shape: [4]}}}}, outputs: {{y: {{from: x, apply: {steps}}}}}}}").graph
+    assert build_model(graph).model.output["y"].shape == (None, 8)
+
+
+def test_a_layer_on_a_constant_is_refused(read):
+    places = '{compute: "arange(0, stop=4)", apply: {Embedding: {input_dim: 4, output_dim: 1}}}'
+    graph = read(f"{{inputs: {{x: {{shape: [4]}}}}, outputs: {{y: {places}}}}}").graph
+    with pytest.raises(SpecError, match="Embedding is applied to a constant"):
+        build_model(graph)
 
 
 def test_the_seed_decides_the_weights_and_the_dropout(read):

@@ -2,6 +2,7 @@ import ast
 
 import pytest
 
+import graphdsl
 from graphdsl.analysis import analyse
 from graphdsl.backends.freezing import freeze
 from graphdsl.backends.importer import import_model
@@ -113,6 +114,12 @@ def test_wrapped_steps_see_outer_shapes_and_keep_their_freezing(tmp_path):
     definition = read_spec(spec)
     for model in (built(definition), run_python(exported(definition, tmp_path))):
         assert [weight.shape for weight in model.trainable_weights] == [(3, 3, 1, 8), (256, 2), (2,)]
+
+
+def test_a_model_too_large_for_memory_is_refused_before_it_is_built():
+    huge = {"inputs": {"x": {"shape": [10**7]}}, "outputs": {"y": {"from": "x", "apply": {"Dense": 10**7}}}}
+    with pytest.raises(graphdsl.SpecError, match="the weights alone need"):
+        graphdsl.load(huge).to_python()
 
 
 def test_the_first_stages_freezing_is_written_out(tmp_path):

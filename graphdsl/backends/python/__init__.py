@@ -2,18 +2,13 @@
 
 from graphdsl.backends.freezing import freeze
 from graphdsl.backends.keras_model import build_model, lacks_an_axis, model_name
+from graphdsl.backends.keras_objects import compile_arguments
 from graphdsl.backends.python.layout import INDENT, comment
-from graphdsl.backends.python.objects import SHORT, ObjectWriter
+from graphdsl.backends.python.objects import SHORT
 from graphdsl.backends.python.script import Script
 from graphdsl.backends.syntax import invocation
 from graphdsl.config import Definition
-from graphdsl.graph import (
-    MINIMIZE,
-    DataSizes,
-    Graph,
-    Obj,
-    Value,
-)
+from graphdsl.graph import MINIMIZE, DataSizes
 
 
 def python_source(definition: Definition, sizes: DataSizes | None = None) -> str:
@@ -34,7 +29,7 @@ def python_source(definition: Definition, sizes: DataSizes | None = None) -> str
     script.add("model = ", invocation("keras.Model", keywords=ends))
     if any(output.loss == MINIMIZE for output in graph.outputs):
         script.comment("With a target of zeros, `ops.add` as a loss is the mean of the output.")
-    script.add("", invocation("model.compile", keywords=_compile_arguments(graph, stage.optimizer, script.objects)))
+    script.add("", invocation("model.compile", keywords=compile_arguments(graph, stage, script.objects.scorer)))
 
     header = comment(f"{graph.name}: {definition.description}" if definition.description else graph.name, "")
     if script.objects.plugins:
@@ -43,16 +38,3 @@ def python_source(definition: Definition, sizes: DataSizes | None = None) -> str
     imports = ["import keras", *([f"from keras import {', '.join(modules)}"] if modules else [])]
     body = ["def build_model():", *script.lines, f"{INDENT}return model"]
     return "\n".join([*header, "", *imports, "", "", *body, ""])
-
-
-def _compile_arguments(graph: Graph, optimizer: Obj, objects: ObjectWriter) -> dict[str, Value]:
-    learning = [output for output in graph.outputs if output.loss is not None]
-    arguments: dict[str, Value] = {"optimizer": objects.value(optimizer)}
-    if learning:
-        arguments["loss"] = {output.name: objects.loss(output.loss) for output in graph.outputs}
-    if any(output.loss_weight != 1 for output in learning):
-        arguments["loss_weights"] = {output.name: float(output.loss_weight) for output in graph.outputs}
-    metrics = {output.name: [objects.value(each, "metric") for each in output.metrics] for output in learning}
-    if any(metrics.values()):
-        arguments["metrics"] = {name: some for name, some in metrics.items() if some}
-    return arguments

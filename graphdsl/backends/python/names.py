@@ -2,12 +2,11 @@
 
 import builtins
 import keyword
-import re
 from collections import Counter
 from typing import Any
 
 from graphdsl.backends.keras_model import Built
-from graphdsl.backends.keras_session import keras
+from graphdsl.backends.keras_session import class_word, keras, name_stem
 from graphdsl.backends.python.objects import SHORT
 from graphdsl.backends.syntax import identifier, unique
 from graphdsl.graph import Ref
@@ -38,25 +37,18 @@ class LayerNames:
     """Keras numbers what is not named, layers and operations alike, and no two in a model may have one name."""
 
     def __init__(self, built: Built) -> None:
-        self.op_kinds = {_kind(each) for each in built.model.operations if not isinstance(each, keras.layers.Layer)}
+        self.op_kinds = {
+            class_word(each) for each in built.model.operations if not isinstance(each, keras.layers.Layer)
+        }
         chosen = [*built.graph.nodes, *(layer.name for layer in built.layers.values() if not _is_made_up(layer))]
-        self.chosen_stems = set(map(_stem, chosen))
+        self.chosen_stems = set(map(name_stem, chosen))
 
     def of(self, layer: Any) -> str | None:
         """None for a name that was made up, unless Keras might then take one that the spec chose."""
-        if _is_made_up(layer) and _kind(layer) not in self.chosen_stems:
+        if _is_made_up(layer) and class_word(layer) not in self.chosen_stems:
             return None
-        return f"{layer.name}_layer" if _stem(layer.name) in self.op_kinds else layer.name
-
-
-def _kind(operation: Any) -> str:
-    """The stem from which Keras numbers the names of this class."""
-    return keras.src.utils.naming.to_snake_case(type(operation).__name__)
-
-
-def _stem(name: str) -> str:
-    return re.sub(r"_\d+$", "", name)
+        return f"{layer.name}_layer" if name_stem(layer.name) in self.op_kinds else layer.name
 
 
 def _is_made_up(layer: Any) -> bool:
-    return _stem(layer.name).replace("_", "")[1:].endswith(type(layer).__name__.lower())
+    return name_stem(layer.name).replace("_", "")[1:].endswith(type(layer).__name__.lower())

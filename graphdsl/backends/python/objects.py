@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from graphdsl import catalog
 from graphdsl.backends.keras_objects import api_path
 from graphdsl.backends.keras_session import keras
-from graphdsl.backends.syntax import invocation, literal
+from graphdsl.backends.signatures import parameters_of
+from graphdsl.backends.syntax import invocation
 from graphdsl.graph import MINIMIZE, Graph, Obj, Value
 
 # Modules that the file imports by name, when it uses them.
@@ -34,8 +35,7 @@ class ObjectWriter:
     def construction(self, obj: Obj, overrides: Mapping[str, Value] | None = None) -> ast.expr:
         """The first argument goes by position where Keras users give it so, as in `Dense(8)`."""
         keywords = {key: self.value(value, catalog.argument_kind(key)) for key, value in obj.args.items()}
-        entry = catalog.lookup(obj.kind, obj.name)
-        parameters = entry.parameters if entry else {}
+        parameters = parameters_of(obj.kind, obj.name)
         required = [key for key, parameter in parameters.items() if parameter.required]
         is_plain = required == [*parameters][:1] or required[:1] == ["filters"]
         positional = [keywords.pop(key) for key in required[:1] if is_plain]
@@ -61,5 +61,5 @@ class ObjectWriter:
                 return self.path(kind, value) if entry.function else invocation(self.path(kind, value))
         return value
 
-    def loss(self, loss: str | Obj | None) -> ast.expr:
-        return self.path("op", "ops.add") if loss == MINIMIZE else literal(self.value(loss, "loss"))
+    def scorer(self, kind: str, given: str | Obj | None) -> Value:
+        return self.path("op", "ops.add") if given == MINIMIZE else self.value(given, kind)

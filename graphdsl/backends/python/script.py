@@ -9,11 +9,12 @@ from typing import Any
 
 from graphdsl.backends.freezing import leaves
 from graphdsl.backends.keras_applications import family
-from graphdsl.backends.keras_model import Built, for_keras, model_name, spread
+from graphdsl.backends.keras_model import Built, model_name
 from graphdsl.backends.keras_session import keras
 from graphdsl.backends.python.layout import INDENT, WIDTH, comment, lines
 from graphdsl.backends.python.names import LayerNames, Variables
 from graphdsl.backends.python.objects import ObjectWriter
+from graphdsl.backends.signatures import for_keras, spread
 from graphdsl.backends.syntax import arithmetic, invocation, literal
 from graphdsl.graph import (
     PREPROCESS,
@@ -61,6 +62,7 @@ class Script:
         self.needed: set[int] = set()
         self.parts: dict[Ref, list[Ref]] = {}  # what each formula that waits for its reader reads
         self.node_ends = {node.ref: name for name, node in reversed([*built.graph.nodes.items()])}
+        self.chain_variable = "h" if "x" in built.graph.nodes else "x"
         self._count(built.graph)
         self.names = LayerNames(built)
 
@@ -105,19 +107,20 @@ class Script:
         return results[ref.index]
 
     def apply(self, call: Call, op: Obj, arguments: dict[str, Value]) -> Sequence[_Held]:
-        refs = list(self._results(call))
+        every_ref = (Ref(call.id, index) for index in itertools.count())
+        refs = list(itertools.takewhile(self.built.tensors.__contains__, every_ref))
         if call.id not in self.needed:
             return [_Held(ref, ast.Name("")) for ref in refs]
         self._announce(call.scope)
         given = substitute(arguments, lambda leaf: leaf.syntax if isinstance(leaf, _Held) else self.objects.value(leaf))
-        given = for_keras(given, ast.expr, lambda numbers: invocation("ops.convert_to_tensor", [numbers]))
+        given = for_keras(given, ast.expr, self._tensor)
         if op.name.startswith(("ops.", PREPROCESS)):
             expression = self._op(op, given)
-            reader = self.readers.get(refs[0])
-            is_part = (
-                reader and reader.scope is call.scope and reader.origin == call.origin and reader.layer.op.kind == "op"
-            )
-            if is_part and len(refs) == 1 and self.unread[refs[0]] == 1 and len(ast.unparse(expression)) < WIDTH // 2:
+            if (
+                len(refs) == 1
+                and self._is_part_of_a_formula(refs[0], call)
+                and len(ast.unparse(expression)) < WIDTH // 2
+            ):
                 self.parts[refs[0]] = self._reads(call)
                 return [_Held(refs[0], expression)]
         else:
@@ -125,7 +128,7 @@ class Script:
             expression = invocation(layer, *spread(self.built.layers[call.layer].call, given))
         self.unread.subtract(self._reads(call))
         node = next(scope for scope in reversed(call.scope.path()) if scope.kind == "node")
-        wish = self.node_ends.get(refs[0]) or (node.name if node.parent else "x")
+        wish = self.node_ends.get(refs[0]) or (node.name if node.parent else self.chain_variable)
         variables = [self.variables.take(wish, ref) if self.unread[ref] else "_" for ref in refs]
         if call.id in self.built.nesting:
             self.add(f"[{', '.join(variables)}] = ", invocation("keras.tree.flatten", [expression]))
@@ -133,15 +136,19 @@ class Script:
             self.add(f"{', '.join(variables)} = ", expression)
         return [_Held(ref, ast.Name(variable)) for ref, variable in zip(refs, variables, strict=True)]
 
+    def _is_part_of_a_formula(self, ref: Ref, call: Call) -> bool:
+        """Whether its one reader is an op of the same `compute`."""
+        reader = self.readers.get(ref) if self.unread[ref] == 1 else None
+        return bool(
+            reader and reader.layer.op.kind == "op" and (reader.scope, reader.origin) == (call.scope, call.origin)
+        )
+
+    def _tensor(self, numbers: Value) -> ast.expr:
+        return invocation(self.objects.path("op", "ops.convert_to_tensor"), [numbers])
+
     def _reads(self, call: Call) -> list[Ref]:
         """Its own tensors, and those of the formulas that it takes in."""
         return [each for ref in call.refs for each in self.parts.get(ref, [ref])]
-
-    def _results(self, call: Call) -> Iterator[Ref]:
-        index = 0
-        while Ref(call.id, index) in self.built.tensors:
-            yield Ref(call.id, index)
-            index += 1
 
     def _announce(self, scope: Scope) -> None:
         """A blank line before each node, and a comment before each use of a block."""
@@ -161,7 +168,7 @@ class Script:
             module = family(op.name.removeprefix(PREPROCESS))
             return invocation(f"keras.applications.{module}.preprocess_input", [arguments["x"]])
         expression = arithmetic(op.name, arguments, op.name)
-        if any(isinstance(part, ast.Name) and part.id.startswith("ops.") for part in ast.walk(expression)):
+        if isinstance(expression, ast.Call):
             self.objects.modules.add("ops")
         return expression
 
