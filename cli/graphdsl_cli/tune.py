@@ -50,10 +50,10 @@ def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
 
     search, run = result.search, result.run
     fields = {
-        "best": result.best.parameters,
+        "best": search.winner.parameters,
         "run": result.place,
         "metric": search.metric,
-        "value": result.best.value,
+        "value": search.winner.value,
         "trials": table_of(search),
         **(run.metrics if run else {}),
     }
@@ -75,8 +75,8 @@ def _leaders(search: Search) -> str:
     from graphdsl.runs.tune.space import shown_briefly
 
     leaders = [trial for trial in search.ranked[:_TRIALS_SHOWN] if trial.state == "complete"]
-    rows = [["trial", search.metric, *leaders[0].parameters]]
+    rows = [["trial", search.metric, *search.winner.parameters]]
     rows += [[str(it.number), figure(it.value or 0), *map(shown_briefly, it.parameters.values())] for it in leaders]
     counts = Counter(trial.state for trial in search.trials)
     states = ", ".join(f"{counts[state]:,} {state}" for state in sorted(counts))
-    return f"\n{aligned(rows, left=0)}\n\ntrials: {states}; the winner is trial {leaders[0].number}\n"
+    return f"\n{aligned(rows, left=0)}\n\ntrials: {states}; the winner is trial {search.winner.number}\n"

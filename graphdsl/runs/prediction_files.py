@@ -76,8 +76,18 @@ def _write_csv(chunks: Iterator[Predictions], path: Path) -> None:
         for number, chunk in enumerate(chunks):
             columns = dict(flat for name, cells in chunk.columns.items() for flat in _flattened(name, cells))
             names = as_inert_text(pa.array(list(columns))).to_pylist()
-            table = pa.table([as_inert_text(_arrow(cells)) for cells in columns.values()], names=names)
+            table = pa.table([_for_csv(_arrow(cells)) for cells in columns.values()], names=names)
             csv.write_csv(table, file, csv.WriteOptions(include_header=number == 0))
+
+
+def _for_csv(cells: pa.Array) -> pa.Array:
+    if pa.types.is_nested(cells.type) or pa.types.is_binary(cells.type):
+        cells = pa.array([None if cell is None else _as_text(cell) for cell in cells.to_pylist()], pa.string())
+    return as_inert_text(cells)
+
+
+def _as_text(cell: object) -> str:
+    return cell.hex() if isinstance(cell, bytes) else str(cell)
 
 
 def _flattened(name: str, cells: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
@@ -108,14 +118,19 @@ def _arrow(cells: np.ndarray) -> pa.Array:
     if cells.ndim > 1:
         inner = _arrow(cells.reshape(-1, *cells.shape[2:]))
         return pa.FixedSizeListArray.from_arrays(inner, cells.shape[1])
-    array = pa.array(cells, from_pandas=True)
+    try:
+        array = pa.array(cells, from_pandas=True)
+    except OverflowError:  # Arrow takes Python's integers for signed ones, and an id may be a hash of 64 bits
+        array = pa.array(cells, pa.uint64(), from_pandas=True)
     return array.cast(pa.string()) if pa.types.is_null(array.type) else array
 
 
 def _write_json_lines(chunks: Iterator[Predictions], path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
         for chunk in chunks:
-            file.writelines(json.dumps(record, ensure_ascii=False, default=str) + "\n" for record in chunk.records())
+            file.writelines(
+                json.dumps(record, ensure_ascii=False, default=_as_text) + "\n" for record in chunk.records()
+            )
 
 
 _WRITERS = {".csv": _write_csv, ".parquet": _write_parquet, ".jsonl": _write_json_lines}

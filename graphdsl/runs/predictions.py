@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -44,8 +45,12 @@ class Predictions:
 
 
 def _plain(cells: np.ndarray) -> list[Any]:
-    if cells.dtype.kind == "f" and not (finite := np.isfinite(cells)).all():
-        cells = np.where(finite, cells.astype(object), np.array(None))
-    if cells.dtype == object and cells.ndim == 1:
-        return [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells]
-    return cells.tolist()
+    if cells.dtype.kind == "f":
+        return np.where(np.isfinite(cells), cells.astype(object), np.array(None)).tolist()
+    return [_plain_cell(cell) for cell in cells] if cells.dtype == object else cells.tolist()
+
+
+def _plain_cell(cell: Any) -> Any:
+    if isinstance(cell, np.ndarray):
+        return _plain(cell)
+    return None if isinstance(cell, float) and not math.isfinite(cell) else cell

@@ -77,9 +77,9 @@ def _values(logs: Logs) -> list[str]:
     return [f"{printable(name)} {figure(logs[name])}" for name in names[:_MOST_VALUES]]
 
 
-def figure(value: float) -> str:
-    """Four significant digits, and no exponent on everyday sizes."""
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+def figure(value: float, digits: int = 4) -> str:
+    """A few significant digits, and no exponent on everyday sizes."""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value + 0.0:.{digits}g}"
 
 
 def duration(seconds: float) -> str:

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from pyarrow import parquet
 
 from graphdsl.diagnostics import DataError
 from graphdsl.runs.prediction_files import write_predictions
@@ -82,3 +83,13 @@ def test_a_fault_part_way_leaves_the_earlier_file_as_it_was(tmp_path):
 def test_an_unknown_suffix_lists_the_formats(tmp_path):
     with pytest.raises(DataError, match=r"\.csv, \.parquet, \.jsonl"):
         write_predictions(CHUNKS, tmp_path / "out.xls")
+
+
+def test_kept_hashes_bytes_lists_and_gaps_are_written_in_every_format(tmp_path):
+    kept = {"hash": words(2**64 - 1, None), "uuid": words(b"\xff=", None), "list": words([1, 2], [3])}
+    for name in ("out.csv", "out.parquet", "out.jsonl"):
+        write_predictions([Predictions(kept | {"gap": words(np.nan, 1.5)})], tmp_path / name)
+    assert csv_rows(tmp_path / "out.csv")[1:] == [[str(2**64 - 1), "ff3d", "[1, 2]", ""], ["", "", "[3]", "1.5"]]
+    first = {"hash": 2**64 - 1, "uuid": "ff3d", "list": [1, 2], "gap": None}
+    assert json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0]) == first
+    assert parquet.read_table(tmp_path / "out.parquet").to_pylist()[0] == first | {"uuid": b"\xff="}

@@ -57,8 +57,12 @@ class Search:
         return sorted(self.trials, key=lambda it: (it.state != "complete", it.value is None, sign * (it.value or 0)))
 
     @property
-    def winner(self) -> Trial | None:
-        return next((trial for trial in self.ranked if trial.state == "complete"), None)
+    def has_winner(self) -> bool:
+        return any(trial.state == "complete" for trial in self.trials)
+
+    @property
+    def winner(self) -> Trial:
+        return self.ranked[0]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import math
-from numbers import Integral
+
+from graphdsl.runs.progress import figure
 
 NOTHING = "\N{EN DASH}"
 
 
 def number(value: float | None, digits: int = 4) -> str:
-    """To a few significant digits, with an exponent only where the digits would be lost among zeros."""
-    if value is None or math.isnan(value):
-        return NOTHING
-    size = abs(value)
-    if isinstance(value, Integral) or 10 ** (digits - 1) <= size < 1e15:
-        return f"{value:,.0f}"
-    return f"{value + 0.0:.{digits}g}"
+    return NOTHING if value is None or math.isnan(value) else figure(value, digits)
 
 
 def percent(share: float) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -39,7 +38,9 @@ def propose(space: Space, trials: Sequence[FrozenTrial], maximise: bool) -> Poin
         if point not in tried:
             return point
     grid = space.grid
-    return point if grid is None else _untried(grid, tried, draws)
+    while grid and point in tried:
+        point = {path: draws.choice(axis) for path, axis in grid.items()}
+    return point
 
 
 def _as_lesson(trial: FrozenTrial) -> FrozenTrial:
@@ -47,18 +48,3 @@ def _as_lesson(trial: FrozenTrial) -> FrozenTrial:
     if trial.state != TrialState.FAIL:
         return trial
     return optuna.create_trial(state=TrialState.PRUNED, params=trial.params, distributions=trial.distributions)
-
-
-def _untried(grid: dict[str, Sequence[Any]], tried: list[Point], draws: random.Random) -> Point:
-    size = math.prod(map(len, grid.values()))
-    start = draws.randrange(size)
-    points = (_point_at(grid, (start + offset) % size) for offset in range(size))
-    return next(point for point in points if point not in tried)
-
-
-def _point_at(grid: dict[str, Sequence[Any]], index: int) -> Point:
-    point = {}
-    for path, axis in grid.items():
-        index, position = divmod(index, len(axis))
-        point[path] = axis[position]
-    return point

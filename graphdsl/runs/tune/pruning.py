@@ -37,4 +37,4 @@ class Pruner(optuna.pruners.BasePruner):
             other.intermediate_values.get(step) if step <= (other.last_step or 0) else other.value for other in complete
         ]
         ahead = sum(value is not None and all(sign * value < sign * own for own in ours) for value in theirs)
-        return ahead > _SHARE_AHEAD * len(complete)
+        return ahead >= _SHARE_AHEAD * len(complete)

@@ -39,10 +39,13 @@ _SECONDS_BETWEEN_TABLES = 5.0
 @dataclass(frozen=True)
 class Result:
     search: Search
-    best: Trial
     run: Run | None  # None where another worker wrote it on a disk that this one cannot see
     place: str  # of the run, and in that case with its machine
     diagnostics: Sequence[Diagnostic]
+
+    @classmethod
+    def of(cls, search: Search, run: Run) -> Result:
+        return cls(search, run, str(run.path), run.diagnostics)
 
 
 class Searcher:
@@ -63,8 +66,8 @@ class Searcher:
             else:
                 write_search(path, self._identity, Search(self._objective.name, []))
             with embedded(path / folder.STUDY) as storage:
-                search, best = self._search(storage, SoleWorker(), path)
-            return self._result(search, best, self._train_winner(search, best, path))
+                search = self._search(storage, SoleWorker(), path)
+            return Result.of(search, self._train_winner(search, path))
 
     def together(self, database: Database, place: Path | None, resume: bool) -> Result:
         """Only the worker that trains the winner makes a folder. The others wait, in case it dies."""
@@ -72,7 +75,7 @@ class Searcher:
             self._identity.refuse_changes(place)
         with database.opened() as storage:
             self._look_for_other_studies(storage, database, resume)
-            search, best = self._search(storage, Heartbeats(), None)
+            search = self._search(storage, Heartbeats(), None)
             # The right to train the winner is the one place in a study of its own.
             claims = Ledger(storage, f"{self._identity.study_name}/winner", Heartbeats())
             while not (held := claims.trials()) or held[0].state != TrialState.COMPLETE:
@@ -81,15 +84,15 @@ class Searcher:
                     continue
                 with claims.taking({}, {}, most=1) as job:
                     if job:
-                        run = self._write_shared_run(search, best, place)
+                        run = self._write_shared_run(search, place)
                         job.finish(TrialState.COMPLETE, 0.0, path=str(run.path.resolve()), host=socket.gethostname())
-                        return self._result(search, best, run)
+                        return Result.of(search, run)
         path, host = Path(held[0].user_attrs["path"]), held[0].user_attrs["host"]
         if visible := next((it for it in (place, path) if it and self._holds_this_search(it)), None):
-            return self._result(search, best, open_run(visible))
-        return Result(search, best, None, f"{host}:{path}", self._data.plan.diagnostics)
+            return Result.of(search, open_run(visible))
+        return Result(search, None, f"{host}:{path}", self._data.plan.diagnostics)
 
-    def _search(self, storage: Any, heartbeats: Heartbeats, path: Path | None) -> tuple[Search, Trial]:
+    def _search(self, storage: Any, heartbeats: Heartbeats, path: Path | None) -> Search:
         objective = self._objective
         ledger = Ledger(storage, self._identity.study_name, heartbeats, objective.maximise)
         worker = Worker(self._space, self._data, objective, ledger, self._verbose)
@@ -100,17 +103,14 @@ class Searcher:
                 if path and time.monotonic() > due:
                     write_search(path, self._identity, worker.so_far())
                     due = time.monotonic() + _SECONDS_BETWEEN_TABLES
-        except KeyboardInterrupt:
+        finally:
             if path:
                 write_search(path, self._identity, worker.so_far())
-            raise
         search = worker.so_far()
-        if path:
-            write_search(path, self._identity, search, search.winner)
-        if search.winner is None:
+        if not search.has_winner:
             raise worker.all_failed()
         ledger.study.set_user_attr(_IS_CLOSED, True)
-        return search, search.winner
+        return search
 
     def _join(self, ledger: Ledger, done: int) -> None:
         """The number of trials is that of the worker who came last."""
@@ -137,19 +137,20 @@ class Searcher:
             self._say(f"{others}; this is a new search")
         self._say(f"study {ours} in {database}")
 
-    def _write_shared_run(self, search: Search, best: Trial, place: Path | None) -> Run:
+    def _write_shared_run(self, search: Search, place: Path | None) -> Run:
         name = self._space.base.name
         begun = place or folder.latest_run(name, folder.SEARCH)
         # A folder with a study of its own is that of a search that was done alone.
         resuming = begun is not None and self._holds_this_search(begun) and not (begun / folder.STUDY).exists()
         with folder.claimed(name, begun if resuming else place, resuming) as path:
-            write_search(path, self._identity, search, best)
-            return self._train_winner(search, best, path)
+            return self._train_winner(search, path)
 
     def _holds_this_search(self, path: Path) -> bool:
         return (path / folder.SEARCH).is_file() and read_identity(path) == self._identity
 
-    def _train_winner(self, search: Search, best: Trial, path: Path) -> Run:
+    def _train_winner(self, search: Search, path: Path) -> Run:
+        best = search.winner
+        write_search(path, self._identity, search, best)
         earlier = folder.read_record(path) if folder.is_run(path) else None
         if earlier and earlier.status == "finished":
             return open_run(path)
@@ -169,9 +170,6 @@ class Searcher:
             # So that its spec, trained again, keeps the same rows apart.
             checked = check(self._space.spec_with(values | {"data.seed": dataset.seed})).sound()
         return make_plan(checked, base.data, dataset=dataset)
-
-    def _result(self, search: Search, best: Trial, run: Run) -> Result:
-        return Result(search, best, run, str(run.path), run.diagnostics)
 
     def _say(self, text: str) -> None:
         if self._verbose:

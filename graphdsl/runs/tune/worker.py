@@ -85,9 +85,9 @@ class Worker:
         release_compiled_code()
 
     def _outcome(self, ending: Ending, values: Values, seconds: float) -> str:
-        best = self.so_far().winner
+        search = self.so_far()
         value = "" if ending.value is None else f"{self._objective.name} {figure(ending.value)}"
-        parts = [f"{ending.state:8}", value, f"(best {figure(best.value)})" if best and best.value is not None else ""]
+        parts = [f"{ending.state:8}", value, f"(best {figure(search.winner.value or 0)})" if search.has_winner else ""]
         parts += [duration(seconds), described(values)]
         return "  ".join(filter(None, parts)) + (f"\n  {ending.cause.message}" if ending.cause else "")
 
