@@ -147,7 +147,11 @@ class _Order:
         self.bits = {layer: 1 << at for at, layer in enumerate(model.layers)}
         self.upstream: dict[Any, int] = {}  # the bits of the layers that every use of a layer comes after
         passed: dict[Any, int] = defaultdict(int)
-        for node, use in uses(model).items():
+        wiring = uses(model)
+        # Outputs, keywords and the terms of a sum may be listed in any order, but not the parts of a Concatenate.
+        merges = {class_word(use.operation) for use in wiring.values() if len(use.tensors) > 1}
+        self.ties_are_fixed = len(model.outputs) == 1 and merges <= {"concatenate"}
+        for node, use in wiring.items():
             for tensor in use.tensors:
                 passed[node] |= passed[maker(tensor)]
             self.upstream[use.operation] = self.upstream.get(use.operation, -1) & passed[node]
@@ -158,4 +162,5 @@ class _Order:
 
     def is_certain(self, first: Any, second: Any) -> bool:
         """Distances hold only while no layer has come or gone."""
-        return self.feeds(first, second) or (self.same_classes and self.depths[first] != self.depths[second])
+        is_ranked = self.ties_are_fixed or self.depths[first] != self.depths[second]
+        return self.feeds(first, second) or (self.same_classes and is_ranked)

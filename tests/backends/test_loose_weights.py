@@ -28,6 +28,12 @@ def towers(first=("left",), second=("right",)):
     return keras.Model([a, b], L.Dense(1)(L.Concatenate()([chain(a, *first), chain(b, *second)])))
 
 
+def unnamed_towers(merge=L.Concatenate):
+    a, b = keras.Input((4,)), keras.Input((4,))
+    made = [chain(x, None, None) for x in (b, a, a)]
+    return keras.Model([a, b], L.Dense(1)(merge()([made[2], made[0], made[1]])))
+
+
 def heads_out_of_alphabetical_order():
     x = keras.Input((4,))
     return keras.Model(x, [chain(x, "second head"), chain(x, "first head"), L.Dense(2)(x)])
@@ -76,7 +82,16 @@ def file(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "make", [towers, heads_out_of_alphabetical_order, a_row_counted_from_one, nested_models, residual, wrappers]
+    "make",
+    [
+        towers,
+        unnamed_towers,
+        heads_out_of_alphabetical_order,
+        a_row_counted_from_one,
+        nested_models,
+        residual,
+        wrappers,
+    ],
 )
 def test_each_layer_gets_its_own_weights(make, file):
     original = make()
@@ -86,7 +101,7 @@ def test_each_layer_gets_its_own_weights(make, file):
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: towers([None], [None]), attention, towers_counted_from_one, beside_a_nested_model]
+    "make", [lambda: unnamed_towers(L.Add), attention, towers_counted_from_one, beside_a_nested_model]
 )
 def test_layers_that_could_change_places_are_named(make, file):
     original = make()
