@@ -59,10 +59,12 @@ def _difference(
 ) -> str | None:
     if target and output.role != "value":
         expected = expected[..., : len(target.names)]
-    one_of_them = target and output.role == "label" and target.kind != "tags"
-    shape = expected.shape[:-1] if one_of_them or (output.role == "value" and expected.shape[1:][-1:] == (1,)) else None
-    if found.shape != (shape or expected.shape):
-        return f"has shape {found.shape} where `predict` gives {shape or expected.shape}"
+        has_last_axis = output.role == "probabilities" or target.kind == "tags"
+    else:
+        has_last_axis = expected.ndim == 1 or expected.shape[-1] != 1
+    shape = expected.shape if has_last_axis else expected.shape[:-1]
+    if found.shape != shape:
+        return f"has shape {found.shape} where `predict` gives {shape}"
     if target and output.role == "label":
         return _label_difference(target, _texts(found), expected, tolerance)
     found, expected = found.reshape(expected.shape).astype(float), expected.astype(float)

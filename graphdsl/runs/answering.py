@@ -18,7 +18,7 @@ class Tabulator:
     def __init__(self, outputs: Sequence[str], targets: Mapping[str, Target]) -> None:
         self._outputs, self._targets = outputs, targets
         self._labels = {name: target.answer_labels for name, target in targets.items() if target.kind != "numbers"}
-        self._parts = {name: target.names for name, target in targets.items() if _has_named_parts(target)}
+        self._parts = {name: it.names for name, it in targets.items() if it.kind == "numbers" and len(it.names) > 1}
         self._pictures = [name for name, target in targets.items() if _is_picture(target)]
         # The outputs whose classes pandas would hold as booleans.
         self.flags = [name for name, target in targets.items() if _is_flag(target)]
@@ -39,11 +39,9 @@ class Tabulator:
 
     def _columns(self, name: str, answer: np.ndarray) -> dict[str, np.ndarray]:
         target = self._targets.get(name)
+        if name in self._parts:
+            return {f"{name}.{part}": answer[..., at] for at, part in enumerate(self._parts[name])}
         if target is None or target.kind == "numbers":
-            if name in self._parts:
-                return {
-                    f"{name}.{part}": _without_last_one(answer[..., [at]]) for at, part in enumerate(self._parts[name])
-                }
             return {name: _without_last_one(answer)}
         if target.kind == "picture":
             return {name: _without_last_one(np.rint(answer).astype(np.uint8))}
@@ -59,10 +57,6 @@ class Tabulator:
         if not (known := ~np.isnan(answer).any(axis=-1)).all():
             chosen = _with_gaps(chosen[known], known, is_picture=False)
         return {name: chosen} | {f"{name}.{label}": answer[:, at] for at, label in enumerate(target.names)}
-
-
-def _has_named_parts(target: Target) -> bool:
-    return target.kind == "numbers" and len(target.names) > 1
 
 
 def _is_flag(target: Target) -> bool:
@@ -81,10 +75,8 @@ def _with_gaps(cells: np.ndarray, answered: np.ndarray, is_picture: bool) -> np.
     if is_picture:
         pictures = iter(cells)
         return np.fromiter((next(pictures) if present else None for present in answered), object)
-    is_float = cells.dtype.kind == "f"
-    filled = np.full(
-        (len(answered), *cells.shape[1:]), np.nan if is_float else None, cells.dtype if is_float else object
-    )
+    gap, dtype = (np.nan, cells.dtype) if cells.dtype.kind == "f" else (None, np.dtype(object))
+    filled = np.full((len(answered), *cells.shape[1:]), gap, dtype)
     filled[answered] = cells
     return filled
 

@@ -80,7 +80,7 @@ class RunSupervisor(Supervisor):
             with reading(self._run / CHECKPOINT):
                 trainer.restore(self.checkpoint.snapshot)
             self.checkpoint = replace(self.checkpoint, snapshot={})
-        mark = round(self.checkpoint.seconds)
+        mark = round(self.checkpoint.seconds)  # tells checkpoints apart: the workers' least must be their greatest
         if fit.cluster.least(mark) != -fit.cluster.least(-mark):
             message = f"the workers do not all see the same checkpoint in `{self._run}`"
             raise SpecError(error("cannot-resume", message, hint="put the run on a shared disk, or copy it to each"))

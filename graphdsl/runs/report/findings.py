@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,17 +66,10 @@ def confusion(answers: Classes) -> Confusion:
     counts = np.zeros((len(labels), len(labels)), int)
     np.add.at(counts, (place[truth], place[chosen]), 1)
     right = np.bincount(place[truth[~wrong]], minlength=len(labels))
-    mix_ups = [(names[true], names[said], count) for true, said, count in _commonest(truth[wrong], chosen[wrong])]
+    pairs = Counter(zip(truth[wrong].tolist(), chosen[wrong].tolist(), strict=True))
+    mix_ups = [(names[true], names[said], count) for (true, said), count in pairs.most_common(_MOST_MIX_UPS)]
     recall, precision = _share(right, counts.sum(axis=1)), _share(right, counts.sum(axis=0))
     return Confusion(labels, counts, recall, precision, len(present), crowded, mix_ups if crowded else [])
-
-
-def _commonest(truth: np.ndarray, chosen: np.ndarray) -> list[tuple[int, int, int]]:
-    base = int(chosen.max(initial=0)) + 1
-    pairs, counts = np.unique(truth * base + chosen, return_counts=True)
-    return [
-        (*divmod(int(pairs[at]), base), int(counts[at])) for at in np.argsort(-counts, kind="stable")[:_MOST_MIX_UPS]
-    ]
 
 
 def tag_results(answers: Tags) -> list[TagResult]:

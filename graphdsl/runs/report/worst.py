@@ -72,6 +72,5 @@ def _drawn(answers: Answers, at: int) -> list[tuple[str, str]]:
 
 def _listed(words: Iterable[str]) -> str:
     first = list(islice(words, _MOST_VALUES + 1))
-    return (
-        "; ".join(first[:_MOST_VALUES]) + ("; \N{HORIZONTAL ELLIPSIS}" if len(first) > _MOST_VALUES else "") or "none"
-    )
+    more = "; \N{HORIZONTAL ELLIPSIS}" if len(first) > _MOST_VALUES else ""
+    return "; ".join(first[:_MOST_VALUES]) + more or "none"

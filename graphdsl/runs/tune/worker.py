@@ -76,7 +76,8 @@ class Worker:
             ending = self._runner.run(values, job.has_fallen_behind, title, display)
             seconds = round(time.monotonic() - started, 3)
             notes = {CAUSE: asdict(ending.cause)} if ending.cause else {}
-            job.finish(_STATES[ending.state], _finite(ending.value), seconds=seconds, **notes)
+            value = ending.value if math.isfinite(ending.value or 0) else None
+            job.finish(_STATES[ending.state], value, seconds=seconds, **notes)
             outcome = self._outcome(ending, values, seconds) if display else ""
         finally:
             if display:
@@ -95,10 +96,6 @@ class Worker:
         note = _cause_of(trial).message if trial.state == TrialState.FAIL else ""
         values, seconds = self._space.values_at(trial.params), trial.user_attrs.get("seconds")
         return Trial(number, _STATE_NAMES[trial.state], values, trial.value, seconds, note)
-
-
-def _finite(value: float | None) -> float | None:
-    return value if value is not None and math.isfinite(value) else None
 
 
 def _cause_of(trial: FrozenTrial) -> Diagnostic:
