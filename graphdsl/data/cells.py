@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -16,6 +15,7 @@ import pyarrow.compute as pc
 
 from graphdsl.data import notation
 from graphdsl.data.rows import Rows
+from graphdsl.data.threads import on_all_cores
 from graphdsl.diagnostics import DataError, Diagnostic
 
 MISSING = ("", "?")
@@ -84,11 +84,8 @@ def number_matrix(rows: Rows, columns: Sequence[str]) -> np.ndarray:
             return fault.diagnostics
         return ()
 
-    if len(rows) < 10_000:  # threads would cost more than they save
-        outcomes = [fill(index) for index in range(len(columns))]
-    else:
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            outcomes = list(pool.map(fill, range(len(columns))))
+    ahead = len(columns) if len(rows) >= 10_000 else 1  # for fewer rows, threads would cost more than they save
+    outcomes = list(on_all_cores(fill, range(len(columns)), ahead))
     if any(outcomes):
         raise DataError(*(fault for faults in outcomes for fault in faults))
     return matrix

@@ -12,7 +12,7 @@ import pyarrow as pa
 from graphdsl.config import DataConfig
 from graphdsl.data.cell_files import Reading
 from graphdsl.data.counts import Tally
-from graphdsl.data.encoders.base import Encoder
+from graphdsl.data.encoders.base import Encoder, Masks
 from graphdsl.data.encoders.number import WindowEncoder
 from graphdsl.data.fitting import gathered, raise_any
 from graphdsl.data.identity import row_hashes
@@ -20,6 +20,7 @@ from graphdsl.data.memory import memory_budget
 from graphdsl.data.progress import progress
 from graphdsl.data.rows import Rows, concatenate
 from graphdsl.data.store import Cells, CellStore
+from graphdsl.data.threads import on_all_cores
 from graphdsl.data.windows import Windows, has_windows
 from graphdsl.diagnostics import DataError, Diagnostic, error, listing
 
@@ -105,17 +106,23 @@ class Holdings:
         """Store one feature's cells, and give a hash of each row's."""
         encoder, hashes = self.encoders[key], [np.zeros(0, np.uint64)]
         step = piece_rows(encoder.cell_bytes(rows))
+        starts = range(0, len(rows), step)
+        fills = encoder.on_gap("target" if key in self.targets else "input") == "fill"
+
+        def read_piece(start: int) -> tuple[Cells, Masks, np.ndarray]:
+            cells = encoder.read(rows.take(slice(start, start + step)), self._reading)
+            return cells, encoder.filled(cells) if fills else {}, _hashes_of(cells)
+
+        pieces = map(read_piece, starts) if encoder.opens_files else on_all_cores(read_piece, starts)
         with progress(f"Reading {key.rpartition('.')[0]}", len(rows)) as advance:
-            for start in range(0, len(rows), step):
-                cells = encoder.read(rows.take(slice(start, start + step)), self._reading)
-                if encoder.on_gap("target" if key in self.targets else "input") == "fill":
-                    self.tally.add("filled", key, encoder.filled(cells))
+            for start, (cells, filled, piece_hashes) in zip(starts, pieces, strict=True):
+                self.tally.add("filled", key, filled)
                 coming = cells.values.nbytes * (len(rows) - start) // len(cells)
                 if coming + sum(store.nbytes for store in self._stores.values()) > self._budget:
                     for store in self._stores.values():
                         store.move_to_disk()
-                self._stores[key].append(cells, len(rows) - start - len(cells))
-                hashes.append(_hashes_of(cells))
+                self._stores[key].append(cells)
+                hashes.append(piece_hashes)
                 advance(len(cells))
         return np.concatenate(hashes)
 

@@ -34,8 +34,8 @@ def identical_rows(hashes: np.ndarray, rows: Rows, split: Split) -> Diagnostic |
         scored = np.sort(hashes[indices])  # in order, the search stays in the processor's cache
         shared = scored[known[np.searchsorted(known, scored).clip(max=len(known) - 1)] == scored]
         if len(shared):
-            found = np.isin(hashes[indices], shared)
-            repeats[f"{found.sum():,} of {len(indices):,} {part} rows"] = int(indices[np.argmax(found)])
+            one = indices[np.argmax(hashes[indices] == shared[0])]
+            repeats[f"{len(shared):,} of {len(indices):,} {part} rows"] = int(one)
     if not repeats:
         return None
     example = next(iter(repeats.values()))

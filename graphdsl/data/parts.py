@@ -13,6 +13,7 @@ from graphdsl.data.bindings import Feed, key_of
 from graphdsl.data.fitted import Features, parsed_bytes
 from graphdsl.data.holdings import Holdings, buffer_rows, piece_rows
 from graphdsl.data.memory import memory_budget
+from graphdsl.data.threads import on_all_cores
 from graphdsl.engine.sources import Arrays, Encode, Source, Stream
 from graphdsl.engine.startup import load_keras
 
@@ -53,7 +54,8 @@ class Part:
         for key, encoder in self.features.encoders.items():
             dtype = object if encoder.parsed_dtype == "string" else encoder.parsed_dtype
             arrays[key] = np.empty((len(self), *encoder.parsed_shape), dtype)
-        for start, chunk in zip(range(0, len(self), self._rows_at_once), self.chunks(), strict=True):
+        chunks = on_all_cores(self._parsed, self._pieces())
+        for start, chunk in zip(range(0, len(self), self._rows_at_once), chunks, strict=True):
             for key, values in chunk.items():
                 arrays[key][start : start + len(values)] = values
         return arrays

@@ -67,16 +67,15 @@ class CellStore:
         self.rows = 0
         self.nbytes = 0
 
-    def append(self, cells: Cells, rows_to_come: int = 0) -> None:
-        """Room is made at once for the rows that are known to follow."""
+    def append(self, cells: Cells) -> None:
         values = cells.values
         if cells.words:
             values = cells.looked_up((self._codes.setdefault(word, len(self._codes)) for word in cells.words), -1)
             self._words += [word for word in cells.words if self._codes[word] >= len(self._words)]
         if cells.counts is not None:
-            self._counts.append(cells.counts, rows_to_come)
-            self._starts.append(self._entries + np.cumsum(cells.counts) - cells.counts, rows_to_come)
-        self._values.append(values, rows_to_come * len(values) // len(cells))
+            self._counts.append(cells.counts)
+            self._starts.append(self._entries + np.cumsum(cells.counts) - cells.counts)
+        self._values.append(values)
         self._entries += len(values)
         self.rows += len(cells)
         self.nbytes += values.nbytes
@@ -84,8 +83,7 @@ class CellStore:
     def move_to_disk(self) -> None:
         if isinstance(self._values, _InMemory):
             held, self._values = self._values, _OnDisk()
-            if held.room is not None:
-                self._values.append(held.room[: held.used])
+            self._values.append(held.array)
 
     def take(self, indices: np.ndarray) -> Cells:
         if not self._counts.used:
@@ -96,22 +94,24 @@ class CellStore:
 
 
 class _InMemory:
+    """A `bytearray` grows in place, where an array would be copied."""
+
     def __init__(self) -> None:
-        self.room: np.ndarray | None = None
+        self._bytes = bytearray()
+        self._blank = np.empty(0)
         self.used = 0
 
-    def append(self, values: np.ndarray, to_come: int) -> None:
-        end = self.used + len(values)
-        if self.room is None or end > len(self.room):
-            earlier = values[:0] if self.room is None else self.room[: self.used]
-            self.room = np.empty((max(end + to_come, self.used * 3 // 2), *values.shape[1:]), values.dtype)
-            self.room[: self.used] = earlier
-        self.room[self.used : end] = values
-        self.used = end
+    def append(self, values: np.ndarray) -> None:
+        self._blank = np.empty((0, *values.shape[1:]), values.dtype)
+        self._bytes += np.ascontiguousarray(values).data
+        self.used += len(values)
+
+    @property
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self._bytes, self._blank.dtype).reshape(self.used, *self._blank.shape[1:])
 
     def take(self, indices: np.ndarray) -> np.ndarray:
-        assert self.room is not None
-        return self.room.take(indices, axis=0)
+        return self.array.take(indices, axis=0)
 
 
 class _OnDisk:
@@ -131,7 +131,7 @@ class _OnDisk:
         self._lock = threading.Lock()
         self._blank = np.empty(0)
 
-    def append(self, values: np.ndarray, to_come: int = 0) -> None:
+    def append(self, values: np.ndarray) -> None:
         self._blank = np.empty((0, *values.shape[1:]), values.dtype)
         try:
             self._file.write(np.ascontiguousarray(values).data)

@@ -40,6 +40,7 @@ def keras_ops() -> Any:
 class Encoder(ABC):
     kind: ClassVar[str]  # its name in a run
     answer: ClassVar[Answer] = "numbers"  # what a prediction is, where this is a target
+    opens_files: ClassVar[bool] = False  # whether `read` may, and so must take its rows in order
     has_vocabulary: ClassVar[bool] = False  # whether `unseen` can find anything
 
     columns: tuple[str, ...]
@@ -111,4 +112,4 @@ class Encoder(ABC):
         return answer
 
     def _by_column(self, mask: np.ndarray) -> Masks:
-        return dict(zip(self.columns, mask.T, strict=True)) if mask.any() else {}
+        return dict(zip(self.columns, np.ascontiguousarray(mask.T), strict=True)) if mask.any() else {}

@@ -103,6 +103,7 @@ class PixelEncoder(Encoder):
 @dataclass(frozen=True, kw_only=True)
 class ImageEncoder(PixelEncoder):
     kind = "image"
+    opens_files = True
     answer: ClassVar = "picture"
 
     range: tuple[float, float]

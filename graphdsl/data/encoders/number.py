@@ -63,7 +63,7 @@ class NumberEncoder(Encoder):
             column, huge = next(item for item in self._by_column(np.abs(values) > _LARGEST).items() if item[1].any())
             hint = "if it stands for a missing number, leave the cell empty"
             raise DataError(cell_fault(rows, column, huge, "out-of-range", "is too large for a 32-bit float", hint))
-        return Cells(values)
+        return Cells(np.ascontiguousarray(values))
 
     def filled(self, cells: Cells) -> Masks:
         return self._by_column(np.isnan(cells.values))

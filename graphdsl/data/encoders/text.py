@@ -65,6 +65,7 @@ def coded(rows: Iterable[list[str]]) -> Cells:
 @dataclass(frozen=True, kw_only=True)
 class TextEncoder(Encoder):
     kind = "text"
+    opens_files = True
     answer = "sequence"
 
     path: str | None = None  # a template; else the one column holds the text itself

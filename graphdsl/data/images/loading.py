@@ -6,7 +6,6 @@ import io
 import os
 import stat
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO, TypeVar
 
 import numpy as np
@@ -15,6 +14,7 @@ from graphdsl.data.cell_files import Reading
 from graphdsl.data.images.decoding import BadImage, Form, decode_file
 from graphdsl.data.images.pixel_cache import PixelCache, stamp_of
 from graphdsl.data.rows import Rows
+from graphdsl.data.threads import on_all_cores
 
 File = TypeVar("File", str, BinaryIO)
 
@@ -55,19 +55,16 @@ def stored_pictures(rows: Rows, column: str, form: Form, reading: Reading) -> li
 
 def _decoded(files: Sequence[File], form: Form) -> tuple[dict[File, np.ndarray], dict[File, str]]:
     """The pixels of the files that could be decoded, and what is wrong with the others."""
-    pictures, broken = {}, {}
 
-    def decode(file: File) -> None:
+    def decode(file: File) -> np.ndarray | str:
         try:
-            pictures[file] = decode_file(file, form)
+            return decode_file(file, form)
         except BadImage as fault:
-            broken[file] = str(fault)
+            return str(fault)
 
-    if len(files) == 1:
-        decode(files[0])
-    else:
-        with ThreadPoolExecutor(_cores()) as pool:  # Pillow lets go of the interpreter while it decodes
-            list(pool.map(decode, files))
+    outcomes = dict(zip(files, on_all_cores(decode, files, ahead=len(files)), strict=True))
+    pictures = {file: found for file, found in outcomes.items() if not isinstance(found, str)}
+    broken = {file: found for file, found in outcomes.items() if isinstance(found, str)}
     return pictures, broken
 
 
@@ -77,7 +74,3 @@ def _stamp(path: str) -> str | None:
     except (OSError, ValueError):
         return None
     return stamp_of(status) if stat.S_ISREG(status.st_mode) else None
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
