@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 from graphdsl.engine.libraries import keras, replaced, tf
@@ -33,28 +33,38 @@ class Step:
         self._steps_asked = 0.0
         with cluster.scope():
             self._build_variables()
-        if cluster.replicas > 1:
-            self._trace(batch_size, cluster.tracing)
-            self.strategy = Strategy.GRAPH
-            return
-        if has_small_windows(model, batch_size):
-            self._trace(batch_size, fused_kernels, portable_operations, windows_unrolled)
-            if self.strategy is Strategy.XLA_LOOP:
-                return
-        self._trace(batch_size, fused_kernels, portable_operations)
+        self._unrolled = None
+        if cluster.replicas == 1 and has_small_windows(model, batch_size):
+            self._unrolled = self._trace(windows_unrolled)
+            self._choose(self._unrolled, batch_size)
+        if self._unrolled is None or self.strategy is not Strategy.XLA_LOOP:
+            self._unrolled = None
+            self._choose(self._plain, batch_size)
+
+    @property
+    def function(self) -> Any:
+        """The trace for the present strategy. Only XLA gains by unrolled windows; a graph is much slower with them."""
+        return self._plain if self._unrolled is None or self.strategy is Strategy.GRAPH else self._unrolled
 
     def asked_for(self, steps: float) -> contextlib.AbstractContextManager[None]:
         """Stay in a graph for a job of so many steps, unless it and the earlier jobs together repay compiling."""
         self._steps_asked += steps
         return contextlib.nullcontext() if self.workload.repays_compiling(self._steps_asked) else in_graph(self)
 
-    def _trace(self, batch_size: int, *swaps: Swap) -> None:
+    @cached_property
+    def _plain(self) -> Any:
+        return self._trace()
+
+    def _trace(self, *more_swaps: Swap) -> Any:
+        swaps = [self._cluster.tracing] if self._cluster.replicas > 1 else [fused_kernels, portable_operations]
         with contextlib.ExitStack() as stack:
-            for swap in swaps:
+            for swap in [*swaps, *more_swaps]:
                 stack.enter_context(swap(self.model))
-            self.function = trace(self._run, self.signature)
-        self.workload = Workload.of(self.function.graph, batch_size)
-        self.strategy = choose_strategy(self.model, self.workload)
+            return trace(self._run, self.signature)
+
+    def _choose(self, function: Any, batch_size: int) -> None:
+        self.workload = Workload.of(function.graph, batch_size)
+        self.strategy = Strategy.GRAPH if self._cluster.replicas > 1 else choose_strategy(self.model, self.workload)
 
     def _build_variables(self) -> None:
         """TensorFlow traces a function twice if it makes variables."""

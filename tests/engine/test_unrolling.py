@@ -5,8 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphdsl.engine.libraries import tf
+from graphdsl.engine.sources import Arrays
+from graphdsl.engine.strategy import Workload
+from graphdsl.engine.trainer import Trainer
 from graphdsl.engine.unrolling import windows_unrolled
-from tests.engine.models import layers
+from tests.engine.models import assert_same_weights, chain, layers, seeded, table
 
 
 @st.composite
@@ -46,3 +49,19 @@ def test_any_window_gives_what_keras_gives(case):
         found = outputs_and_gradients(layer, inputs)
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+def test_a_step_that_xla_refuses_goes_back_to_the_plain_kernels():
+    def build():
+        as_text_and_back = layers.Lambda(lambda x: x + tf.strings.to_number(tf.strings.as_string(x)) * 0)
+        return chain(layers.Conv1D(2, 2), layers.Flatten(), layers.Dense(1), as_text_and_back, shape=(4, 1))
+
+    x, y = table()
+    ours, theirs = seeded(build), seeded(build)
+    trainer = Trainer(ours, Arrays((x[..., None], y)), batch_size=16, seed=None)
+    step = trainer._passes[0].step
+    assert not Workload.of(step.function.graph, 16).has("Conv2D")
+    trainer.train(2)
+    assert Workload.of(step.function.graph, 16).has("Conv2D")
+    theirs.fit(x[..., None], y, batch_size=16, epochs=2, shuffle=False, verbose=0)
+    assert_same_weights(ours, theirs)
