@@ -1,9 +1,9 @@
-"""A column's cells as moments. One spelling must fit the whole column, and it must be the only one that does."""
+"""A column's cells as moments. One spelling must fit all those of a file, and it must be the only one that does."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,44 +13,20 @@ import pyarrow.compute as pc
 
 from graphdsl.config import DataConfig
 from graphdsl.data.cells import as_text, cell_fault, distinct, scalars
+from graphdsl.data.date_spellings import ISO, NO_MOMENT, RARE_DAYS, in_format, readings_of
 from graphdsl.data.names import folded
 from graphdsl.data.notation import MISSING_NUMBERS, PROBED_CELLS
 from graphdsl.data.rows import Rows
 from graphdsl.diagnostics import DataError
 
-ISO = "ISO8601"
-
-_NUMERIC_DAYS = [
-    separator.join(order)
-    for separator in "/.- "
-    for year in ("%Y", "%y")
-    for order in (("%d", "%m", year), ("%m", "%d", year), (year, "%m", "%d"))
-]
-_NAMED_DAYS = [
-    spelling.replace("%b", month)
-    for spelling in ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y", "%d/%b/%Y", "%d%b%Y", "%b %d %Y", "%b %Y", "%Y-%b")
-    for month in ("%b", "%B")
-]
-_DAYS = [*_NUMERIC_DAYS, *_NAMED_DAYS, "%m/%Y", "%m.%Y", "%Y%m%d"]
-_RARE_DAYS = ("%y/%m/%d", "%y.%m.%d", "%y %m %d")
-_TIMES = [
-    "",
-    *(f" {clock}{zone}" for clock in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f") for zone in ("", "%z", " %z")),
-    *(f" %I:%M{seconds}{gap}%p" for seconds in ("", ":%S") for gap in (" ", "")),
-]
-_LOOKS_ISO = re.compile(r"\d{4}([-/.]\d\d?([-/.]\d\d?)?|\d{4})?([T ]\d[-+\d:. Z]*)?")
 _OPEN_DAY = r"(^|\s)\d\d?[-/. ]\d\d?[-/. ]\d\d"  # the only kind whose parts could be in another order
 _PROBED_ROWS = 10_000
-_NO_MOMENT = np.datetime64("NaT", "us")
-_DECORATION = re.compile(
-    r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\b|(?<=\d)(st|nd|rd|th)\b|(?<=[a-z])\.|,|\b(utc|gmt)$", re.IGNORECASE
-)
 
 
 @dataclass(frozen=True)
 class Dates:
     values: np.ndarray  # datetime64[us], in UTC where a cell has an offset, and NaT where it is missing
-    format: str | None  # how the day is spelled, where the cells are text
+    format: str | None  # how the day is spelled, where the cells are text and show it
 
 
 def dates(rows: Rows, column: str, format: str | None = None, usual: str | None = None) -> Dates:
@@ -58,48 +34,104 @@ def dates(rows: Rows, column: str, format: str | None = None, usual: str | None 
     typed = scalars(rows, column)
     if pa.types.is_timestamp(typed.type) or pa.types.is_date(typed.type):
         return Dates(typed.cast(pa.timestamp("us"), safe=False).to_numpy(), None)
-    text = as_text(rows, column)
-    if format is None and (plain := _plain_moments(text)) is not None:
+    if format is None and (plain := _plain_moments(as_text(rows, column))) is not None:
         return Dates(plain, ISO)
-    different, indices = distinct(text)
-    cells = np.array([cell.strip() for cell in different], object)
-    present = np.array([cell.lower() not in (*MISSING_NUMBERS, "nat") for cell in cells], bool)
-    values = np.full(len(cells), _NO_MOMENT)
-    if not present.any():
-        return Dates(values[indices], format)
-
-    def fail(wrong: np.ndarray, code: str, what: str, hint: str) -> DataError:
-        flagged = np.zeros(len(cells), bool)
-        flagged[present] = wrong
-        return DataError(cell_fault(rows, column, flagged[indices], code, what, hint))
-
     try:
-        readings = {format: _in_format(cells[present], format)} if format else _readings(cells[present])
-    except (ValueError, re.error) as reason:
-        raise fail(present[present], "bad-date-format", f"cannot be read as `{format}`", str(reason)) from None
-    complete = {spelling: moments for spelling, moments in readings.items() if not np.isnat(moments).any()}
-    if not complete:
+        return _WrittenDates(rows, column).read(format, {usual})
+    except DataError:
+        if len(rows.files) == 1:
+            raise
+    return _file_by_file(rows.only(column), column, format, usual)
+
+
+def _file_by_file(rows: Rows, column: str, format: str | None, usual: str | None) -> Dates:
+    """A file that leaves day and month open follows the others, unless they disagree."""
+    members = [np.flatnonzero(rows.file_indices == index) for index in np.unique(rows.file_indices)]
+    files = [_WrittenDates(rows.take(indices), column) for indices in members]
+    shown = [usual]
+    for file in files:
+        with suppress(DataError):
+            shown.append(file.read(format, ()).format)
+    values = np.full(len(rows), NO_MOMENT)
+    for indices, file in zip(members, files, strict=True):
+        values[indices] = file.read(format, shown).values
+    orders = [day for day in dict.fromkeys(shown) if day and re.match(r"%[dmy][-/. ]%[dm]", day)]
+    agreed = (day for day in orders if sum(_parts_of(other) == _parts_of(day) for other in orders) == 1)
+    return Dates(values, next(agreed, None))
+
+
+def _parts_of(spelling: str) -> str:
+    """The same for spellings that differ only in their order."""
+    return "".join(sorted(spelling))
+
+
+class _WrittenDates:
+    """Cells of text that are all spelled one way. Each different one is read once."""
+
+    def __init__(self, rows: Rows, column: str) -> None:
+        self._rows, self._column = rows, column
+        different, self._indices = distinct(as_text(rows, column))
+        cells = np.array([cell.strip() for cell in different], object)
+        self._present = np.array([cell.lower() not in (*MISSING_NUMBERS, "nat") for cell in cells], bool)
+        self._cells = cells[self._present]
+
+    def read(self, format: str | None, usual: Collection[str | None]) -> Dates:
+        values = np.full(len(self._present), NO_MOMENT)
+        if not len(self._cells):
+            return Dates(values[self._indices], format)
+        readings = self._readings(format)
+        spelling = self._settled(readings, usual)
+        values[self._present] = readings[spelling or next(iter(readings))]
+        return Dates(values[self._indices], spelling)
+
+    def _readings(self, format: str | None) -> dict[str, np.ndarray]:
+        """The moments under each spelling that fits every cell. A `format` that fits none is meant for another file."""
+        try:
+            readings = {format: in_format(self._cells, format)} if format else {}
+        except (ValueError, re.error) as reason:
+            raise self._fault(True, "bad-date-format", f"cannot be read as `{format}`", str(reason)) from None
+        if not format or np.isnat(readings[format]).all():
+            readings = {**readings, **readings_of(self._cells)}
+        if complete := {spelling: moments for spelling, moments in readings.items() if not np.isnat(moments).any()}:
+            return complete
         closest = min(readings, key=lambda spelling: np.isnat(readings[spelling]).sum())
         wrong = np.isnat(readings[closest])
         what = f"is not a date in the form `{closest}`" if format or not wrong.all() else "is not a date"
         hint = 'write every date one way, and give that as `format`, such as "%d/%m/%Y"'
-        if re.fullmatch(r"\d{5}(\.\d+)?", cells[present][wrong][0]):
+        if re.fullmatch(r"\d{5}(\.\d+)?", self._cells[wrong][0]):
             hint = "this looks like a spreadsheet's count of days; format the column as dates there and save it again"
-        raise fail(wrong, "not-a-date", what, hint)
-    complete = _plausible(complete, usual)
-    chosen = usual if usual in complete else next(iter(complete))
-    for spelling, moments in complete.items():
-        if chosen != usual and (differs := moments != complete[chosen]).any():
-            hint = f'say which, with `format: "{chosen}"` or `format: "{spelling}"`'
-            raise fail(differs, "ambiguous-date", "can be read as more than one date", hint)
-    values[present] = complete[chosen]
-    return Dates(values[indices], chosen)
+        raise self._fault(wrong, "not-a-date", what, hint)
+
+    def _settled(self, readings: Mapping[str, np.ndarray], usual: Collection[str | None]) -> str | None:
+        """The spelling that is meant, or None where it makes no difference. A file is held to it from then on."""
+        files = [self._rows.files[index] for index in np.flatnonzero(np.bincount(self._rows.file_indices))]
+        key = folded(self._column), _parts_of(next(iter(readings)))
+        earlier = {file.day_spellings.get(key) for file in files}
+        known = readings.keys() & (earlier if len(earlier) == 1 else ()) or readings.keys() & usual
+        first, *others = [day for day in readings if day in known] or _likely(readings)
+        for other in others:
+            if (differs := readings[other] != readings[first]).any():
+                hint = f'say which, with `format: "{first}"` or `format: "{other}"`, or write dates as 2024-01-31'
+                raise self._fault(differs, "ambiguous-date", "can be read as more than one date", hint)
+        if others:
+            return None
+        for file in files:
+            if (held := file.day_spellings.setdefault(key, first)) != first:
+                wrong = np.isnat(in_format(self._cells, held))
+                what = f"is not a date in the form `{held}`, in which other rows of this file were read"
+                raise self._fault(wrong, "not-a-date", what, "write every date one way, best as 2024-01-31")
+        return first
+
+    def _fault(self, wrong: np.ndarray | bool, code: str, what: str, hint: str) -> DataError:
+        flagged = np.zeros(len(self._present), bool)
+        flagged[self._present] = wrong
+        return DataError(cell_fault(self._rows, self._column, flagged[self._indices], code, what, hint))
 
 
-def _plausible(readings: dict[str, np.ndarray], usual: str | None) -> dict[str, np.ndarray]:
+def _likely(readings: Mapping[str, np.ndarray]) -> list[str]:
     """Most days before a short year also fit a year-first spelling, but mistaken for years they lie further apart."""
-    closest = min(readings, key=lambda spelling: (np.ptp(readings[spelling]), spelling in _RARE_DAYS))
-    return {day: moments for day, moments in readings.items() if day not in _RARE_DAYS or day in (closest, usual)}
+    closest = min(readings, key=lambda spelling: (np.ptp(readings[spelling]), spelling in RARE_DAYS))
+    return [day for day in readings if day not in RARE_DAYS or day == closest]
 
 
 def stated_format(config: DataConfig, column: str) -> str | None:
@@ -118,8 +150,8 @@ def shown_formats(rows: Rows, columns: Iterable[str]) -> dict[str, str]:
         spread = rows.only(column).take(np.arange(0, len(rows), len(rows) // _PROBED_ROWS + 1))
         with suppress(DataError):
             if pc.any(pc.match_substring_regex(as_text(spread, column), _OPEN_DAY)).as_py():
-                found[column] = dates(spread, column).format or ISO
-    return found
+                found[column] = dates(spread, column).format
+    return {column: format for column, format in found.items() if format}
 
 
 def _of_column(formats: Mapping[str, str], column: str) -> str | None:
@@ -134,39 +166,3 @@ def _plain_moments(cells: pa.ChunkedArray) -> np.ndarray | None:
         return cells.cast(pa.timestamp("us")).to_numpy() if cells.null_count < len(cells) else None
     except pa.ArrowInvalid:
         return None
-
-
-def _readings(cells: np.ndarray) -> dict[str, np.ndarray]:
-    """The moments under each spelling of the day that fits the first cell."""
-    if _LOOKS_ISO.fullmatch(cells[0]):
-        return {ISO: _parsed(cells, ISO)}
-    cells = np.array([" ".join(_DECORATION.sub(" ", cell).split()) for cell in cells], object)
-    first_day = re.sub(r" \d\d?:.*", "", cells[0])
-    fitting = [day for day in _DAYS if not np.isnat(_parsed(np.array([first_day], object), day))[0]]
-    return {day: _with_any_time(cells, day) for day in fitting} or {ISO: np.full(len(cells), _NO_MOMENT)}
-
-
-def _in_format(cells: np.ndarray, format: str) -> np.ndarray:
-    """A format that names only the day also reads cells that go on to a time."""
-    return _parsed(cells, format) if re.search("%[HIMSfpzZXc]", format) else _with_any_time(cells, format)
-
-
-def _with_any_time(cells: np.ndarray, day: str) -> np.ndarray:
-    """Failing is slow, so a time is tried on all the unread cells only once it fits the first of them."""
-    moments, untried = np.full(len(cells), _NO_MOMENT), list(_TIMES)
-    while (unread := np.flatnonzero(np.isnat(moments))).size:
-        fitting = (time for time in untried if not np.isnat(_parsed(cells[unread[:1]], day + time))[0])
-        if (time := next(fitting, None)) is None:
-            break
-        untried.remove(time)
-        moments[unread] = _parsed(cells[unread], day + time)
-    return moments
-
-
-def _parsed(cells: np.ndarray, format: str) -> np.ndarray:
-    import pandas as pd
-
-    # pandas reads `now` and `today` as the clock under any format.
-    cells = np.where((cells == "now") | (cells == "today"), "?", cells)
-    moments = pd.to_datetime(cells, format=format, errors="coerce", utc=True)
-    return moments.tz_localize(None).to_numpy().astype("datetime64[us]")

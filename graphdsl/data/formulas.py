@@ -14,7 +14,7 @@ from graphdsl import expressions
 from graphdsl.config import DataConfig, Formula
 from graphdsl.data.cells import labels
 from graphdsl.data.column_dialect import ColumnDialect, Counts
-from graphdsl.data.dates import shown_formats
+from graphdsl.data.dates import shown_formats, stated_format
 from graphdsl.data.names import Names, folded
 from graphdsl.data.needs import Need
 from graphdsl.data.rows import Rows
@@ -75,8 +75,8 @@ def derived(config: DataConfig, rows: Rows, counts: Counts) -> Rows:
 def usual_formats(config: DataConfig, rows: Rows) -> dict[str, str]:
     """The spellings of dates that are known, and those that these rows add, for rows too few to show their own."""
     read = [need.column for formula in (config.where, *config.derive.values()) for need in _reads(formula)]
-    unknown = (column for column in [*read, config.time] if column and column not in config.usual_formats)
-    return {**config.usual_formats, **shown_formats(_as_read(rows), dict.fromkeys(unknown))}
+    unstated = (column for column in [*read, config.time] if column and not stated_format(config, column))
+    return {**shown_formats(_as_read(rows), dict.fromkeys(unstated)), **config.usual_formats}
 
 
 def _as_read(rows: Rows) -> Rows:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -29,6 +29,8 @@ class DataFile:
     decimal: str | None = "."  # what comes before a fraction, for a column that leaves it open
     sure_of_decimal: bool = False  # it was stated or seen, so `1,234` needs no other proof
     role: Role = "main"
+    # Filled as dates are read, so that a few of its rows, which may not show day from month, agree with the rest.
+    day_spellings: dict[tuple[str, str], str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True, eq=False)

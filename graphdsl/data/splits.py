@@ -100,9 +100,9 @@ def times_of(config: DataConfig, rows: Rows) -> np.ndarray:
 
 def _counts_time(rows: Rows, column: str) -> bool:
     """Whether the cells are numbers, rather than dates that would be out of order as such."""
-    first = rows.only(column).take(slice(1))
+    first = rows.only(column).take(np.flatnonzero(np.diff(rows.file_indices, prepend=-1)))  # of each file
     try:
-        numeric = not np.isnan(numbers(first, column)[0])
+        numeric = not np.isnan(numbers(first, column)).any()
     except DataError:
         return False
     dated = (pc.all(pc.match_substring_regex(as_text(part, column), _DATE_IN_DIGITS)).as_py() for part in (first, rows))

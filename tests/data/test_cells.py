@@ -105,10 +105,12 @@ def test_day_or_month_first_is_never_guessed(tmp_path):
     rows = column(tmp_path, ["01/01/2024", "01/02/2024"])
     fault = fault_of(dates, rows, "x")
     assert (fault.code, fault.span.line) == ("ambiguous-date", 3)
-    assert fault.hint == 'say which, with `format: "%d/%m/%Y"` or `format: "%m/%d/%Y"`'
+    assert fault.hint == 'say which, with `format: "%d/%m/%Y"` or `format: "%m/%d/%Y"`, or write dates as 2024-01-31'
     assert dates(rows, "x", "%d/%m/%Y").values[1] == np.datetime64("2024-02-01")
     usual = dates(column(tmp_path, ["12/31/2023 10:00"]), "x").format
-    assert dates(rows, "x", usual=usual).values[1] == np.datetime64("2024-01-02")
+    assert dates(column(tmp_path, ["01/01/2024", "01/02/2024"]), "x", usual=usual).values[1] == np.datetime64(
+        "2024-01-02"
+    )
 
 
 @pytest.mark.parametrize("cells", [["2024-01-02", "2024-02-30"], ["13/01/2024", "01/13/2024"], ["2024-01-02", "today"]])
