@@ -1,1 +1,1 @@
-"""Pictures as people have them, decoded to uint8 arrays of one size."""
+"""Pictures as people have them, decoded to arrays of one size within 0..255."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 from PIL import Image
 
 from graphdsl.data.cells import arrays, texts
-from graphdsl.data.images.decoding import MODES, BadImage, Form, as_bytes, conform
+from graphdsl.data.images.decoding import DEEP_MODES, MODES, BadImage, Form, as_levels, conform
 from graphdsl.data.rows import Rows
 from graphdsl.diagnostics import DataError
 
@@ -32,14 +32,22 @@ def holds_pixels(rows: Rows, column: str) -> bool:
     )
 
 
+def holds_deep_pixels(rows: Rows, column: str) -> bool:
+    return any(
+        cell.mode in DEEP_MODES if isinstance(cell, Image.Image) else getattr(cell, "dtype", None) == np.dtype("uint16")
+        for cell in rows.column(column)
+    )
+
+
 def pixel_pictures(rows: Rows, column: str, form: Form) -> np.ndarray | list[np.ndarray | None]:
     """One array where the cells have the wanted size already, else a picture for each row."""
     cells, index = arrays(rows, column), 0
     try:
         if cells.dtype != object:
-            cells = _bytes(cells, form).reshape(len(cells), *_picture_shape(cells.shape[1:], form))
-            if cells.shape[1:] == (form.height, form.width, form.channels) and form.content != "shades":
-                return cells
+            levels = _levels(cells, form).reshape(len(cells), *_picture_shape(cells.shape[1:], form))
+            if levels.shape[1:] == (form.height, form.width, form.channels) and form.content != "shades":
+                return levels
+            cells = cells if form.deep else levels
         pictures: list[np.ndarray | None] = []
         for index, cell in enumerate(cells):  # noqa: B007 - the error below names the row
             pictures.append(conform(cell if isinstance(cell, Image.Image) else _as_image(np.asarray(cell), form), form))
@@ -50,15 +58,18 @@ def pixel_pictures(rows: Rows, column: str, form: Form) -> np.ndarray | list[np.
 
 
 def _as_image(cell: np.ndarray, form: Form) -> Image.Image:
-    pixels = _bytes(cell, form).reshape(_picture_shape(cell.shape, form))
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    """Pillow has more than 8 bits only in grey, as floats within 0..1."""
+    pixels = _levels(cell, form).reshape(_picture_shape(cell.shape, form))
+    if pixels.shape[2] > 1:
+        return Image.fromarray(pixels.round().astype(np.uint8))
+    return Image.fromarray(pixels[..., 0] / 255 if form.deep else pixels[..., 0])
 
 
-def _bytes(pixels: np.ndarray, form: Form) -> np.ndarray:
+def _levels(pixels: np.ndarray, form: Form) -> np.ndarray:
     if pixels.dtype.kind not in "buif":
         raise BadImage("has a cell without pixels")
     if form.content != "classes":
-        return as_bytes(pixels)
+        return as_levels(pixels, form.dtype)
     with np.errstate(invalid="ignore"):
         ids = pixels.astype(np.uint8, copy=False)
     if (ids != pixels).any():

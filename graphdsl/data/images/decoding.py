@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import BinaryIO, Literal
 
@@ -21,7 +22,7 @@ _TURNS = {  # what sets a picture upright, by its EXIF orientation
     8: Image.Transpose.ROTATE_90,
 }
 _QUARTER_TURNS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
-_DEEP_MODES = ("I;16", "I;16L", "I;16B", "I", "F")
+DEEP_MODES = ("I;16", "I;16L", "I;16B", "I", "F")
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 # `classes`: each pixel is an id. `shades`: a picture, unless it is a two-valued mask, which becomes 0 and 255.
@@ -43,6 +44,18 @@ class Form:
     width: int | None
     channels: int | None
     content: Content = "picture"
+    deep: bool = False  # with fractions between the levels 0 to 255, so that 16 bits lose nothing
+
+    @property
+    def dtype(self) -> str:
+        return "float32" if self.deep else "uint8"
+
+
+def is_deep(file: str | BinaryIO) -> bool:
+    """Whether its pixels have more than 8 bits. A file that fails here is named when it is decoded."""
+    with suppress(Exception), Image.open(file, formats=_FORMATS) as image:
+        return image.mode in DEEP_MODES
+    return False
 
 
 def decode_file(file: str | BinaryIO, form: Form) -> np.ndarray:
@@ -69,7 +82,7 @@ def _turn_of(image: Image.Image) -> Image.Transpose | None:
 
 
 def conform(image: Image.Image, form: Form) -> np.ndarray:
-    """Upright, as (height, width, channels) uint8."""
+    """Upright, as (height, width, channels) within 0..255."""
     turn = _turn_of(image)
     image.load()
     if turn is not None:
@@ -80,27 +93,40 @@ def conform(image: Image.Image, form: Form) -> np.ndarray:
     if form.content == "shades" and (marks := _marks(image, form)) is not None:
         marked = Image.fromarray(marks * np.uint8(255))
         return _resized(marked.convert(MODES[form.channels or 1]), size, Image.Resampling.NEAREST)
-    if image.mode in _DEEP_MODES:
-        values = np.asarray(image)
-        image = Image.fromarray(as_bytes(values if image.mode == "F" else values.clip(0, 65535).astype(np.uint16)))
+    if image.mode in DEEP_MODES:
+        return _deep_grey(image, size, form)
     mode = MODES[form.channels or (1 if image.mode in ("1", "L", "LA") else 3)]
     if image.has_transparency_data and not mode.endswith("A"):
         # What lies under a transparent pixel is arbitrary; a viewer shows white.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return _resized(image if image.mode == mode else image.convert(mode), size, Image.Resampling.BILINEAR)
+    pixels = _resized(image if image.mode == mode else image.convert(mode), size, Image.Resampling.BILINEAR)
+    return pixels.astype(form.dtype, copy=False)
 
 
-def as_bytes(pixels: np.ndarray) -> np.ndarray:
+def _deep_grey(image: Image.Image, size: tuple[int, int], form: Form) -> np.ndarray:
+    """Pillow would clip such a picture at 255 on the way to any other mode."""
+    values = np.asarray(image)
+    levels = as_levels(values if image.mode == "F" else values.clip(0, 65535).astype(np.uint16), "float32")
+    grey = _resized(Image.fromarray(levels), size, Image.Resampling.BILINEAR)
+    bands = [np.full_like(grey, 255) if band == "A" else grey for band in MODES[form.channels or 1]]
+    return _rounded_for(np.concatenate(bands, axis=2), form.dtype)
+
+
+def as_levels(pixels: np.ndarray, dtype: str) -> np.ndarray:
     """Pixels as 0..255: from 16 bits, from booleans, from floats within 0..1, or from numbers already in that range."""
     if pixels.dtype == np.uint8 or not pixels.size:
-        return pixels.astype(np.uint8, copy=False)
+        return pixels.astype(dtype, copy=False)
     if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
-        return np.rint(pixels / np.float32(257)).astype(np.uint8)
+        return _rounded_for(pixels / np.float32(257), dtype)
     low, high = pixels.min(), pixels.max()
     if not (low >= 0 and high <= 255):
         raise BadImage(f"has values from {low:g} to {high:g}, and pixels lie within 0..255 or 0..1")
     in_unit_range = pixels.dtype.kind in "bf" and high <= 1
-    return np.rint(pixels * np.float32(255 if in_unit_range else 1)).astype(np.uint8)
+    return _rounded_for(pixels * np.float32(255 if in_unit_range else 1), dtype)
+
+
+def _rounded_for(levels: np.ndarray, dtype: str) -> np.ndarray:
+    return (np.rint(levels) if dtype == "uint8" else levels).astype(dtype, copy=False)
 
 
 def _resized(image: Image.Image, size: tuple[int, int], resample: Image.Resampling) -> np.ndarray:

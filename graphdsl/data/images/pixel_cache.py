@@ -17,7 +17,7 @@ from graphdsl.data.images.decoding import Form
 
 MOST_BYTES = 20 * 2**30
 
-_REVISION = 2  # goes up whenever `decoding` would give other pixels
+_REVISION = 3  # goes up whenever `decoding` would give other pixels
 _SCHEMA = """
     PRAGMA page_size = 16384;
     PRAGMA synchronous = OFF;
@@ -36,6 +36,7 @@ class PixelCache:
     def __init__(self, folder: Path, form: Form) -> None:
         name = hashlib.sha256(os.fsencode(f"{folder.resolve()} {form} {PIL.__version__} {_REVISION}")).hexdigest()[:32]
         self._path = cache_folder("images", f"{name}.sqlite")
+        self._dtype = form.dtype
 
     def find(self, stamps: Mapping[str, str]) -> dict[str, np.ndarray]:
         """The pixels of those paths that have not changed."""
@@ -45,7 +46,7 @@ class PixelCache:
             database.execute("BEGIN")
             for path, stamp in stamps.items():
                 for height, width, pixels in database.execute(query, (os.fsencode(path), stamp)):
-                    found[path] = np.frombuffer(pixels, np.uint8).reshape(height, width, -1)
+                    found[path] = np.frombuffer(pixels, self._dtype).reshape(height, width, -1)
         return found
 
     def keep(self, stamps: Mapping[str, str], pictures: Mapping[str, np.ndarray]) -> None:

@@ -192,6 +192,21 @@ def test_a_column_of_pixels(cells):
     np.testing.assert_allclose(inputs(prepare(spec, {"p": cells}).train), np.full((2, 4, 4, 1), -0.6), atol=1e-6)
 
 
+@pytest.mark.parametrize("shape", [[64, 64, 1], [64, 64, 3], [32, 64, 1], None])
+def test_twelve_bits_keep_every_level(tmp_path, shape):
+    scan = np.arange(4096, dtype=np.uint16).reshape(64, 64)
+    table = table_of(tmp_path, {"a": None})
+    Image.fromarray(scan).save(tmp_path / "a.png")
+    size = (64, shape[0] if shape else 64)
+    expected = np.asarray(Image.fromarray(np.float32(scan / 65535)).resize(size, Image.Resampling.BILINEAR))
+    spec = spec_of({"image": "p"}, **({"shape": shape} if shape else {}))
+    path = table.parent / "a.png"
+    for cells in ([str(path)], [str(path)], [path.read_bytes()], scan[None], [Image.fromarray(scan)]):  # one is cached
+        np.testing.assert_allclose(inputs(prepare(spec, {"p": cells}).train)[0, ..., -1], expected, atol=1e-7)
+    later = new_inputs(spec, prepare(spec, {"p": scan[None]}), {"p": np.full((1, 8, 8), 51, np.uint8)})
+    np.testing.assert_allclose(later, 0.2, atol=1e-6)
+
+
 def test_a_parquet_column_of_image_files(tmp_path):
     table_of(tmp_path, {"a": "white"})
     cells = [{"bytes": (tmp_path / "a.png").read_bytes(), "path": "a.png"}, {"bytes": None, "path": None}]
