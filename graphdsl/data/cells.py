@@ -111,19 +111,41 @@ def _parsed(rows: Rows, column: str, usual_mark: str | None) -> np.ndarray:
     with suppress(pa.ArrowInvalid):
         cells[: notation.PROBED_CELLS].cast(pa.bool_())
         return cells.cast(pa.bool_()).cast(pa.float64()).to_numpy()
+    cells = _without_common_currency(rows, cells)
     mark = _decimal_mark(rows, column, cells, usual_mark)
     wrong = pc.invert(notation.written_with(cells, mark)).fill_null(False).to_numpy()
     if wrong.any():
-        hint = _number_hint(cells.slice(int(np.argmax(wrong)), 1), mark)
+        hint = _number_hint(cells.slice(int(np.argmax(wrong)), 1), column, mark)
         raise DataError(cell_fault(rows, column, wrong, "not-a-number", "is not a number", hint))
     return notation.as_floats(cells, mark).to_numpy()
 
 
-def _number_hint(cell: pa.ChunkedArray, mark: str) -> str:
+def _without_common_currency(rows: Rows, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A sign that most of a file's cells have is their format. A stray one, or a second, may be another unit."""
+    if not pc.any(pc.match_substring_regex(cells, r"\p{Sc}")).as_py():
+        return cells
+    signs, sign_indices = distinct(notation.currencies(cells))
+    signed = sign_indices == np.argmax(np.bincount(sign_indices) * np.array([bool(sign) for sign in signs]))
+    present = cells.is_valid().to_numpy()
+    formatted = 2 * np.bincount(rows.file_indices, signed) > np.bincount(rows.file_indices, present)
+    return pc.if_else(signed & formatted[rows.file_indices], notation.without_currency(cells), cells)
+
+
+def percent_formula(column: str) -> str:
+    """The entry of `derive` that reads `12%` as 12."""
+    return f'`{column}`[:-1] if "%" in `{column}` else `{column}`'
+
+
+def _number_hint(cell: pa.ChunkedArray, column: str, mark: str) -> str:
+    if re.search(r"\d ?%$", cell[0].as_py()):
+        entry = f"derive: {{{column}: '{percent_formula(column)}'}}"
+        return f"12% could stand for 12 or for 0.12; write the bare number, or read it as 12 with: {entry}"
+    if notation.currencies(cell)[0].as_py() and notation.is_number(cell.to_pylist())[0]:
+        return "the column's other numbers do not have this currency sign; give all of them in one currency"
     if notation.written_with(cell, notation.other_mark(mark))[0].as_py():
         return f"the column's other numbers have `{mark}` before the fraction; write all of them one way"
     if re.search(r"\d", cell[0].as_py()) and not cell[0].as_py().startswith("#"):
-        return "write the bare number, as in -1234.5, with no unit, currency or brackets; read codes as `category`"
+        return "write the bare number, as in -1234.5, with no unit or brackets; read codes as `category`"
     return "a missing number is empty, `?`, `NA`, `N/A`, `NaN` or `null`; read a column of words as `category`"
 
 

@@ -1,4 +1,4 @@
-"""Numbers as people write them: decimal commas, grouped thousands and typographic signs."""
+"""Numbers as people write them: decimal commas, grouped thousands, typographic signs and currencies."""
 
 from __future__ import annotations
 
@@ -14,6 +14,17 @@ MISSING_NUMBERS = ("", "?", "na", "n/a", "nan", "null")
 
 # `1.234` and `1,234`: either mark could start a fraction or group the thousands.
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+
+_CURRENCY = r"[A-Z]{0,2}\p{Sc}"  # `€`, `R$`, `US$`
+_AMOUNT = r"[\d.,](?:[\d.,' \x{2019}]*\d)?"
+# What a spreadsheet's currency and accounting formats write, with the bare number that each stands for.
+_AMOUNTS = {
+    rf"^([+-]?) ?{_CURRENCY} *([+-]?{_AMOUNT})$": r"\1\2",
+    rf"^([+-]?{_AMOUNT}) *{_CURRENCY}$": r"\1",
+    rf"^(?:\({_CURRENCY} *|{_CURRENCY} *\()({_AMOUNT})\)$": r"-\1",
+    rf"^\(({_AMOUNT}) *{_CURRENCY}\)$": r"-\1",
+    rf"^(?:{_CURRENCY} *-|- +{_CURRENCY})$": "0",
+}
 
 _SWAPPED_MARKS = bytes.maketrans(b",.", b".,")
 
@@ -55,6 +66,18 @@ def tidied_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_NUMBERS)), None, cells)
 
 
+def currencies(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The currency sign in each cell, or null."""
+    return pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{_CURRENCY})"), "sign")
+
+
+def without_currency(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Tidied cells, with each amount of money as a bare number."""
+    for amount, number in _AMOUNTS.items():
+        cells = pc.replace_substring_regex(cells, amount, number)
+    return cells
+
+
 def written_with(cells: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
     """Which cells are numbers if `decimal` marks the fraction."""
     group = f"[{other_mark(decimal)} '\N{RIGHT SINGLE QUOTATION MARK}]"
@@ -64,7 +87,7 @@ def written_with(cells: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
 
 def is_number(cells: Sequence[str]) -> np.ndarray:
     """Which cells are numbers under either mark, or stand for a missing one."""
-    tidied = tidied_numbers(pa.chunked_array([cells], pa.string()))
+    tidied = without_currency(tidied_numbers(pa.chunked_array([cells], pa.string())))
     return pc.or_(*(written_with(tidied, mark) for mark in MARKS)).fill_null(True).to_numpy()
 
 

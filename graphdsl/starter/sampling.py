@@ -62,7 +62,7 @@ def _is_data(rows: Rows) -> bool:
         if not holds_plain_cells(rows, name):
             return False
         column = Survey(rows, name)
-        numeric = bool(re.fullmatch(r"[-+]?[.,]?\d[-+\d.,:/\seET]*", name))
+        numeric = bool(re.fullmatch(r"[-+]?[.,]?\d[-+\d.,:/\seET]*", name.strip("$€£¥% ")))
         seen = label_of(name) in (*column.labels.names, *MISSING, "NA", "NaN", "nan")
         if not numeric and not seen and len(column.counts) > 2 and isinstance(column.numbers, np.ndarray):
             return False

@@ -8,8 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from graphdsl.data.notation import MISSING_NUMBERS
+from graphdsl.data.cells import as_text, percent_formula
+from graphdsl.data.notation import MISSING_NUMBERS, is_number
 from graphdsl.data.rows import Rows
 from graphdsl.diagnostics import DataError, Diagnostic, Span, error, warning
 from graphdsl.starter import leaks
@@ -26,7 +29,9 @@ _SHORTEST_RANGE = 5
 
 def plan_table(path: Path, location: str, target_name: str | None, task: Task | None) -> Plan:
     sample = sample_table(path, target_name)
-    rows, target = sample.rows, Survey(sample.rows, sample.target)
+    percentages = _percentages(sample.rows)
+    rows = replace(sample.rows, columns={**sample.rows.columns, **percentages})
+    target = Survey(rows, sample.target)
     plan = Plan(sample.total, target.name, task or _task(target), {"table": location}, warnings=list(rows.warnings))
     if not sample.has_header:
         plan.data["table"] = {"path": location, "header": False}
@@ -44,12 +49,28 @@ def plan_table(path: Path, location: str, target_name: str | None, task: Task | 
         else:
             used.setdefault("category" if column.kind == "id" else column.kind, []).append(column)
     _add_features(plan, used, rows)
+    for column in (*used.get("number", ()), *([target] if plan.task == "number" else ())):
+        if column.name in percentages:
+            _derive(plan, column.name, percent_formula(column.name), "12% is read as 12")
     _blank_stray_words(plan, used.get("number", []), target)
     if not plan.features and not plan.branches:
         message = f"no column is left from which to predict `{target.name}`"
         fault = error("no-features", message, Span(str(path)))
         raise DataError(replace(fault, notes=tuple(plan.summary.splitlines()[1:])))
     return plan
+
+
+def _percentages(rows: Rows) -> dict[str, pa.ChunkedArray]:
+    """The columns of cells such as `12%`, without the sign."""
+    found = {}
+    for name in rows.columns:
+        if holds_plain_cells(rows, name) and "`" not in name:
+            cells = as_text(rows, name)
+            if pc.any(pc.match_substring(cells, "%")).as_py():
+                bare = pc.replace_substring_regex(cells, r"%\s*$", "")
+                if is_number(pc.unique(bare).to_pylist()).all():
+                    found[name] = bare
+    return found
 
 
 def _task(target: Survey) -> Task:
@@ -172,5 +193,10 @@ def _blank_stray_words(plan: Plan, columns: list[Survey], target: Survey) -> Non
     for name, words in blanks.items():
         if words and "`" not in name:
             formula = f"null if `{name}` in {json.dumps(words, ensure_ascii=False)} else `{name}`"
-            plan.data.setdefault("derive", {})[name] = formula
-            plan.remarks["derive"] = "these cells are not numbers, and count as missing"
+            _derive(plan, name, formula, "cells that are not numbers count as missing")
+
+
+def _derive(plan: Plan, name: str, formula: str, remark: str) -> None:
+    plan.data.setdefault("derive", {})[name] = formula
+    if remark not in (earlier := plan.remarks.get("derive", "")):
+        plan.remarks["derive"] = f"{earlier}; {remark}" if earlier else remark

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from graphdsl.data.cells import arrays, labels, number_matrix, numbers
 from graphdsl.data.dates import dates
 from graphdsl.diagnostics import DataError
-from tests.data.asking import fault_of, read_text, words
+from tests.data.asking import config_of, fault_of, needs, read_rows, read_text, words
 
 
 def column(folder, cells, separator=",", beside="1", **table):
@@ -29,6 +30,10 @@ def column(folder, cells, separator=",", beside="1", **table):
         (["1.234"], ";", "0.5", [1.234]),
         (["1\N{NO-BREAK SPACE}234,5", "2'000"], ";", "1", [1234.5, 2000]),
         (["12,34,567.5"], ",", "1", [1234567.5]),
+        (["$1,234.50", "-$2", "$-3", "($4.00)", "NA", "0"], ",", "1", [1234.5, -2, -3, -4, np.nan, 0]),
+        ([" $ 1,234.50 ", " $ (4.00)", " $ -   "], ",", "1", [1234.5, -4, 0]),
+        (["1.234,50\N{NO-BREAK SPACE}€", "-2 €", " -   € "], ";", "1", [1234.5, -2, 0]),
+        (["R$ 1.234"], ";", "R$ 0,50", [1234]),
     ],
 )
 def test_numbers_as_people_write_them(tmp_path, cells, separator, beside, expected):
@@ -53,6 +58,28 @@ def test_any_other_word_among_numbers_is_a_placed_error(tmp_path, cell):
     fault = fault_of(numbers, column(tmp_path, ["0.5", "2.5", cell, "3.5"]), "x")
     assert (fault.code, fault.span.line, fault.span.column) == ("not-a-number", 4, 2)
     assert fault.message.startswith(f"`{cell}` is not a") and fault.message.endswith("(row 3, column `x`)")
+
+
+@pytest.mark.parametrize(
+    ("cells", "told"),
+    [(["$1", "$2", "€3"], "one currency"), (["$1", "$2", "$3M"], "bare number"), (["$1", "$2", "$1,234"], "decimal:")],
+)
+def test_money_that_is_not_plain_is_not_guessed(tmp_path, cells, told):
+    fault = fault_of(numbers, column(tmp_path, cells), "x")
+    assert (fault.span.line, told in fault.hint) == (4, True)
+
+
+def test_one_file_may_have_a_currency_sign_and_another_none(tmp_path):
+    (tmp_path / "1.csv").write_text("x\n1\n2\n3\n")
+    (tmp_path / "2.csv").write_text("x\n£4\n", "utf-8")
+    assert numbers(read_rows(config_of(tmp_path, table="*.csv"), needs("x")), "x").tolist() == [1, 2, 3, 4]
+
+
+def test_a_percentage_is_not_guessed_and_the_hint_reads_it(tmp_path):
+    hint = fault_of(numbers, column(tmp_path, ["12,5 %", "-3%", "", "40"], ";"), "x").hint
+    assert hint.startswith("12% could stand for 12 or for 0.12")
+    config = config_of(tmp_path, table="t.csv", **yaml.safe_load(hint.partition("with: ")[2]))
+    np.testing.assert_array_equal(numbers(read_rows(config, needs("x")), "x"), [12.5, -3, np.nan, 40])
 
 
 def test_every_faulty_column_is_reported_at_once(tmp_path):

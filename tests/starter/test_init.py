@@ -81,6 +81,20 @@ def test_rows_of_one_patient_stay_together_while_a_shop_is_a_category(tmp_path, 
     assert document["inputs"]["features"]["read"] == [{"category": ["shop_id"]}]
 
 
+def test_a_spreadsheets_formatted_cells_are_numbers(tmp_path, random):
+    price, share, rate = random.uniform(1, 5000, (3, ROWS)).round(2)
+    frame = {
+        "price": [f"${x:,.2f}" for x in price],
+        "share": [f"{x}%" for x in share],
+        "rate": [f"{x} %" for x in rate],
+    }
+    started_on(frame, "rate", tmp_path)
+    prepared = prepare(tmp_path / "specs" / "s.yaml")
+    rows = prepared.train.rows
+    np.testing.assert_allclose(prepared.train.arrays()["features.0"], np.column_stack([price, share])[rows], 1e-6)
+    np.testing.assert_allclose(prepared.train.truth("rate")[:, 0], rate[rows])
+
+
 def test_very_many_labels_are_embedded(tmp_path, random):
     document, _ = started_on(
         {"town": [f"t{n % 300}" for n in range(3000)], "y": random.normal(size=3000)}, "y", tmp_path

@@ -94,7 +94,7 @@ def _with_its_quote(dialect: Dialect, lines: Sequence[str]) -> Dialect:
 
 def usual_decimal(sample: Iterable[str], separator: str | None = None) -> tuple[str | None, bool]:
     """What comes before a fraction in a file with these cells, if known or safe to assume, and whether it is known."""
-    cells = notation.tidied_numbers(pa.chunked_array([list(sample)], pa.string()))
+    cells = notation.without_currency(notation.tidied_numbers(pa.chunked_array([list(sample)], pa.string())))
     evident = set(notation.evident_marks(cells))
     if separator == ";":  # what spreadsheets write where a comma marks the fraction
         return (evident.pop(), True) if len(evident) == 1 else (None, False)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import datetime
+import re
 import warnings
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +17,17 @@ import openpyxl
 import pyarrow as pa
 
 from graphdsl.config import Table
+from graphdsl.data.needs import EVERY_COLUMN
 from graphdsl.data.progress import progress
-from graphdsl.data.rows import Rows
+from graphdsl.data.rows import DataFile, Rows
 from graphdsl.data.sources.dialect import usual_decimal
 from graphdsl.data.sources.grid import grid_rows, meant_rows
 from graphdsl.data.sources.header import MOST_TITLE_ROWS, Record, find_header, line_below
 from graphdsl.data.sources.request import Request
 from graphdsl.data.sources.text import unreadable
 from graphdsl.diagnostics import DataError, GraphdslError, Span, choices_hint, error
+
+_FORMULA = re.compile(rb"[<:]f[ >]")
 
 
 def read_excel(path: Path, table: Table, request: Request) -> Iterator[Rows]:
@@ -33,6 +39,7 @@ def read_excel(path: Path, table: Table, request: Request) -> Iterator[Rows]:
             records = _records(sheet, path, table.decimal or ".")
             top = sheet.iter_rows(max_row=2 * MOST_TITLE_ROWS, values_only=True)
             typed_in = [value for row in top for value in row if isinstance(value, str)]
+            uncomputed = _uncomputed(path, sheet)
     except GraphdslError:
         raise
     except Exception as reason:  # a damaged workbook fails in whichever of zipfile, XML and openpyxl meets it first
@@ -47,6 +54,7 @@ def read_excel(path: Path, table: Table, request: Request) -> Iterator[Rows]:
     # Numbers that are stored as text may have decimal commas, and then `1.234` could be either.
     decimal = table.decimal or (usual_decimal(typed_in)[0] and ".")
     file = replace(request.file(path, header.names), decimal=decimal, sure_of_decimal=bool(table.decimal))
+    _require_computed(uncomputed, line_below(records[: header.start]), file, request)
     fields = [pa.chunked_array([[row.cells[index] for row in body]], pa.string()) for index in range(header.width)]
     lines = np.array([record.line for record in body], np.int64)
     empty = np.setdiff1d(np.arange(line_below(records[: header.start]), records[-1].line), lines).tolist()
@@ -71,6 +79,31 @@ def _sheet(book: Any, path: Path, table: Table, request: Request) -> Any:
         return book.worksheets[table.sheet]
     message = f"{path.name} has no sheet `{table.sheet}`"
     raise DataError(error("missing-sheet", message, table.span, choices_hint(table.sheet, sheets)))
+
+
+def _uncomputed(path: Path, sheet: Any) -> list[Any]:
+    """The cells whose formula was never worked out. openpyxl stores no value for them, and XlsxWriter a 0."""
+    with zipfile.ZipFile(path) as parts, path.open("rb") as content:
+        contents = (parts.read(name) for name in parts.namelist() if name.startswith("xl/worksheets/"))
+        if not any(map(_FORMULA.search, contents)):  # far quicker than a second reading of the cells
+            return []
+        never_opened = b'fullCalcOnLoad="1"' in parts.read("xl/workbook.xml")
+        written = openpyxl.load_workbook(content, read_only=True)[sheet.title]
+        written.reset_dimensions()
+        pairs = zip(chain.from_iterable(sheet.iter_rows()), chain.from_iterable(written.iter_rows()), strict=True)
+        results = [stored for stored, cell in pairs if cell.data_type == "f"]
+    if never_opened and all(cell.value == 0 for cell in results):
+        return results
+    return [cell for cell in results if cell.value is None and cell.data_type == "n"]  # else its value is ""
+
+
+def _require_computed(uncomputed: Sequence[Any], first_line: int, file: DataFile, request: Request) -> None:
+    used = tuple(need for need in request.needs if not need.optional or need == EVERY_COLUMN)
+    names = {index + 1: name for name, index in replace(request, needs=used).wanted(file).items()}
+    if cell := next((cell for cell in uncomputed if cell.column in names and cell.row >= first_line), None):
+        message = f"the formula in {cell.coordinate} (column `{names[cell.column]}`) has never been worked out"
+        hint = "a program wrote this workbook; open it in a spreadsheet and save it again"
+        raise DataError(error("uncomputed-formula", message, Span(file.name, cell.row, cell.column), hint))
 
 
 def _records(sheet: Any, path: Path, decimal: str) -> list[Record]:

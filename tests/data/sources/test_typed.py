@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import types
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -215,6 +216,30 @@ def test_a_sheet_with_decimal_commas_in_text_cells_is_not_misread(tmp_path):
     assert fault_of(numbers, sheet_of(tmp_path, lines), "units").code == "ambiguous-number"
     rows = sheet_of(tmp_path, lines, decimal=",")
     assert [numbers(rows, column)[0] for column in lines[0]] == [2326, 20894.44, 1.234]
+
+
+def with_stored_results(folder, stored):
+    """A workbook whose formulas end as another program would have left them."""
+    sheet_of(folder, [["a", "b"], [1, 0], [2, 0]])
+    with zipfile.ZipFile(folder / "t.xlsx") as book:
+        parts = {name: book.read(name).decode() for name in book.namelist()}
+    with zipfile.ZipFile(folder / "t.xlsx", "w") as book:
+        for name, part in parts.items():
+            book.writestr(name, part.replace(' t="n"><v>0</v>', stored))
+    return config_of(folder, table="t.xlsx")
+
+
+@pytest.mark.parametrize("stored", ["><f>A2*2</f><v/>", "><f>A2*2</f>", "><f>A2*2</f><v>0</v>"])
+def test_a_formula_that_was_never_worked_out_is_named_where_it_is_needed(tmp_path, stored):
+    config = with_stored_results(tmp_path, stored)
+    fault = fault_of(read_rows, config, needs("a", "b"))
+    assert fault.message == "the formula in B2 (column `b`) has never been worked out"
+    assert words(read_rows(config, needs("a", optional=["b"])), "a") == ["1", "2"]
+
+
+@pytest.mark.parametrize(("stored", "cell"), [("><f>A2*2</f><v>4</v>", "4"), (' t="str"><f>T(A2)</f><v></v>', None)])
+def test_a_formula_gives_its_stored_value(tmp_path, stored, cell):
+    assert words(read_rows(with_stored_results(tmp_path, stored), needs("a", "b")), "b") == [cell, cell]
 
 
 def test_an_empty_cell_in_a_sheet_of_one_column_is_a_row(tmp_path):
