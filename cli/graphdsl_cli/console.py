@@ -19,6 +19,13 @@ _COLOURS = {"error": "red", "warning": "yellow"}
 _MOST_SHOWN = 50
 
 
+@dataclass(frozen=True)
+class JsonText:
+    """A field that is JSON already."""
+
+    text: str
+
+
 @dataclass
 class Outcome:
     """What a command has to say: `text` for people, `fields` for `--json`, and diagnostics for both."""
@@ -27,6 +34,11 @@ class Outcome:
     fields: dict[str, Any] = field(default_factory=dict)
     diagnostics: Sequence[Diagnostic] = ()
     status: int | None = None  # else 1 where there is an error, and 0 where there is none
+
+    def to_json(self) -> str:
+        fields = self.fields | {"diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics]}
+        texts = {name: it.text if isinstance(it, JsonText) else strict_json(it) for name, it in fields.items()}
+        return "{" + ", ".join(f"{strict_json(name)}: {text}" for name, text in texts.items()) + "}"
 
 
 def reports(function: Callable[..., Outcome]) -> Callable[..., None]:
@@ -45,8 +57,7 @@ def reports(function: Callable[..., Outcome]) -> Callable[..., None]:
         with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
             outcome = _outcome(function, arguments, plugins)
         if as_json:
-            diagnostics = [diagnostic.to_json() for diagnostic in outcome.diagnostics]
-            click.echo(strict_json({**outcome.fields, "diagnostics": diagnostics}))
+            click.echo(outcome.to_json().encode())  # JSON is UTF-8, whatever the terminal takes
         else:
             show(outcome.diagnostics)
             if outcome.text:
@@ -87,6 +98,12 @@ def _outcome(function: Callable[..., Outcome], arguments: dict[str, Any], plugin
         return Outcome(diagnostics=[error("interrupted", "stopped by Ctrl-C")], status=130)
     except MemoryError:
         return Outcome(diagnostics=[error("out-of-memory", "this needs more memory than the machine has")])
+    except Exception as fault:
+        from graphdsl.plugins import blame
+
+        if blamed := blame(fault, plugins):
+            return Outcome(diagnostics=[blamed])
+        raise
 
 
 def wants_json() -> bool:

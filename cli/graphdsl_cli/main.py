@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import importlib
 import keyword
+from typing import Any
 
 import click
 
@@ -24,6 +25,18 @@ class _Commands(click.Group):
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
         return importlib.import_module(f"graphdsl_cli.{module}").command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        as_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as fault:
+            if as_json:  # click goes on to tell people, on standard error
+                from graphdsl.diagnostics import error
+                from graphdsl_cli.console import Outcome
+
+                click.echo(Outcome(diagnostics=[error("wrong-call", fault.format_message())]).to_json())
+            raise
 
 
 @click.group("graphdsl", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from graphdsl.diagnostics import Diagnostic, printable
-from graphdsl_cli.console import Outcome, reports, wants_json
+from graphdsl_cli.console import JsonText, Outcome, reports, wants_json
 from graphdsl_cli.tables import prediction_lines
 
 if TYPE_CHECKING:
@@ -30,10 +30,11 @@ def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[
 
     preload_keras()
     from graphdsl.runs.prediction_files import refuse_data_file, write_predictions
+    from graphdsl.runs.prediction_json import json_objects
     from graphdsl.runs.run import read_run, total_counts
 
     opened = read_run(run)
-    records: list[dict[str, Any]] = []
+    records: list[str] = []
     counts: list[Count] = []
     warnings: dict[Diagnostic, None] = {}
 
@@ -42,10 +43,10 @@ def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[
             counts.extend(chunk.counts)
             warnings.update(dict.fromkeys(chunk.diagnostics))
             if wants_json():
-                records.extend(chunk.records())
+                records.extend(json_objects(chunk))
             yield chunk
 
-    outcome = Outcome(fields={"predictions": records})
+    outcome = Outcome()
     if output:
         refuse_data_file(output, opened.definition.data, list(data))
         rows = write_predictions(chunks(), output)
@@ -58,5 +59,6 @@ def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[
     repairs = total_counts(counts)
     for count in repairs:
         click.echo(printable(str(count)), err=True)
-    outcome.diagnostics, outcome.fields["repairs"] = list(warnings), list(map(asdict, repairs))
+    outcome.fields |= {"predictions": JsonText(f"[{', '.join(records)}]"), "repairs": list(map(asdict, repairs))}
+    outcome.diagnostics = list(warnings)
     return outcome

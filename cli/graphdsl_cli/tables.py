@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphdsl.runs.progress import figure
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from graphdsl.runs.predictions import Predictions
     from graphdsl.runs.run import Run
 
@@ -18,14 +21,15 @@ _MOST_ELEMENTS = 12
 
 def aligned(rows: Sequence[Sequence[str]], left: int) -> str:
     """The first `left` columns are set flush left, and the others flush right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if at < left else cell.rjust(width)
-            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    )
+    return _side_by_side(zip(*rows, strict=True), left)
+
+
+def _side_by_side(columns: Iterable[Sequence[str]], left: int) -> str:
+    padded = [
+        map(str.ljust if at < left else str.rjust, column, itertools.repeat(max(map(len, column))))
+        for at, column in enumerate(columns)
+    ]
+    return "\n".join(map(str.rstrip, map("  ".join, zip(*padded, strict=True))))
 
 
 def score_table(run: Run, columns: Mapping[str, Scores]) -> str:
@@ -42,23 +46,31 @@ def score_table(run: Run, columns: Mapping[str, Scores]) -> str:
 
 def prediction_lines(chunk: Predictions, with_header: bool) -> str:
     """A lone row is set downwards, so that many classes fit on the screen."""
-    columns = {
-        name: [_cell(value, name in chunk.probabilities) for value in cells] for name, cells in chunk.columns.items()
-    }
+    columns = [[name, *_cells(cells, name in chunk.probabilities)] for name, cells in chunk.columns.items()]
     if with_header and len(chunk) == 1:
-        return aligned([[name, cells[0]] for name, cells in columns.items()], left=2)
-    lines = aligned([list(columns), *zip(*columns.values(), strict=True)], left=0)
+        return aligned(columns, left=2)
+    lines = _side_by_side(columns, left=0)
     return lines if with_header else lines.partition("\n")[2]
 
 
-def _cell(value: Any, is_probability: bool = False) -> str:
-    if getattr(value, "ndim", 0):
-        if value.size > _MOST_ELEMENTS:
-            return f"({' x '.join(map(str, value.shape))} values; write them with -o)"
-        cells = [_cell(element) for element in value]
-        return f"[{', '.join(cells)}]" if any(cells) else ""
-    if value is None or value != value:
-        return ""
-    if getattr(value, "dtype", None) is not None and value.dtype.kind == "f":
-        return f"{value:.4f}" if is_probability else f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
-    return " ".join(str(value).splitlines())
+def _cells(cells: np.ndarray, are_probabilities: bool = False) -> list[str]:
+    if cells.ndim > 1:
+        return list(map(_array, cells))
+    if cells.dtype.kind != "f":
+        return list(map(_text, cells.tolist()))
+    if are_probabilities:
+        return ["" if value != value else f"{value:.4f}" for value in cells.tolist()]
+    return ["" if it != it else f"{it:.0f}" if 1e5 <= abs(it) < 1e15 else f"{it:.6g}" for it in cells.tolist()]
+
+
+def _array(values: np.ndarray) -> str:
+    if values.size > _MOST_ELEMENTS:
+        return f"({' x '.join(map(str, values.shape))} values; write them with -o)"
+    cells = _cells(values)
+    return f"[{', '.join(cells)}]" if any(cells) else ""
+
+
+def _text(value: Any) -> str:
+    if getattr(value, "ndim", 0):  # a picture among empty answers
+        return _array(value)
+    return "" if value is None or value != value else " ".join(str(value).splitlines())

@@ -9,7 +9,9 @@ from typing import Literal
 
 import numpy as np
 
-What = Literal["refused", "filled", "dropped", "no target", "unseen", "unknown class", "no window"]
+What = Literal[
+    "refused", "filled", "dropped", "no target", "unseen", "unknown class", "no window", "gap", "short history"
+]
 
 _ACTIONS: dict[What, str] = {
     "refused": "left out",
@@ -19,6 +21,9 @@ _ACTIONS: dict[What, str] = {
     "unseen": "with a label that training did not keep",
     "unknown class": "of a class that training did not see, and left out",
     "no window": "without a whole window, and left out",
+    # `predict` leaves no row out.
+    "gap": "missing, and given empty answers",
+    "short history": "without a whole window, and given empty answers",
 }
 
 

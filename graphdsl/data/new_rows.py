@@ -99,7 +99,7 @@ def parse_rows(features: Features, config: DataConfig, rows: Rows) -> Iterator[P
     for key, encoder in windowed.items():
         assert windows is not None
         whole = windows.complete(encoder.offsets)
-        tally.add("no window", key, {config.time or "": ~whole})
+        tally.add("short history", key, {config.time or "": ~whole})
         tally.add("filled", key, encoder.filled(history[key]))
         answerable &= whole
 
@@ -120,7 +120,8 @@ def parse_rows(features: Features, config: DataConfig, rows: Rows) -> Iterator[P
         indices, chosen = start + np.flatnonzero(mask), piece if mask.all() else piece.take(mask)
         arrays = {key: encoder.parse(cells_of(key, encoder, indices, chosen)) for key, encoder in encoders.items()}
         if not reading.failed:  # else go on only to find the other files that fail
-            yield Parsed(piece, mask, arrays, tally.counts())
+            counts = (replace(it, what="gap") if it.what == "dropped" else it for it in tally.counts())
+            yield Parsed(piece, mask, arrays, tuple(counts))
         tally = Tally()
     reading.finish()
 

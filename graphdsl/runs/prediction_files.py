@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from pyarrow import csv
 from graphdsl.config import DataConfig, Table
 from graphdsl.data.locating import for_predicting, locate
 from graphdsl.diagnostics import DataError, Span, error
+from graphdsl.runs.prediction_json import as_text, json_objects
 from graphdsl.runs.predictions import Predictions
 from graphdsl.runs.spreadsheets import as_inert_text
 from graphdsl.runs.writing import replacing, write_faults
@@ -82,12 +82,8 @@ def _write_csv(chunks: Iterator[Predictions], path: Path) -> None:
 
 def _for_csv(cells: pa.Array) -> pa.Array:
     if pa.types.is_nested(cells.type) or pa.types.is_binary(cells.type):
-        cells = pa.array([None if cell is None else _as_text(cell) for cell in cells.to_pylist()], pa.string())
+        cells = pa.array([None if cell is None else as_text(cell) for cell in cells.to_pylist()], pa.string())
     return as_inert_text(cells)
-
-
-def _as_text(cell: object) -> str:
-    return cell.hex() if isinstance(cell, bytes) else str(cell)
 
 
 def _flattened(name: str, cells: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
@@ -128,9 +124,7 @@ def _arrow(cells: np.ndarray) -> pa.Array:
 def _write_json_lines(chunks: Iterator[Predictions], path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
         for chunk in chunks:
-            file.writelines(
-                json.dumps(record, ensure_ascii=False, default=_as_text) + "\n" for record in chunk.records()
-            )
+            file.writelines(f"{line}\n" for line in json_objects(chunk))
 
 
 _WRITERS = {".csv": _write_csv, ".parquet": _write_parquet, ".jsonl": _write_json_lines}

@@ -58,6 +58,7 @@ class Run:
         self.metrics = metrics  # as in `metrics.json`
         self.diagnostics = diagnostics  # warnings
         self._model = model
+        self._folder = path.absolute()  # a notebook may change its directory
 
     @property
     def model(self) -> Any:
@@ -71,7 +72,7 @@ class Run:
         """A row for each epoch."""
         import pandas as pd
 
-        with folder.reading(self.path / folder.HISTORY) as file:
+        with folder.reading(self._folder / folder.HISTORY) as file:
             return pd.read_csv(file)
 
     @property
@@ -79,7 +80,7 @@ class Run:
         """Which rows went where: each one's `file`, its `row` there from 1, and its `split`."""
         import pandas as pd
 
-        with folder.reading(self.path / folder.SPLITS) as file, np.load(file, allow_pickle=False) as saved:
+        with folder.reading(self._folder / folder.SPLITS) as file, np.load(file, allow_pickle=False) as saved:
             parts = [
                 {"file": saved["files"][saved[f"{name}_files"]], "row": saved[name].astype(int), "split": name}
                 | ({"path": saved[f"{name}_paths"]} if f"{name}_paths" in saved else {})
@@ -107,11 +108,15 @@ class Run:
         """
         import pandas as pd
 
-        chunks = list(self.predictions(data, [str(name) for name in np.atleast_1d(np.array(keep, object))]))
+        kept = [str(name) for name in np.atleast_1d(np.array(keep, object))]
+        chunks = list(self.predictions(data, kept))
         _warn(total_counts(count for chunk in chunks for count in chunk.counts))
         _warn(dict.fromkeys(found.message for chunk in chunks for found in chunk.diagnostics))
         frames = [chunk.to_frame() for chunk in chunks]
         frame = frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
+        if kept:  # they come as Python's own values, since a large id with a gap beside it would be rounded
+            untyped = (name for name, dtype in frame.dtypes.items() if dtype.kind == "O" and not frame[name].hasnans)
+            frame = frame.assign(**{str(name): frame[name].infer_objects() for name in untyped})
         for name in self._tabulator.flags:
             frame[name] = frame[name].str.lower().map({"false": False, "true": True})
         if isinstance(data, pd.DataFrame) and len(data) == len(frame):
@@ -148,7 +153,7 @@ class Run:
         from graphdsl.export import exporting, python
 
         if (path := Path(path)).suffix.lower() == ".py":
-            python.write_python(python.fitted_source(self.path / folder.SPEC, self.features), path)
+            python.write_python(python.fitted_source(self._folder / folder.SPEC, self.features), path)
         else:
             written = exporting.export(self.model, self.features, self.definition.data.derive, path)
             _warn(found.message for found in written.diagnostics)
@@ -158,7 +163,7 @@ class Run:
         return f"<graphdsl.Run {str(self.path)!r}>"
 
     def _of_search(self, key: str) -> Any:
-        with folder.reading(self.path / folder.SEARCH) as file:
+        with folder.reading(self._folder / folder.SEARCH) as file:
             return json.loads(file.read_bytes())[key] if file.exists() else None
 
     def _test_rows(self) -> Part:
@@ -201,10 +206,8 @@ class Run:
         return Tabulator(names, self.features.targets)
 
     def _open_model(self) -> Any:
-        from graphdsl.backends.keras_files import open_model
-
-        file, graph = self.path / folder.MODEL, self.definition.graph
-        model = open_model(file)
+        file, graph = self._folder / folder.MODEL, self.definition.graph
+        model = open_trained(file, self.record)
         with folder.reading(file):
             shapes = {name: tensor.shape[1:] for name, tensor in model.input.items()}
             ranks = {name: len(feed.shape) for name, feed in self.features.inputs.items()}
@@ -217,6 +220,13 @@ class Run:
             if set(model.output) != {output.name for output in graph.outputs}:
                 raise ValueError("its outputs are not those of the run's spec")
         return model
+
+
+def open_trained(file: Path, record: Record) -> Any:
+    """A plugin's loss, metric or optimizer may not come back from its config, and scores and answers do without."""
+    from graphdsl.backends.keras_files import open_model
+
+    return open_model(file, compiled=all(catalog.lookup("layer", name) for name in record.plugins))
 
 
 def _stand_in(cells: np.ndarray) -> np.ndarray:

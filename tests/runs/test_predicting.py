@@ -24,6 +24,33 @@ def test_rows_keep_their_order_and_index_with_no_targets_and_columns_in_any_orde
     assert np.allclose(whole[SIZES].sum(axis=1), 1, atol=1e-5)
 
 
+def test_kept_ids_come_back_as_they_were_given(flats_run):
+    frame = flats(2).assign(id=[7, 8], hash=pd.array([2**60 + 1, None], "Int64"))
+    answers = flats_run.predict(frame, keep=["id", "hash"])
+    pd.testing.assert_series_equal(answers["id"], frame["id"])
+    assert answers["hash"].tolist() == [2**60 + 1, None] and answers["size.small"].dtype == "float32"
+
+
+def test_a_run_finds_its_files_after_a_change_of_directory(moved_run, here, monkeypatch):
+    run = graphdsl.open_run(moved_run.relative_to(here))
+    monkeypatch.chdir(moved_run)
+    assert (len(run.history), len(run.splits)) == (12, 120)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["predict", "run"], "Missing argument 'DATA...'"),
+        (["train", "iris", "--folds", "1"], "1 is not in the range"),
+        (["trian"], "No such command"),
+        (["export", "run", "-o", "model.onnx", "--set", "a=1"], "--data and --set apply to a spec"),
+    ],
+)
+def test_a_wrong_call_is_json_too(here, arguments, words):
+    (fault,) = cli_json(*arguments, status=2)["diagnostics"]
+    assert fault["code"] == "wrong-call" and words in fault["message"]
+
+
 def test_a_moved_run_answers_and_scores_with_its_spec_and_data_gone(flats_run, moved_run, here):
     flats(5, seed=3).to_csv(here / "new.csv", index=False)
     records = cli_json("predict", moved_run, "new.csv")["predictions"]
@@ -79,7 +106,7 @@ def test_answers_may_be_kept_in_the_run_and_replaced_there(moved_run, here):
         assert len(pd.read_csv(moved_run / "answers.csv")) == rows
 
 
-@pytest.mark.filterwarnings("error:Gradients do not exist", "ignore:.*without a whole window")
+@pytest.mark.filterwarnings("error:Gradients do not exist")
 def test_rows_of_which_none_can_be_answered_get_empty_answers(here):
     rows = flats(40).assign(day=pd.date_range("2024-01-01", periods=40))
     steps = [{"Conv1D": {"filters": 4, "kernel_size": 2}}, "Flatten", {"Dense": 1}]
@@ -92,7 +119,9 @@ def test_rows_of_which_none_can_be_answered_get_empty_answers(here):
         },
         "train": {"epochs": 1},
     }
-    answers = graphdsl.load(spec).train(rows, verbose=False).predict(rows.head(2))
+    run = graphdsl.load(spec).train(rows, verbose=False)
+    with pytest.warns(UserWarning, match="day: 2 rows without a whole window, and given empty answers"):
+        answers = run.predict(rows.head(2))
     assert answers.shape == (2, 2)
     assert answers.isna().all(axis=None)
 
@@ -129,7 +158,7 @@ def test_several_numbers_tags_and_rows_that_cannot_be_answered(here):
     assert answered["tags"] == ",".join(likely)
     assert pd.read_parquet("out.parquet")["both.area"].tolist()[1] == answered["both"]["area"]
     assert run.predict({"area": [60]})["lift"].tolist() == [answered["lift.true"] > 0.5]
-    with pytest.warns(UserWarning, match="area: 1 row missing, and left out"):
+    with pytest.warns(UserWarning, match="area: 1 row missing, and given empty answers"):
         assert run.predict({"area": [np.nan]})["floor"].tolist() == [None]
 
 
@@ -213,7 +242,7 @@ def test_an_axis_of_any_length_takes_another_than_in_training(here):
 def test_a_row_whose_probabilities_are_not_numbers_gets_no_label(flats_run):
     answers = {"size": np.array([[np.nan] * 3, [0.1, 0.2, 0.7]])}
     table = Tabulator(["size"], flats_run.features.targets).table(answers, np.ones(2, bool), {})
-    assert [record["size"] for record in table.records()] == [None, "small"]
+    assert table.columns["size"].tolist() == [None, "small"]
 
 
 def test_parquet_is_not_written_from_kept_columns_of_two_types(flats_run, here):

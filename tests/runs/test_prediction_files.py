@@ -4,11 +4,15 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 from pyarrow import parquet
 
 from graphdsl.diagnostics import DataError
 from graphdsl.runs.prediction_files import write_predictions
+from graphdsl.runs.prediction_json import json_objects
 from graphdsl.runs.predictions import Predictions
 
 
@@ -48,6 +52,14 @@ def test_json_lines_are_strict_json_keyed_by_output(tmp_path):
     spread = Predictions({"at.x": np.array([1.0]), "at.y": np.array([np.inf])}, parts={"at": ["x", "y"]})
     write_predictions([spread], tmp_path / "out.jsonl")
     assert json.loads((tmp_path / "out.jsonl").read_text()) == {"at": {"x": 1.0, "y": None}}
+
+
+@given(arrays(st.sampled_from(["float32", "float64", "int64", "uint8", "bool"]), array_shapes()), st.text())
+def test_json_holds_what_python_would_write(cells, name):
+    chunk = Predictions({f"{name}.": cells, "label": words(*[name] * len(cells))})
+    written = json.dumps([{f"{name}.": cell, "label": name} for cell in cells.tolist()])
+    expected = json.loads(written, parse_constant=lambda _: None)
+    assert repr(list(map(json.loads, json_objects(chunk)))) == repr(expected)
 
 
 @pytest.mark.parametrize("formula", ["=1+1", "+cmd", "-2+3", "@SUM(A1)", "\t=1", "  =1", "-1\n=2"])
