@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,18 @@ def make_callbacks(graph: Graph, stage: Stage, folder: Path | None) -> list[Any]
         if callback.name == "CSVLogger":
             supplied["append"] = True  # the folder is the run's own, so earlier lines come from before a resume
         made.append(make(callback, **supplied))
+    if any(callback.name in catalog.plugins() for callback in stage.callbacks):
+        made.append(_GapKeeper())
     return made
+
+
+class _GapKeeper(keras.callbacks.Callback):
+    """Keras' history only appends, so a value that a plugin logs in some epochs would move to the first ones."""
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        for name in logs:
+            values = self.model.history.history.setdefault(name, [])
+            values += [math.nan] * (epoch - len(values))
 
 
 def _place_for(callback: Obj, stem: Path) -> str:

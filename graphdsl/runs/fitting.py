@@ -25,6 +25,7 @@ from graphdsl.runs import divergence
 from graphdsl.runs.callbacks import make_callbacks
 from graphdsl.runs.class_weights import sample_weights, weights_by_class
 from graphdsl.runs.history import StageLogs, as_numbers, epochs_in
+from graphdsl.runs.plugin_layers import refuse_lost_arguments
 
 _ROWS_TO_BLAME = 1000
 
@@ -59,6 +60,7 @@ class Fit:
         }
         with self.cluster.scope():
             self.built = self._build(pretrained=weights is None)
+            refuse_lost_arguments(self.built)
             if weights is not None:
                 from graphdsl.backends.weights import load_weights
 

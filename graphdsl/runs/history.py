@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,11 +16,15 @@ StageLogs = Mapping[str, Sequence[float]]
 
 def as_numbers(logs: Mapping[str, Sequence[Any]]) -> StageLogs:
     """A metric with a value for each class gives their mean. Text that a callback logged is left out."""
-    arrays = {name: np.asarray(values) for name, values in logs.items() if len(values)}
-    numbers = {name: values for name, values in arrays.items() if values.dtype.kind in "biuf"}
-    return {
-        name: values.reshape(len(values), -1).mean(axis=1, dtype=float).tolist() for name, values in numbers.items()
-    }
+    numbers = {name: list(map(_as_number, values)) for name, values in logs.items()}
+    return {name: cast("list[float]", values) for name, values in numbers.items() if values and None not in values}
+
+
+def _as_number(value: Any) -> float | None:
+    if isinstance(value, float):
+        return value
+    array = np.asarray(value)
+    return float(array.mean(dtype=float)) if array.dtype.kind in "biuf" else None
 
 
 def epochs_in(logs: StageLogs) -> int:

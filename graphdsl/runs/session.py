@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from graphdsl.backends.diagram import svg
-from graphdsl.backends.keras_files import open_model
 from graphdsl.backends.keras_session import deep_graphs
 from graphdsl.diagnostics import SpecError, error
 from graphdsl.engine.parallel import Cluster, WorkerLost
@@ -26,7 +25,7 @@ from graphdsl.runs.record import Record, Status
 from graphdsl.runs.report.content import Search
 from graphdsl.runs.report.page import page_of
 from graphdsl.runs.reporting import report_of
-from graphdsl.runs.run import Run
+from graphdsl.runs.run import Run, open_trained
 from graphdsl.runs.scores import Examiner, Scores
 from graphdsl.runs.supervision import RunSupervisor
 from graphdsl.runs.writing import WriteError, replacing, strict_json, write_text
@@ -82,7 +81,7 @@ class Session:
     def _train_model(self, fit: Fit) -> tuple[Any, dict[str, Any]]:
         supervisor = self._supervisor
         if supervisor.checkpoint.model is not None:
-            return open_model(self._path / folder.MODEL), supervisor.checkpoint.model
+            return open_trained(self._path / folder.MODEL, self._record), supervisor.checkpoint.model
         supervisor.train(fit)
         model, trained = fit.local_model(), {"stages": fit.stages, "kept_epoch": fit.kept_epoch}
         if self._cluster.is_chief:

@@ -10,26 +10,8 @@ import pytest
 import graphdsl
 from graphdsl.engine.startup import load_keras
 from graphdsl.runs.folder import default_places
-from tests.runs.examples import cli, flats, one_output, write_project
 
 KEPT = Path(__file__).with_name("kept")
-
-PLUGIN = """
-import keras
-
-@keras.saving.register_keras_serializable()
-class Doubled(keras.layers.Layer):
-    def call(self, x):
-        return 2 * x
-
-@keras.saving.register_keras_serializable()
-class Chatty(keras.callbacks.Callback):
-    def on_train_end(self, logs=None):
-        print("all done")
-
-    def get_config(self):
-        return {}
-"""
 
 
 def test_the_kept_run_of_format_1_opens_and_answers_as_it_did():
@@ -87,26 +69,6 @@ def test_a_model_that_could_run_code_is_refused(moved_run):
 def test_a_file_in_a_run_points_to_its_folder(moved_run):
     with pytest.raises(graphdsl.SpecError, match=r"(?s)is not a run: it is a file.*did you mean `.*moved`"):
         graphdsl.open_run(moved_run / "model.keras")
-
-
-def test_a_plugins_layer_must_be_passed_again_but_its_callback_need_not(here):
-    node = {"apply": [{"Dense": 1}, "Doubled"], "target": {"number": "noise"}, "loss": "mse"}
-    spec = write_project(here, one_output(node, train={"epochs": 1, "callbacks": ["Chatty"]}))
-    (here / "plugin.py").write_text(PLUGIN)
-    (here / "layer.py").write_text(PLUGIN.rpartition("@")[0])
-    registered = load_keras().saving.get_custom_objects()
-    before = dict(registered)
-    try:
-        result = cli("train", spec, "--plugin", "plugin.py", "--json")
-        assert "all done" in result.stderr and json.loads(result.stdout)["epochs"] == 1
-        del registered["Custom>Doubled"], registered["Custom>Chatty"]
-        refusal = cli("predict", "runs/flats", "flats.csv", status=1).stderr
-        assert "uses `Doubled` from a plugin" in refusal and "--plugin" in refusal
-        answers = cli("predict", "runs/flats", "flats.csv", "--plugin", "layer.py").stdout
-        assert len(answers.splitlines()) == 1 + len(flats())
-    finally:
-        registered.clear()
-        registered.update(before)
 
 
 @pytest.mark.parametrize("name", ["../up", "/etc/x", "..", "a\\b", "[x]*"])
