@@ -15,7 +15,7 @@ from graphdsl.language.keras_steps import bind_layer, bind_op
 from graphdsl.language.limits import WORK_PER_STEP, require_shallow
 from graphdsl.language.modifiers import MODIFIERS, turns
 from graphdsl.language.nodes import Namespace, Written
-from graphdsl.language.objects import Named, ObjectReader, argument_mistakes, named, names_a_step
+from graphdsl.language.objects import Named, ObjectReader, argument_mistakes, named, names_a_step, with_plain_name
 from graphdsl.language.placed import FAULTY, Placed
 from graphdsl.language.steps import CallArguments, Declared, Site, head_of, keras_entry
 from graphdsl.language.values import Names
@@ -99,11 +99,10 @@ class Expander:
         return flow
 
     def named_step(self, head: Named, flow: Flow, site: Site) -> Flow:
-        if "$" in head.name:
+        if "$" in head.name and head.arguments is None:
             steps, names = site.names.follow(Placed(head.name, head.span))
-            if head.arguments is None:
-                return self.chain(steps, flow, replace(site, names=names, depth=site.depth + 1))
-            head = replace(head, name=str(steps.value))
+            return self.chain(steps, flow, replace(site, names=names, depth=site.depth + 1))
+        head = with_plain_name(head, site.names)
         site = replace(site, names=replace(site.names, feeding=self.assembly.inputs_of(flow.items)))
         if head.name in self.own.blocks:
             return self.block(head, flow, site)
@@ -118,7 +117,7 @@ class Expander:
         written, names = names.follow(written)
         has_modifier = isinstance(written.value, dict) and written.value.keys() & MODIFIERS
         if not isinstance(written.value, list) and not has_modifier:
-            head = named(written, names, "layer")
+            head = with_plain_name(named(written, names, "layer"), names)
             if not names_a_step(head.name, self.own.is_step) or head.name.startswith("applications."):
                 entry = keras_entry(head, names, self.own)
                 return self.objects(site).construct(entry, entry.parameters, head, names)

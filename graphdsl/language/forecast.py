@@ -9,7 +9,7 @@ from graphdsl.graph import Ref
 from graphdsl.language.blocks import Block, entered
 from graphdsl.language.limits import WORK_PER_STEP, Budget, require_few_layers, require_shallow
 from graphdsl.language.modifiers import turns
-from graphdsl.language.objects import Named
+from graphdsl.language.objects import Named, with_plain_name
 from graphdsl.language.placed import Placed
 from graphdsl.language.steps import Declared, head_of
 from graphdsl.language.values import Binding, Names
@@ -41,14 +41,10 @@ class Forecast:
         if isinstance(step.value, list):
             self._chain(step, names, depth + 1)
             return
-        head = head_of(step, names)
-        if "$" in head.name:
-            steps, outer = names.follow(Placed(head.name, head.span))
-            if head.arguments is None:
-                self._chain(steps, outer, depth + 1)
-                return
-            head = replace(head, name=str(steps.value))
-        if block := self._own.blocks.get(head.name):
+        head = with_plain_name(head_of(step, names), names)
+        if "$" in head.name and head.arguments is None:
+            self._chain(*names.follow(Placed(head.name, head.span)), depth + 1)
+        elif block := self._own.blocks.get(head.name):
             self._block(block, head, names, depth)
         elif head.name in self._own.shared:
             self._chain(self._own.shared[head.name], names.inside(head.name, head.span), depth + 1)

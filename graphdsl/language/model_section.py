@@ -12,6 +12,7 @@ from graphdsl.language.assembly import Assembly
 from graphdsl.language.blocks import read_block
 from graphdsl.language.expand import Expander
 from graphdsl.language.feature_reader import read_feature
+from graphdsl.language.metrics import suited
 from graphdsl.language.modifiers import MODIFIERS
 from graphdsl.language.nodes import Namespace, Written, written_nodes
 from graphdsl.language.pixels import settle_pixels
@@ -111,7 +112,9 @@ class ModelReader:
         return Input(identity, name, body.setting("shape"), body.setting("dtype"), read, origin)
 
     def output(self, name: str, node: Written, ref: Ref) -> Output:
-        body, origin = node.body, Origin(node.span, node.body.value_spans())
+        body = node.body
+        metric_spans = {f"metrics.{at}": item.span for at, item in enumerate(body.each("metrics"))}
+        origin = Origin(node.span, body.value_spans() | metric_spans)
         parts: dict[str, Value] = {}
         if target := body.get("target"):
             parts["target"] = self.feature(target, "target")
@@ -123,5 +126,9 @@ class ModelReader:
         if is_faulty or body.value is FAULTY or None in parts.values() or None in metrics:
             self.learning_is_faulty = True
             return Output(name, self.assembly.add_broken([ref], Scope(name, "node"), origin).refs[0], origin)
+        metrics = tuple(
+            suited(metric, parts.get("loss"), parts.get("target"), origin.at(place))
+            for metric, place in zip(metrics, metric_spans, strict=True)
+        )
         loss_weight, class_weight = body.setting("loss_weight", 1.0), body.setting("class_weight")
         return Output(name, ref, origin, metrics=metrics, loss_weight=loss_weight, class_weight=class_weight, **parts)

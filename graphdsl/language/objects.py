@@ -1,13 +1,13 @@
 """Keras objects as a spec writes them, `Dense: {units: 8}`, checked against the catalog."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphdsl import catalog
 from graphdsl.catalog import Entry, Parameter
 from graphdsl.diagnostics import Diagnostic, Origin, Span, SpecError, error, listing, near_match
-from graphdsl.graph import Late, Obj, Value
+from graphdsl.graph import Late, Obj, Value, substitute
 from graphdsl.language.hints import argument_hint, number_hint, stands_for, unknown_name
 from graphdsl.language.placed import FAULTY, Placed, describe
 from graphdsl.language.values import Names
@@ -21,8 +21,13 @@ _NO_ACTIVATIONS = {
 }
 _FILE_ARGUMENTS = ("vocabulary", "idf_weights", "weights")
 _TAKE_A_PATH_FIRST = ("ModelCheckpoint", "CSVLogger", "TensorBoard")
-# Here Keras refuses `0` where it takes `0.0`.
-_FLOATS_ONLY = {"optimizer": ("learning_rate", "momentum"), "loss": ("delta",), "metric": ("beta", "threshold")}
+# Here Keras refuses `0` where it takes `0.0`. A schedule is worse: it works out every rate in whole numbers.
+_FLOATS_ONLY = {
+    "optimizer": ("learning_rate", "momentum"),
+    "schedule": ("initial_learning_rate", "values"),
+    "loss": ("delta",),
+    "metric": ("beta", "threshold", "thresholds"),
+}
 _NUMBER_OR_TEXT = ("profile_batch", "fill_value", "mask_value")
 
 ReadLayer = Callable[[Placed, Names], Value]
@@ -54,6 +59,19 @@ def named(written: Placed, names: Names, what: str) -> Named:
         raise SpecError(error("unknown-key", message, names.origin(written.key_spans[second]), hint))
     message = f"expected a {what}, as `Name` or `Name: {{arguments}}`, but found {describe(written.value)}"
     raise SpecError(error("wrong-type", message, names.origin(written.span)))
+
+
+def with_plain_name(head: Named, names: Names) -> Named:
+    """`$cell: 32` as `GRU: 32`."""
+    if "$" not in head.name or head.arguments is None:
+        return head
+    name = names.follow(Placed(head.name, head.span))[0].value
+    if name is FAULTY:
+        raise SpecError()
+    if not isinstance(name, str):
+        message = f"`{head.name}` is given arguments, so it must be a name, not {describe(name)}"
+        raise SpecError(error("wrong-type", message, names.origin(head.span), "give the arguments in one place"))
+    return replace(head, name=name)
 
 
 def _class_name_error(origin: Origin) -> Diagnostic:
@@ -113,7 +131,7 @@ class ObjectReader:
 
     def read(self, kind: str, written: Placed, names: Names) -> Obj | str:
         written, names = names.follow(written)
-        head = named(written, names, kind)
+        head = with_plain_name(named(written, names, kind), names)
         entry = catalog.lookup(kind, head.name)
         if entry is None and kind == "activation" and catalog.lookup("layer", head.name):
             return self.read_layer(written, names)
@@ -176,7 +194,9 @@ class ObjectReader:
         _check_constant(key, parameter, value, origin)
         if key in _FILE_ARGUMENTS and isinstance(value, str):
             return self.file_argument(entry, key, value, origin)
-        return float(value) if key in _FLOATS_ONLY.get(entry.kind, ()) and type(value) is int else value
+        if key in _FLOATS_ONLY.get(entry.kind, ()):
+            return substitute(value, lambda leaf: float(leaf) if type(leaf) is int else leaf)
+        return value
 
     def file_argument(self, entry: Entry, key: str, value: str, origin: Origin) -> str:
         if entry.kind == "application" and value != "imagenet" and not Path(value).suffix:

@@ -161,7 +161,7 @@ outputs:
   b: {from: classes, loss: categorical_crossentropy, metrics: [sparse_categorical_accuracy]}
   c: {from: classes, loss: sparse_categorical_crossentropy, metrics: [AUC]}
   d: {from: classes, loss: categorical_crossentropy, metrics: [binary_accuracy, Accuracy]}
-  e: {from: score, loss: {BinaryCrossentropy: {from_logits: true}}, metrics: [Precision]}
+  e: {from: score, apply: {Dense: 3}, loss: {CategoricalCrossentropy: {from_logits: true}}, metrics: [acc, Precision]}
   f: {from: score, apply: ops.sigmoid, loss: bce, metrics: [categorical_accuracy]}
 ---
 # callbacks

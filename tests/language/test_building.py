@@ -5,7 +5,7 @@ import pytest
 
 import graphdsl
 from graphdsl import catalog
-from tests.language.specs import sound, steps, with_steps, written
+from tests.language.specs import diagnostics, sound, steps, with_steps, written
 
 
 @pytest.fixture
@@ -29,6 +29,50 @@ def test_a_whole_number_serves_where_keras_insists_on_a_float():
     model = graphdsl.load(written(text + "    loss: {Huber: 2}\n    metrics: [FBetaScore: {beta: 2}]")).build()
     assert (float(model.optimizer.learning_rate), model.optimizer.momentum) == (1, 0)
     assert model.loss["y"].get_config()["delta"] == 2
+
+
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [
+        ("CosineDecay: {initial_learning_rate: 0, decay_steps: 8, warmup_target: 0.1, warmup_steps: 2}", [0, 0.05]),
+        ("ExponentialDecay: {initial_learning_rate: 1, decay_steps: 1, decay_rate: 0.5}", [1, 0.5]),
+        ("PiecewiseConstantDecay: {boundaries: [0], values: [1, 0.1]}", [1, 0.1]),
+    ],
+)
+def test_a_schedule_may_start_at_a_whole_number(schedule, rates):
+    text = with_steps("{Dense: 1}", f"train: {{optimizer: {{SGD: {{{schedule}}}}}}}")
+    rate_at = graphdsl.load(written(text + "    loss: mse")).build().optimizer._learning_rate
+    assert [float(rate_at(step)) for step in (0, 1)] == pytest.approx(rates)
+
+
+def test_metrics_on_logits_are_those_of_the_probabilities():
+    text = with_steps("[]", shape="[1]") + "    loss: {BinaryCrossentropy: {from_logits: true}}\n"
+    model = graphdsl.load(written(text + "    metrics: [accuracy, AUC, Precision: {}, Recall: {name: found}]")).build()
+    logits, labels = np.float32([[-3], [-0.2], [0.1], [0.3], [0.4], [5]]), np.float32([[0], [1], [0], [1], [1], [1]])
+    logs = model.evaluate({"x": logits}, {"y": labels}, return_dict=True, verbose=0)
+    del logs["loss"]
+    assert logs == pytest.approx({"accuracy": 4 / 6, "AUC": 7 / 8, "precision": 3 / 4, "found": 3 / 4})
+
+
+def test_accuracy_on_tags_counts_every_tag():
+    text = with_steps("ops.sigmoid", shape="[2]") + "    target: {tags: t}\n    loss: bce\n    metrics: [accuracy]"
+    model = graphdsl.load(written(text)).build()
+    logs = model.evaluate({"x": np.float32([[2, -1]])}, {"y": np.float32([[1, 1]])}, return_dict=True, verbose=0)
+    assert logs["accuracy"] == 0.5
+
+
+def test_a_parameter_may_name_any_object_that_is_given_arguments(keras):
+    top = "params: {cell: GRU, penalty: L1, optimizer: SGD}\ntrain: {optimizer: {$optimizer: 0.5}}"
+    text = with_steps("{Bidirectional: {$cell: {units: 3, bias_regularizer: {$penalty: 0.25}}}}", top, "[4, 2]")
+    model = graphdsl.load(written(text + "    loss: mse")).build()
+    cell = model.get_layer("y").forward_layer
+    assert (type(cell), cell.units, cell.bias_regularizer.l1) == (keras.layers.GRU, 3, 0.25)
+    assert (type(model.optimizer), float(model.optimizer.learning_rate)) == (keras.optimizers.SGD, 0.5)
+
+
+def test_a_step_cannot_have_arguments_in_two_places():
+    [mistake] = diagnostics(with_steps("{$step: {use_bias: false}}", "params: {step: {Dense: 2}}"))
+    assert mistake.message == "`$step` is given arguments, so it must be a name, not a mapping"
 
 
 def test_keras_misjudges_the_shapes_that_are_refused(keras):

@@ -26,9 +26,9 @@ _OF_CLASSES = ("accuracy", "acc", *_OF_IDS, *_OF_ONE_HOT, *_OF_EACH_UNIT)
 
 
 def metric_faults(head: Head) -> Iterator[Diagnostic]:
-    for metric in head.output.metrics:
+    for at, metric in enumerate(head.output.metrics):
         name = metric.name if isinstance(metric, Obj) else metric
-        place = metric.origin if isinstance(metric, Obj) else head.at("metrics")
+        place = metric.origin if isinstance(metric, Obj) else head.at(f"metrics.{at}")
         if wrong := _wrong(head, loss_key(metric)):
             yield error("metric-mismatch", f"`{name}` {wrong[0]}", place, wrong[1])
         elif doubtful := _doubtful(head, loss_key(metric), metric):
@@ -56,15 +56,14 @@ def _doubtful(head: Head, key: str, metric: str | Obj) -> tuple[str, str] | None
         return f"counts right labels, but {head.name} predicts numbers", "use `mae`"
     if key == "accuracy" and (isinstance(metric, Obj) or metric != key) and head.labels:
         return "counts predictions that equal the label exactly, as probabilities never do", "write `accuracy`"
-    is_tags = isinstance(head.output.target, Tags)
-    several_labels = is_tags or (differ(head.width, 1) and not isinstance(head.output.target, Category))
+    several_labels = differ(head.width, 1) and not isinstance(head.output.target, Category)
     if key in ("accuracy", "acc") and head.labels == "binary" and several_labels and head.activation != "softmax":
         return f"looks only at the largest unit of {head.name}, where several can be right", "use `binary_accuracy`"
     if key == "binaryaccuracy" and head.activation == "softmax" and differ(head.width, 2):
         return f"counts each of the {head.width} units by itself, and so flatters a softmax", "use `accuracy`"
     suits_logits = args.keys() & {"from_logits", "thresholds", "top_k"}
     if key in _OF_THRESHOLDS and takes_logits(head.output.loss) and not suits_logits:
-        return f"expects probabilities, but {head.name} gives logits", "give it `from_logits` or `thresholds: 0`"
+        return f"expects probabilities, but {head.name} gives logits", "end in softmax, without `from_logits`"
     if key in ("f1score", "fbetascore") and head.width == 1 and args.get("threshold") is None:
         return "takes the largest unit as the prediction, and there is only one", "give it `threshold: 0.5`"
     if key in ("meaniou", "iou") and head.labels and args.get("sparse_y_pred", True):
