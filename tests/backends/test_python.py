@@ -1,5 +1,6 @@
 import ast
 
+import numpy as np
 import pytest
 
 import graphdsl
@@ -100,6 +101,13 @@ def test_text_from_the_spec_stays_text(tmp_path):
     assert [ast.unparse(statement) for statement in statements[:-1]] == ["import keras", "from keras import layers"]
     assert {type(statement) for statement in statements[-1].body} == {ast.Assign, ast.Expr, ast.Return}
     assert run_python(source).get_layer("layers").get_vocabulary()[1] == hostile
+
+
+@pytest.mark.filterwarnings("ignore:When providing `inputs` as a dict")
+def test_an_input_may_be_named_as_keras_names_an_op():
+    spec = {"inputs": {"mean": {"shape": [2]}}, "outputs": {"y": {"compute": "mean(mean, axis=1)"}}}
+    model = run_python(graphdsl.load(spec).to_python())
+    assert model({"mean": np.float32([[1, 3]])})["y"] == 2
 
 
 def test_wrapped_steps_see_outer_shapes_and_keep_their_freezing(tmp_path):

@@ -67,7 +67,8 @@ class Sketcher:
             return items
         if len(items) > 1:
             return [Frame(group.scope.name, "node", items)]
-        self._names.update(dict.fromkeys(self._outline.given(group), group.scope.name))
+        for ref in self._outline.given(group):
+            self._names[ref] = f"{group.scope.name}.{ref.index}" if ref.index else group.scope.name
         return items
 
     def _opened(self, first: Group, others: list[Part], depth: int) -> Frame:

@@ -47,7 +47,10 @@ class LayerNames:
         """None for a name that was made up, unless Keras might then take one that the spec chose."""
         if _is_made_up(layer) and class_word(layer) not in self.chosen_stems:
             return None
-        return f"{layer.name}_layer" if name_stem(layer.name) in self.op_kinds else layer.name
+        return self.apart_from_ops(layer.name)
+
+    def apart_from_ops(self, name: str) -> str:
+        return f"{name}_layer" if name_stem(name) in self.op_kinds else name
 
 
 def _is_made_up(layer: Any) -> bool:

@@ -93,7 +93,8 @@ class Script:
 
     def start(self, node: Input) -> _Held:
         tensor = self.built.tensors[Ref(node.id)]
-        keywords = {"shape": tuple(tensor.shape[1:]), "dtype": tensor.dtype, "name": node.name}
+        name = self.names.apart_from_ops(node.name)  # Keras warns of a new name, but data binds by the key
+        keywords = {"shape": tuple(tensor.shape[1:]), "dtype": tensor.dtype, "name": name}
         if tensor.dtype == "float32":
             del keywords["dtype"]
         variable = self.variables.take(node.name, Ref(node.id))

@@ -206,3 +206,12 @@ def test_a_caption_tells_which_side_a_constant_is_on_and_what_a_wrapper_holds():
         ("subtract", "3"),
         ("TimeDistributed", "steps: Dense, ReLU"),
     ]
+
+
+def test_arrows_tell_a_nodes_tensors_apart():
+    spec = {
+        "inputs": {"x": {"shape": [5, 2]}},
+        "layers": {"enc": {"from": "x", "apply": {"LSTM": {"units": 3, "return_state": True}}}},
+        "outputs": {"y": {"from": ["enc", "enc.2"], "apply": "Concatenate"}},
+    }
+    assert [arrow.node for arrow in figure_of(spec).arrows if arrow.node] == ["enc", "enc.2"]
