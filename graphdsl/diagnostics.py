@@ -70,6 +70,8 @@ def _excerpt(span: Span, gutter: str) -> list[str]:
 
 def printable(text: str) -> str:
     """Users' text with its control characters shown rather than obeyed by the terminal."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(char if char.isprintable() or char == "\n" else "\N{REPLACEMENT CHARACTER}" for char in text)
 
 
