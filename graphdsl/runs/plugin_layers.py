@@ -17,7 +17,10 @@ def refuse_lost_arguments(built: Built) -> None:
         if layer.op.name not in plugins or made.from_config.__func__ is not keras.Layer.from_config.__func__:
             continue
         defaults = {name: each.default for name, each in inspect.signature(type(made)).parameters.items()}
-        saved = made.get_config()
+        try:
+            saved = made.get_config()
+        except NotImplementedError:  # Keras writes one by itself only for plain arguments
+            saved = {}
         if lost := [name for name, value in layer.op.args.items() if name not in saved and value != defaults.get(name)]:
             message = f"{layer.op.name}'s `get_config` leaves out {listing(lost)}, so the saved model would be another"
             raise SpecError(error("plugin-failed", message, layer.op.origin, "return every argument from `get_config`"))

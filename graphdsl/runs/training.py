@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from graphdsl.backends.random_state import keeping_random_state
 from graphdsl.check import check, check_statically
 from graphdsl.config import Definition
 from graphdsl.data.progress import silenced
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from graphdsl.runs.run import Run
 
 
+@keeping_random_state()
 def train(
     definition: Definition,
     data: Any = None,

@@ -152,3 +152,20 @@ def test_evaluate_scores_given_rows_and_says_what_it_left_out(flats_run):
     assert scores["price"]["mae"] == close(
         metrics.mean_absolute_error(fresh["price"], flats_run.predict(fresh)["price"])
     )
+
+
+@pytest.mark.parametrize(
+    ("activation", "loss"), [("sigmoid", "bce"), ("linear", {"BinaryCrossentropy": {"from_logits": True}})]
+)
+def test_accuracy_on_tags_is_the_share_of_right_tags_in_scores_and_history(here, activation, loss):
+    frame = flats().assign(tags=lambda frame: frame["town"] + "," + frame["size"])
+    node = {"apply": {"Dense": {"units": "$target", "activation": activation}}, "target": {"tags": "tags"}}
+    run = graphdsl.load(one_output(node | {"loss": loss, "metrics": ["accuracy"]})).train(frame, verbose=False)
+    for split, found in [
+        ("test", run.evaluate()["y"]["accuracy"]),
+        ("validation", run.history["val_accuracy"].iloc[-1]),
+    ]:
+        rows = rows_in(run, split, frame)
+        truth = rows["tags"].str.get_dummies(",")
+        chosen = run.predict(rows)[[f"y.{tag}" for tag in truth]] > 0.5
+        assert found == close(1 - metrics.hamming_loss(truth, chosen))

@@ -1,4 +1,5 @@
 import json
+import random
 import runpy
 import sys
 
@@ -24,6 +25,14 @@ def test_the_runs_own_spec_trains_again_to_the_same_weights_under_a_free_name(fl
     assert (fields["test"], fields["diagnostics"]) == (flats_run.metrics["test"], [])
     assert fields["seconds"] > 0
     assert same_weights(graphdsl.open_run(fields["run"]), flats_run)
+
+
+def test_a_loop_that_samples_and_trains_draws_anew_each_time(here):
+    spec, drawn = graphdsl.load(one_output(PRICE, train={"epochs": 1})), []
+    for _ in range(2):
+        spec.train(flats(), verbose=False)
+        drawn += [random.random(), tuple(flats().sample(frac=1).index)]
+    assert len(set(drawn)) == 4
 
 
 def test_plain_keras_opens_the_model_and_agrees_with_the_history(flats_run):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from graphdsl.backends.random_state import keeping_random_state
 from graphdsl.check import check, check_statically
 from graphdsl.config import Definition, TuneConfig
+from graphdsl.data.progress import silenced
 from graphdsl.diagnostics import Span, SpecError, error
 from graphdsl.engine.startup import preload_keras
 from graphdsl.export.extras import require_extra
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from graphdsl.runs.tune.search import Result
 
 
+@keeping_random_state()
 def tune(
     definition: Definition,
     data: Any = None,
@@ -54,7 +58,8 @@ def tune(
 
     from graphdsl.runs.tune.trial_data import TrialData
 
-    trial_data = TrialData(check(definition).sound(), data, folds)
+    with contextlib.nullcontext() if verbose else silenced():
+        trial_data = TrialData(check(definition).sound(), data, folds)
     if verbose:
         trial_data.plan.announce()
 
