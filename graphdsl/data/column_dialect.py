@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ import pyarrow as pa
 
 from graphdsl.config import DataConfig
 from graphdsl.data.cells import MISSING, label_of, labels, numbers
+from graphdsl.data.date_spellings import readings_of
 from graphdsl.data.dates import moments_of
 from graphdsl.data.rows import Column, Rows
 from graphdsl.diagnostics import DataError, choices_hint
@@ -26,7 +28,8 @@ _FUNCTIONS = {"log": np.log, "sqrt": np.sqrt, "abs": np.abs, "round": np.round, 
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 _ARITHMETIC |= {"//": np.floor_divide, "%": np.mod, "**": np.power}
 _ORDER = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
-_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d)?)?)?")
+_DATE = re.compile(r"\d{4}-\d\d|(?=.*\b\d{4}\b)\w+([-/., ]+\w+){2}([T ]\d\d?:.*)?")  # if a spelling fits
+_YEAR = re.compile(r"(19|20)\d\d")
 _LONGEST_TEXT = 10_000
 
 
@@ -73,6 +76,8 @@ class ColumnDialect(Dialect):
             return _mapped(len, self._text(first), float)
         if function in ("min", "max"):
             return _FUNCTIONS[function].reduce([self._each(self._numbers(value)) for value in arguments])  # type: ignore[attr-defined]
+        if not all(isinstance(digits, int) for digits in rest):
+            raise ExpressionError("`round` takes a fixed whole number of digits")
         return _FUNCTIONS[function](self._numbers(first), *rest)  # type: ignore[operator]
 
     def binary(self, symbol: str, left: Any, right: Any) -> Any:
@@ -137,6 +142,8 @@ class ColumnDialect(Dialect):
     def index(self, value: Any, key: Any) -> Any:
         if isinstance(value, tuple):
             return value[key]
+        if not isinstance(key, int | slice):
+            raise ExpressionError("a place in a text is a fixed whole number")
         part = key if isinstance(key, slice) else slice(key, key + 1 or None)
         return _mapped(lambda text: text[part], self._text(value), object)
 
@@ -180,13 +187,15 @@ class ColumnDialect(Dialect):
     def _days(self, value: Any) -> np.ndarray:
         if isinstance(value, _Named):
             moments = moments_of(self.config, self.rows, value.name)
+        elif len(meanings := _meanings(value)) == 1:
+            moments = np.asarray(meanings.pop())
         else:
-            moments = np.asarray(np.datetime64(value, "us"))
+            raise _TextAsNumber("this needs one certain date", 'write it as "2024-01-31"')
         return (moments - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
     def _quantities(self, left: Any, right: Any) -> tuple[np.ndarray, np.ndarray]:
         """Numbers, or days where both sides are dates."""
-        if any(isinstance(side, str) and _DATE.fullmatch(side) for side in (left, right)):
+        if _is_date(left) or _is_date(right):
             return self._days(left), self._days(right)
         try:
             return self._numbers(left), self._numbers(right)
@@ -199,10 +208,12 @@ class ColumnDialect(Dialect):
                 raise not_dates if not_dates.diagnostics[0].code == "ambiguous-date" else not_numbers from None
 
     def _ordered(self, left: Any, right: Any) -> tuple[np.ndarray, np.ndarray]:
-        dated = any(isinstance(side, str) and _DATE.fullmatch(side) for side in (left, right))
-        if (_is_text(left) or _is_text(right)) and not dated:
-            return self._text(left), self._text(right)
-        return self._quantities(left, right)
+        if _is_date(left) or _is_date(right) or not (_is_text(left) or _is_text(right)):
+            return self._quantities(left, right)
+        if any(isinstance(side, str) and _YEAR.fullmatch(side) for side in (left, right)):
+            with suppress(DataError, _TextAsNumber):  # else the column holds codes
+                return self._days(left), self._days(right)
+        return self._text(left), self._text(right)
 
     def _equal(self, left: Any, right: Any) -> np.ndarray:
         """Against text, cells are compared as labels, so `01234` is not `"1234"`. `null` equals a missing cell."""
@@ -220,7 +231,7 @@ class ColumnDialect(Dialect):
     def _within(self, item: Any, items: Any) -> np.ndarray:
         if not isinstance(items, tuple):
             return np.asarray(np.frompyfunc(str.__contains__, 2, 1)(self._text(items), self._text(item)), bool)
-        if all(isinstance(each, str) and not _DATE.fullmatch(each) for each in items):
+        if all(isinstance(each, str) and not _is_date(each) for each in items):
             return _mapped(set(map(_as_label, items)).__contains__, self._text(item), bool)
         found = np.zeros(len(self.rows), bool)
         for each in items:
@@ -234,6 +245,16 @@ class _TextAsNumber(ExpressionError):
 
 def _is_text(value: Any) -> bool:
     return isinstance(value, str) or getattr(value, "dtype", None) == np.dtype(object)
+
+
+def _is_date(value: Any) -> bool:
+    return isinstance(value, str) and bool(_DATE.fullmatch(value) and _meanings(value))
+
+
+def _meanings(value: Any) -> set[np.datetime64]:
+    """The moments that a constant could stand for."""
+    readings = readings_of(np.array([value], object)).values() if isinstance(value, str) else ()
+    return {moments[0] for moments in readings if not np.isnat(moments[0])}
 
 
 def _spread(chosen: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -43,6 +43,14 @@ def test_derived_numbers(folder, formula, expected):
     np.testing.assert_array_equal(numbers(rows, "new"), expected)
 
 
+@pytest.mark.parametrize(
+    ("formula", "told"),
+    [("built > '01/02/2021'", "one certain date"), ("round(id, rooms)", "fixed whole"), ("zip[id]", "fixed whole")],
+)
+def test_a_constant_that_is_open_or_no_constant_is_refused(folder, formula, told):
+    assert told in fault_of(read_rows, config_of(folder, table="t.csv", derive={"new": formula}), needs("new")).message
+
+
 def test_derived_labels_may_build_on_each_other(folder):
     derive = {"area": "zip[:2]", "size": "'big' if `floor area` > 60 else 'small'", "both": "area + '-' + size"}
     assert words(read_rows(config_of(folder, table="t.csv", derive=derive), needs("both")), "both") == [
@@ -64,6 +72,11 @@ def test_derived_labels_may_build_on_each_other(folder):
         ("60 < `floor area` < 90", [3]),
         ("price != 'unknown' and price > 20", [3]),
         ("built >= '2021-06-01'", [2, 3]),
+        ("built > '31/05/2021'", [2, 3]),
+        ("built < '2 Jun 2021'", [1, 2]),
+        ("built in ['2022/01/01']", [3]),
+        ("built >= '2021'", [2, 3]),
+        ("zip < '2000'", [1, 2, 3]),
         ("'unk' in price", [2]),
         ("count(zip) >= 2", [1, 3]),
     ],
