@@ -59,12 +59,12 @@ def locate(config: DataConfig, data: Any) -> list[Located]:
         hint = "add a `table`, `arrays`, `files` or `dataset` under `data`, or pass --data"
         raise DataError(error("no-data", "this spec does not say where its data is", config.origin, hint))
     else:
-        main = list(_in_folders(config.source, _own_folders(config, base), "main"))
+        main = list(_in_folders(config.source, _own_folders(config, config.source, base), "main"))
     others: list[tuple[Role, Any]] = [("validation", config.validation), ("test", config.test)]
     held_out: list[Located] = []
     for role, source in others:
         if isinstance(source, Source):
-            folders = _own_folders(config, base) if data is None else iter([base])
+            folders = _own_folders(config, source, base) if data is None else iter([base])
             held_out += _in_folders(_like(source, config.source), folders, role)
     # A pattern such as `*.csv` may also match the test files, which must not be trained on.
     taken = frozenset(path for found in held_out for path in _files_of(found))
@@ -138,11 +138,14 @@ def _holds_rows(config: DataConfig, folder: Path) -> bool:
     return unsplit and any(path.suffix.lower() in suffixes for path in files_under(folder))
 
 
-def _own_folders(config: DataConfig, base: Path) -> Iterator[Path]:
+def _own_folders(config: DataConfig, source: Source, base: Path) -> Iterator[Path]:
     """Where the spec's files may be. Nothing is downloaded unless they are not beside the spec."""
     yield base
     if config.downloads:
-        yield from _nested(downloaded(config.downloads))
+        folders = list(_nested(downloaded(config.downloads)))
+        if isinstance(source, Files):  # a logo beside the class folders also matches, from the folder above
+            folders.sort(key=lambda folder: -len(matching_files(source, folder)))
+        yield from folders
 
 
 def _nested(folder: Path) -> Iterator[Path]:

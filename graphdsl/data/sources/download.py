@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import hashlib
 import logging
 import lzma
@@ -23,6 +24,7 @@ from graphdsl.diagnostics import DataError, error
 
 _TIMEOUT_SECONDS = 30
 _ZIPPED_FORMATS = (".npz", ".xlsx", ".xlsm")
+_NOTE = re.compile(r"\.|readme|licen[cs]e", re.IGNORECASE)
 _ARCHIVE_FAULTS = tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError
 
 
@@ -38,7 +40,9 @@ def downloaded(downloads: Sequence[Download]) -> Path:
         gathered = Path(scratch, "files")
         gathered.mkdir()
         for download in downloads:
-            _place(_fetch(download, Path(scratch, "fetched")), gathered, download)
+            own = Path(tempfile.mkdtemp(dir=scratch))
+            _place(_fetch(download, Path(scratch, "fetched")), own, download)
+            _merge(own, gathered, download)
         try:
             gathered.rename(folder)
         except OSError:
@@ -96,6 +100,20 @@ def _place(file: Path, folder: Path, download: Download) -> None:
     except _ARCHIVE_FAULTS as why:
         raise DataError(error("bad-archive", f"cannot unpack {file.name}: {why}", download.span)) from None
     file.unlink()
+
+
+def _merge(folder: Path, into: Path, download: Download) -> None:
+    """Moves everything over, but never one file over a different one, notes such as a README aside."""
+    for path in sorted(folder.iterdir()):
+        taken = into / path.name
+        if not taken.exists():
+            path.rename(taken)
+        elif path.is_dir() and taken.is_dir():
+            _merge(path, taken, download)
+        elif not _NOTE.match(path.name) and not filecmp.cmp(path, taken, shallow=False):
+            message = f"this and an earlier download each bring a different `{path.name}`"
+            hint = "fetch them into folders of their own, and pass --data"
+            raise DataError(error("download-failed", message, download.span, hint))
 
 
 def _is_tar(file: Path) -> bool:

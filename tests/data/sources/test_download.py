@@ -61,6 +61,22 @@ def test_an_archive_is_fetched_once_and_its_folder_found(server, tmp_path, capsy
     assert capsys.readouterr() == ("", f"Downloading {server.url}/{name}\n")
 
 
+def test_a_pattern_is_read_from_the_folder_where_it_matches_most(server, tmp_path):
+    pack(server.folder / "a.zip", dict.fromkeys(["pets/logo.png", "pets/cat/1.png", "pets/dog/1.png"], b""))
+    config = config_of(tmp_path, files="{label}/*.png", download=f"{server.url}/a.zip")
+    assert words(read_rows(config, needs("label")), "label") == ["cat", "dog"]
+
+
+def test_archives_are_merged_but_no_file_replaces_another(server, tmp_path):
+    pack(server.folder / "a.zip", {"d/1.csv": TABLE, "d/README": b"one"})
+    pack(server.folder / "b.zip", {"d/1.csv": TABLE, "d/2.csv": b"a,b\n3,4\n", "d/README": b"two"})
+    pack(server.folder / "c.zip", {"d/1.csv": b"a,b\n5,6\n"})
+    a, b, c = (f"{server.url}/{name}.zip" for name in "abc")
+    assert words(read_rows(config_of(tmp_path, table="*.csv", download=[a, b]), needs("a")), "a") == ["1", "3"]
+    fault = fault_of(read_rows, config_of(tmp_path, table="*.csv", download=[a, c]), needs("a"))
+    assert fault.message == "this and an earlier download each bring a different `1.csv`"
+
+
 def test_several_files_come_together_and_are_held_to_their_hashes(server, tmp_path):
     for name in ("train.csv", "test.csv"):
         (server.folder / name).write_bytes(TABLE)
