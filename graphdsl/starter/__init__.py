@@ -30,7 +30,8 @@ def write_starter(data: Path, target: str | None, output: Path | None = None, ta
     if output.exists():
         raise SpecError(error("file-exists", f"{output} is already there", Span(str(output)), "name another with -o"))
     location = _as_seen_from(output.parent, data)
-    plan = plan_folder(data, location, target) if data.is_dir() else plan_table(data, location, target, task)
+    has_classes = data.is_dir() and data.suffix.lower() != ".parquet"
+    plan = plan_folder(data, location, target) if has_classes else plan_table(data, location, target, task)
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(spec_text(plan), "utf-8")
     return Starter(output, plan.summary, tuple(plan.warnings))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +14,11 @@ from graphdsl.data.sources.files import files_under, is_image
 from graphdsl.diagnostics import DataError, Span, error
 from graphdsl.starter.plan import Branch, Plan
 
-_SET_ASIDE = {"test": ("test", "testing"), "validation": ("validation", "valid", "val", "dev")}
+_PARTS = {
+    "train": {"train", "training"},
+    "validation": {"validation", "valid", "val", "dev"},
+    "test": {"test", "testing"},
+}
 _LONGEST_SIDE = 64
 _SHORTEST_SIDE = 8
 _IMAGES_LOOKED_AT = 40
@@ -23,33 +27,54 @@ _GREY_MODES = {"1", "L", "LA", "I", "I;16", "F"}
 
 def plan_folder(folder: Path, location: str, target: str | None) -> Plan:
     label = target if target and target.isidentifier() and target not in ("path", "row") else "label"
-    inner = {path.name.lower(): path.name for path in folder.iterdir() if path.is_dir()}
-    training = inner.get("train") or inner.get("training")
-    root = folder / (training or "")
+    top = _unwrapped(folder)
+    parts = _parts_in(top)
+    root = parts.pop("train", top)
     paths = [path for path in files_under(root) if path.parent != root]
     images = [path for path in paths if is_image(path)]
-    paths = images or [path for path in paths if path.suffix.lower() == ".txt"]
-    classes = Counter(path.relative_to(root).parts[0] for path in paths)
-    if len(classes) == 1 and all(len(path.relative_to(root).parts) > 2 for path in paths):  # an archive's own folder
-        only = root / next(iter(classes))
-        return plan_folder(only, f"{location}/{only.relative_to(folder).as_posix()}", target)
+    texts = [path for path in paths if path.suffix.lower() == ".txt"]
+    paths = max(images, texts, key=len)
+    classes = {path.relative_to(root).parts[0] for path in paths}
     if len(classes) < 2:
         message = f"{root} does not hold a folder of images or .txt files for each of two or more classes"
         raise DataError(error("no-classes", message, Span(str(folder)), "for a table, give its file instead"))
     nested = any(len(path.relative_to(root).parts) > 2 for path in paths)
-    pattern = f"{{{label}}}/{'**/' if nested else ''}*{'' if images else '.txt'}"
-    data = {"folder": location, "files": f"{training}/{pattern}" if training else pattern}
+    pattern = f"{{{label}}}/{'**/' if nested else ''}*{'' if paths is images else '.txt'}"
+
+    def source(part: Path) -> dict[str, str]:
+        return {"files": (part.relative_to(top) / pattern).as_posix()}
+
+    data = {"folder": (location / top.relative_to(folder)).as_posix(), **source(root)}
     plan = Plan(len(paths), label, "category", data)
     plan.remarks["files"] = "a row for each file; its folder's name is its class"
-    for key, names in _SET_ASIDE.items():
-        for name in (inner[name] for name in names if training and name in inner):
-            if any((folder / name / known).is_dir() for known in classes):
-                plan.data[key] = {"files": f"{name}/{pattern}"}
-    if images:
+    plan.data |= {key: source(part) for key, part in parts.items() if any((part / name).is_dir() for name in classes)}
+    if paths is images:
         plan.branches.append(Branch("image", "image", {"image": "path"}, image_shape(images)))
     else:
         plan.branches.append(Branch("text", "text", {"text": {"path": "{path}"}}))
     return plan
+
+
+def _folders_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__MACOSX")))
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Inside the folders that archives put around their contents."""
+    inner = _folders_in(folder)
+    return _unwrapped(inner[0]) if len(inner) == 1 and _folders_in(inner[0]) else folder
+
+
+def _parts_in(folder: Path) -> dict[str, Path]:
+    """Its folders to train, validate and test on, such as `seg_train`. Beside `bus` and `car`, `train` is a class."""
+    found = {
+        key: _unwrapped(inner)
+        for inner in reversed(_folders_in(folder))
+        for key, words in _PARTS.items()
+        if words & set(re.findall(r"[a-z]+", inner.name.lower()))
+    }
+    is_split = "train" in found and (len(found) > 1 or len(_folders_in(found["train"])) > 1)
+    return found if is_split else {}
 
 
 def image_shape(paths: Sequence[Path]) -> tuple[int, int, int]:

@@ -158,6 +158,29 @@ def test_a_folder_of_classes_with_its_own_test_folder(tmp_path, random):
 
 
 @pytest.mark.parametrize(
+    ("folders", "files", "test"),
+    [
+        (["bus", "car", "train"], "{label}/*", 0.2),
+        (["all/train/a", "all/train/b", "all/unsorted"], "train/{label}/*", 0.2),
+        (["s_train/s/a", "s_train/s/b", "s_test/a", "s_pred"], "s_train/s/{label}/*", {"files": "s_test/{label}/*"}),
+    ],
+)
+def test_the_folders_of_a_split_are_told_from_those_of_classes(tmp_path, folders, files, test):
+    for shade, folder in enumerate(folders):
+        (tmp_path / "d" / folder).mkdir(parents=True)
+        for number in range(5):
+            Image.new("L", (8, 8), 5 * shade + number).save(tmp_path / "d" / folder / f"{number}.png")
+    document, _ = started(tmp_path / "d", None, tmp_path)
+    assert (document["data"]["files"], document["data"]["test"]) == (files, test)
+
+
+def test_a_folder_of_parquet_parts_is_a_table(tmp_path, random):
+    frame = pd.DataFrame({"x": random.normal(size=40), "y": ["a", "b"] * 20})
+    frame.to_parquet(tmp_path / "t.parquet", partition_cols=["y"])
+    assert started(tmp_path / "t.parquet", "y", tmp_path)[1].startswith("# Predicts `y`, a class, from 40 rows.")
+
+
+@pytest.mark.parametrize(
     ("target", "code", "told"),
     [
         ("prise", "missing-column", "did you mean `price`?"),
