@@ -164,5 +164,5 @@ class Target:
 def _shaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     """A row with another count of values has another length on a free axis, and stays as it is."""
     row = tuple(tensor.shape[1:])
-    is_other_length = None not in row and math.prod(row) != math.prod(shape)
+    is_other_length = len(row) == len(shape) if None in row else math.prod(row) != math.prod(shape)
     return tensor if row == shape or is_other_length else keras_ops().reshape(tensor, (-1, *shape))

@@ -100,6 +100,8 @@ class _WrittenDates:
         hint = 'write every date one way, and give that as `format`, such as "%d/%m/%Y"'
         if re.fullmatch(r"\d{5}(\.\d+)?", self._cells[wrong][0]):
             hint = "this looks like a spreadsheet's count of days; format the column as dates there and save it again"
+        elif re.fullmatch(r"\d{9,19}", self._cells[wrong][0]):
+            hint = 'if this counts from 1970, read it as `number`, or save it as text: `date_format="iso"` in pandas'
         raise self._fault(wrong, "not-a-date", what, hint)
 
     def _settled(self, readings: Mapping[str, np.ndarray], usual: Collection[str | None]) -> str | None:

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
-from graphdsl.diagnostics import DataError, Diagnostic, Place, error, listing, near_match
+from graphdsl.diagnostics import DataError, Diagnostic, Place, Span, error, listing, near_match
 
 _DIGITS = re.compile(r"([0-9]{1,30})")
 
@@ -74,4 +74,4 @@ class Names:
         hint = near_match(name, self.all) or f"its columns are {listing(self.all)}"
         if sum(cell.lstrip("-")[:1].isdigit() for cell in self.all) * 3 >= len(self.all) > 0:
             hint = f"its first row is {listing(self.all, 5)}; if it has no header, name its `columns` under `table`"
-        return error("missing-column", f"{self.source} has no column `{name}`", place, hint)
+        return error("missing-column", f"{self.source} has no column `{name}`", place or Span(self.source), hint)

@@ -86,7 +86,8 @@ class ArrayEncoder(Encoder):
         for index, shape in enumerate(shapes):
             if [size for size in shape if size != 1] != [size for size in self.cell if size != 1]:
                 message = f"this cell has shape {shape}, where {self.cell} is needed"
-                raise self._fault(rows, index, "uneven-arrays", message, "pad or cut every cell to one shape")
+                hint = "for a single row, give x[None]" if cells.shape == self.cell else "pad or cut them to one shape"
+                raise self._fault(rows, index, "uneven-arrays", message, hint)
         return np.array([np.reshape(cell, self.shape) for cell in cells]) if cells.dtype == object else cells
 
     def _fault(self, rows: Rows, index: int, code: str, message: str, hint: str | None = None) -> DataError:

@@ -23,6 +23,7 @@ from graphdsl.diagnostics import DataError, choices_hint, error, listing
 from graphdsl.slots import Slot
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_WITH_DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?")
 
 
 def natural_order(words: Iterable[str]) -> tuple[str, ...]:
@@ -30,6 +31,14 @@ def natural_order(words: Iterable[str]) -> tuple[str, ...]:
     return tuple(
         sorted(words, key=lambda word: (float(word) if _NUMBER.fullmatch(word) else math.inf, natural_key(word)))
     )
+
+
+def _value_of(word: str) -> str:
+    """The same for what another program writes differently: `true` and `1`, or `2,5` and `2.5`."""
+    label = label_of(word)
+    if _WITH_DECIMAL_COMMA.fullmatch(label):
+        return label_of(label.replace(",", "."))
+    return {"true": "1", "false": "0"}.get(label, label)
 
 
 def vocabulary_of(counts: Counter[str], min_count: int = 1) -> tuple[str, ...]:
@@ -63,6 +72,10 @@ class LabelEncoder(Encoder):
     def _ids(self) -> list[dict[str, int]]:
         return [{label_of(word): at for at, word in enumerate(words, 1)} for words in self.vocabularies]
 
+    @cached_property
+    def _ids_by_value(self) -> list[dict[str, int]]:
+        return [{_value_of(label): at for label, at in ids.items()} for ids in self._ids]
+
     @property
     def _positive_ids(self) -> list[int]:
         return [ids.get(label_of(self.positive), -1) for ids in self._ids]
@@ -87,11 +100,12 @@ class LabelEncoder(Encoder):
 
     def parse(self, cells: Cells) -> np.ndarray:
         places = np.empty(cells.values.shape, np.int32)
-        for at, ids in enumerate(self._ids):
+        for at, (ids, alike) in enumerate(zip(self._ids, self._ids_by_value, strict=True)):
             codes = cells.values[:, at]
             table = np.zeros(len(cells.words) + 1, np.int32)
             present = np.flatnonzero(np.bincount(codes + 1)[1:])
-            table[present] = [ids.get(label_of(cells.words[code]), 0) for code in present.tolist()]
+            words = (cells.words[code] for code in present.tolist())
+            table[present] = [ids.get(label_of(word)) or alike.get(_value_of(word), 0) for word in words]
             places[:, at] = table[codes]
         return places
 

@@ -30,7 +30,9 @@ def from_arrow(cells: pa.Array | pa.ChunkedArray) -> Column:
         return cells.cast(pa.string())
     if kind in (pa.large_binary(), pa.binary_view()):
         return cells.cast(pa.binary())
-    return cells.cast(pa.float64()) if pa.types.is_decimal(kind) or kind == pa.float16() else cells
+    if pa.types.is_decimal(kind):  # Arrow's own cast turns 3.3 into 3.3000000000000003
+        return cells.cast(pa.string()).cast(pa.float64())
+    return cells.cast(pa.float64()) if kind == pa.float16() else cells
 
 
 def _even_lists(cells: pa.Array) -> np.ndarray | None:

@@ -65,6 +65,11 @@ def _column(values: Any) -> Column:
     if np.ma.is_masked(values):  # what lies under the mask is no value
         return from_values(values.tolist()) if values.ndim == 1 else values.astype(float).filled(np.nan)
     if hasattr(values, "array") and not isinstance(values.dtype, np.dtype):  # pandas' own types
+        # Arrow would keep a period as a bare count, and the bins of `pd.cut` as pairs of numbers.
+        if values.dtype.name.startswith("period"):
+            return from_numpy(values.array.to_timestamp().to_numpy())
+        if getattr(values.dtype, "categories", values).dtype.name.startswith("interval"):
+            return from_values(values.tolist())
         try:
             return from_arrow(pa.array(values.array, from_pandas=True))
         except pa.ArrowException:

@@ -36,6 +36,8 @@ def read_table_file(path: Path, table: Table, request: Request) -> Iterator[Rows
         raise unreadable(path, "it is in Excel's old format, or has a password", "save it as .xlsx or .csv")
     if format_suffix(path) in _PICKLES:
         raise unreadable(path, "it is a pickle, and opening one can run code", "save it as Parquet or CSV")
+    if format_suffix(path) in (".tar", ".tgz"):
+        raise unreadable(path, "it is an archive", "unpack it first")
     if format_suffix(path) in (".npz", ".npy"):
         raise unreadable(path, "it holds arrays, not a table", "name it under `arrays` in a spec")
     if magic == _PARQUET:

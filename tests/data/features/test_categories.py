@@ -202,3 +202,12 @@ def test_a_tags_target_keeps_rows_with_no_tag():
     train = prepare(spec_of({"number": "a"}, output), {"a": [1, 2], "y": ["p,q", ""]}).train
     assert targets(train).tolist() == [[1, 1], [0, 0]]
     assert (train.features.targets["y"].kind, train.features.targets["y"].names) == ("tags", ("p", "q"))
+
+
+@pytest.mark.parametrize(
+    ("trained", "later"),
+    [([0, 1], [False, True]), (["FALSE", "TRUE"], [0.0, 1.0]), ([1.0, 2.5], ["1,0", "2,5"]), (["1", "true"],) * 2],
+)
+def test_a_label_as_another_program_writes_it(trained, later):
+    spec = spec_of({"category": "c"})
+    assert new_inputs(spec, prepare(spec, {"c": trained}), {"c": later}).tolist() == [[1, 0], [0, 1]]

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import types
 import zipfile
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
@@ -130,6 +131,7 @@ def test_a_workbook_gives_the_sheet_that_has_the_columns_and_keeps_padded_codes(
         ("t.jsonl", b'{"a": 1}\n{"a": }\n', "this is not JSON"),
         ("t.jsonl", b'{"a": 1}\n[1]\n', "not a JSON object"),
         ("t.pkl", b"\x80\x04.", "it is a pickle"),
+        ("t.tar.gz", gzip.compress(b"a\n1\n", mtime=0), "it is an archive"),
         ("t.npy", b"\x80\x04.", "neither a .npy nor an IDX"),
         ("t.npz", b"PK\x03\x04", "neither a .npy nor an IDX"),
     ],
@@ -258,6 +260,14 @@ def test_typed_cells_are_the_labels_that_a_text_file_would_give(tmp_path):
     columns = {"day": pd.to_datetime(["2024-01-10 00:00", "2024-01-10 09:30"]), "name": np.array(["é".encode(), b"b"])}
     rows = read_rows(config_of(tmp_path), needs(*columns), columns)
     assert (words(rows, "day"), words(rows, "name")) == (["2024-01-10", "2024-01-10 09:30:00"], ["é", "b"])
+
+
+def test_periods_bins_and_decimals_are_what_pandas_shows(tmp_path):
+    months, bins = pd.period_range("2024-01", periods=2, freq="M"), pd.cut([1, 7], [0, 5, 10])
+    frame = pd.DataFrame({"month": months, "bin": bins, "exact": [Decimal("3.3"), Decimal("0.25")]})
+    rows = read_rows(config_of(tmp_path), needs("month..exact"), frame)
+    np.testing.assert_array_equal(dates(rows, "month").values, months.to_timestamp())
+    assert (words(rows, "bin"), words(rows, "exact")) == (["(0, 5]", "(5, 10]"], ["3.3", "0.25"])
 
 
 def test_a_frame_turned_into_a_dict_gives_its_cells_and_not_its_index(tmp_path):
