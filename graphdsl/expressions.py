@@ -5,6 +5,7 @@
 
 import ast
 import functools
+import keyword
 import operator
 import re
 import warnings
@@ -92,6 +93,12 @@ def parse(text: str) -> Expression:
         raise ExpressionError(f"`{text}` is not an expression", "compare with `==`" if lone_equals else None) from None
     names: list[str] = []
     return Expression(text, _checked(tree, placeholders, names, 0), tuple(dict.fromkeys(names)))
+
+
+def spelling(name: str) -> str:
+    """A node as an expression names it: in backticks, where the word has a meaning of its own."""
+    word = name.partition(".")[0]
+    return f"`{name}`" if keyword.iskeyword(word) or word in _WORDS else name
 
 
 def _checked(node: Any, placeholders: dict[str, str], names: list[str], depth: int) -> Any:
@@ -309,5 +316,5 @@ class _Evaluator(ast.NodeVisitor):
 
     def visit_Call(self, node: ast.Call) -> Any:
         arguments = [self.visit(argument) for argument in node.args]
-        keywords = {str(keyword.arg): self.visit(keyword.value) for keyword in node.keywords}
+        keywords = {str(given.arg): self.visit(given.value) for given in node.keywords}
         return self.dialect.call(_function_name(node.func), arguments, keywords)

@@ -63,6 +63,12 @@ def has_target(output: Output) -> bool:
     return output.loss not in (None, MINIMIZE)
 
 
+def needs_last_axis(output: Output) -> bool:
+    """Whether one number a row must have the shape (1,). Keras would take the batch for the axis of classes."""
+    counts_hits = "accuracy" in output.metrics or "acc" in output.metrics
+    return has_target(output) and bool(output.target or output.class_weight or counts_hits)
+
+
 def slots_of(graph: Graph) -> tuple[Slot, ...]:
     """The slots as the spec declares them. `analysis.data_slots` adds what only shapes and wiring can tell."""
 

@@ -7,7 +7,7 @@ from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.wiring import REARRANGEMENTS
 from graphdsl.config import Definition
 from graphdsl.graph import UNKNOWN, Graph, Late, Layer, Unknown, find
-from graphdsl.slots import Slot, slots_of
+from graphdsl.slots import Slot, needs_last_axis, slots_of
 
 # For each step that looks ids up, the argument that they must stay below.
 ID_LIMITS = {
@@ -21,12 +21,14 @@ ID_LIMITS = {
 def data_slots(definition: Definition, analysis: Analysis) -> tuple[Slot, ...]:
     graph = definition.graph
     groups, limits = _groups(graph, analysis), _id_limits(graph, analysis)
-    outputs = {output.name: analysis.shape(output.ref) for output in graph.outputs}
+    outputs = {output.name: output for output in graph.outputs}
 
     def completed(slot: Slot) -> Slot:
         if slot.role == "input":
             return replace(slot, group=groups.get(slot.node), ids_below=limits.get(slot.node))
-        shape = outputs[slot.node]
+        shape = analysis.shape(outputs[slot.node].ref)
+        if shape == () and needs_last_axis(outputs[slot.node]):
+            shape = (1,)
         return replace(slot, shape=None if shape is UNKNOWN else shape)
 
     return tuple(map(completed, slots_of(graph)))

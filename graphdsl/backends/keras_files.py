@@ -14,7 +14,7 @@ from unittest import mock
 import h5py
 
 from graphdsl import catalog
-from graphdsl.backends.keras_session import complaint, deep_graphs, fresh_names, keras
+from graphdsl.backends.keras_session import complaint, deep_graphs, fresh_names, ignore_remarks_on_masks, keras
 from graphdsl.backends.keras_uses import SUBCLASSED
 from graphdsl.diagnostics import Diagnostic, Span, SpecError, error, warning
 
@@ -43,6 +43,7 @@ def open_model(path: Path, compiled: bool = True) -> Any:
         raise SpecError(error("missing-file", f"there is no file `{path}`", place, hint))
     if path.suffix not in _SUFFIXES:
         raise SpecError(error("bad-model-file", "a model file ends in .keras, .h5 or .json", place))
+    ignore_remarks_on_masks()
     with _reading(place):
         config, training = _configs(path)
         if not isinstance(config, dict) or "class_name" not in config:

@@ -1,14 +1,13 @@
 """Build a graph into a functional Keras model."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from graphdsl.backends.keras_applications import make_application, preprocessor
 from graphdsl.backends.keras_objects import construct, factory, make
-from graphdsl.backends.keras_session import complaint, deep_graphs, fresh_names, keras
+from graphdsl.backends.keras_session import complaint, deep_graphs, fresh_names, ignore_remarks_on_masks, keras
 from graphdsl.backends.keras_sharing import crossing_layers, distributed_one_by_one, keep_sharing_when_saved
 from graphdsl.backends.signatures import for_keras, spread
 from graphdsl.diagnostics import Diagnostic, Origin, SpecError, error, tidied
@@ -31,6 +30,7 @@ from graphdsl.graph import (
     find,
     walk,
 )
+from graphdsl.slots import needs_last_axis
 
 
 @dataclass(frozen=True)
@@ -97,19 +97,20 @@ def answering_outputs(model: Any) -> list[str]:
     raise SpecError(error("batch-axis", "every output of this model is a loss over the whole batch", hint=hint))
 
 
-def lacks_an_axis(output: Output, tensor: Any) -> bool:
-    """Keras takes a loss of the whole batch only in the shape (1,)."""
-    return output.loss == MINIMIZE and not has_rows(tensor) and tuple(tensor.shape) != (1,)
+def closing_ops(output: Output, tensor: Any) -> list[tuple[str, tuple[int, ...]]]:
+    """The ops, with their arguments, that put an output in the shape that Keras' losses and metrics need."""
+    if has_rows(tensor):
+        return [("ops.expand_dims", (-1,))] if len(tensor.shape) == 1 and needs_last_axis(output) else []
+    if output.loss != MINIMIZE or tuple(tensor.shape) == (1,):
+        return []
+    # Keras takes a loss of the whole batch only in the shape (1,).
+    return [*([("ops.mean", ())] if tensor.shape else []), ("ops.expand_dims", (0,))]
 
 
 def _as_output(output: Output, tensor: Any) -> Any:
-    if not lacks_an_axis(output, tensor):
-        return tensor
-    if tensor.shape:
-        tensor = keras.ops.mean(tensor)
-        tensor._keras_history.operation.name = f"{output.name}-mean"
-    tensor = keras.ops.expand_dims(tensor, 0)
-    tensor._keras_history.operation.name = f"{output.name}-term"
+    for op, arguments in closing_ops(output, tensor):
+        tensor = factory("op", op)(tensor, *arguments)
+        tensor._keras_history.operation.name = f"{output.name}-{op}"
     return tensor
 
 
@@ -134,10 +135,8 @@ class _Builder:
         self.results: dict[int, Sequence[Any]] = {}  # those of nested graphs too
 
     def run(self, graph: Graph) -> dict[Ref, Any]:
-        with warnings.catch_warnings():
-            # `check` says where a mask is lost, with the place; Keras says so of harmless cases too.
-            warnings.filterwarnings("ignore", ".*does not support masking")
-            results = walk(graph, self, self.sizes, self.results)
+        ignore_remarks_on_masks()
+        results = walk(graph, self, self.sizes, self.results)
         for output in graph.outputs:
             tensor = self.pick(results[output.ref.call], output.ref, output.origin)
             if tensor is not UNKNOWN and not isinstance(tensor, keras.KerasTensor):

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +22,11 @@ _PREAMBLE = re.compile(
 )
 _POSTSCRIPT = re.compile(r"Arguments received by|Full (object )?config:|\[Op:| for '\s*= ")
 _TENSOR = re.compile(r"<KerasTensor shape=(\(.*?\)).*?>")
+
+
+def ignore_remarks_on_masks() -> None:
+    """Keras warns at every trace of every masked recurrent layer. `check` warns where it matters, with the place."""
+    warnings.filterwarnings("ignore", ".*does not support masking")
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@ import json
 import h5py
 import numpy as np
 import pytest
+import yaml
 from click.testing import CliRunner
 
 import graphdsl
@@ -21,6 +22,15 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(does not support masking|incl
 def names_from_nothing():
     with fresh_names():
         yield
+
+
+def test_inputs_and_outputs_keep_keys_that_are_words_of_the_language():
+    inputs = {name: keras.Input((2,), name=name) for name in ("target", "in", "null", "_x")}
+    total = inputs["target"] + inputs["in"] * inputs["null"] - inputs["_x"]
+    model = keras.Model(inputs, {"class": total, "true": ops.square(total) + total})
+    rows = {name: np.float32([[at, at + 1]]) for at, name in enumerate(inputs)}
+    imported = graphdsl.load(yaml.safe_load(graphdsl.from_keras(model).to_yaml())).build()
+    np.testing.assert_equal(imported.predict_on_batch(rows), model.predict_on_batch(rows))
 
 
 def mlp():

@@ -8,10 +8,11 @@ from graphdsl.backends.freezing import freeze
 from graphdsl.backends.keras_model import build_model, trace
 from graphdsl.backends.keras_objects import compile_model, implied_targets
 from graphdsl.backends.keras_session import deep_graphs, keras
+from graphdsl.backends.python import python_source
 from graphdsl.diagnostics import SpecError, has_errors
 from graphdsl.graph import DataSizes
 from graphdsl.language import read_spec
-from tests.backends.round_trip import registered
+from tests.backends.round_trip import registered, run_python
 
 X = np.random.default_rng(0).normal(size=(8, 4)).astype("float32")
 
@@ -40,6 +41,17 @@ def compiled(definition):
 def reopened(model):
     model.save("model.keras")
     return keras.saving.load_model("model.keras")
+
+
+@pytest.mark.parametrize("target", ["", "target: {category: y}, "])
+def test_one_number_a_row_is_scored_and_weighed_row_by_row(read, target):
+    output = f'{{compute: "x[:, 0]", {target}loss: bce, metrics: [accuracy]}}'
+    definition = read(f"inputs: {{x: {{shape: [1]}}}}\noutputs: {{y: {output}}}")
+    x, y = {"x": np.float32([[0.9], [0.6], [0.7], [0.2]])}, {"y": np.float32([1, 0, 1, 0])}
+    for model in (reopened(compiled(definition)), run_python(python_source(definition))):
+        assert model.evaluate(x, y, return_dict=True, verbose=0)["accuracy"] == 0.75
+        first_row_alone = model.compute_loss(x, y, model(x), sample_weight=np.float32([4, 0, 0, 0]))
+        assert float(first_row_alone) == pytest.approx(-np.log(0.9), rel=1e-4)
 
 
 def test_losses_weights_and_metrics_bind_by_name_in_plain_keras(read):
@@ -74,7 +86,7 @@ def test_losses_weights_and_metrics_bind_by_name_in_plain_keras(read):
 def test_keras_keeps_its_remarks_on_masks_to_itself(read):
     steps = "[Embedding: {input_dim: 5, output_dim: 2, mask_zero: true}, Flatten]"
     graph = read(f"{{inputs: {{x: {{shape: [4]}}}}, outputs: {{y: {{from: x, apply: {steps}}}}}}}").graph
-    assert build_model(graph).model.output["y"].shape == (None, 8)
+    assert build_model(graph).model({"x": np.ones((1, 4))})["y"].shape == (1, 8)
 
 
 def test_a_layer_on_a_constant_is_refused(read):

@@ -1,6 +1,5 @@
 """Names for the blocks and nodes that an import finds: the original's words where it has them, else what they do."""
 
-import keyword
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -31,7 +30,6 @@ _FORMULAS = {r"\S+ \+ .*": "sum", r"\0\d+\0\[[^]]*\]": "part"}
 _BY_JOIN = {"sum": "residual", "product": "gate", "joined": "branches"}
 _MINOR = ("pad", "pool", "dropout", "bn", "norm", "relu", "activation", "flatten", "reshape")
 _NOT_A_NAME = {"block", "layer", "add", "out", "concat", "act", "sequential", "functional", "dwconv"}
-_RESERVED_NODES = (*("and", "or", "not", "if", "else", "in", "is", "true", "false", "null"), *("target", "vocabulary"))
 _MOST_WORDS = 3
 
 
@@ -94,7 +92,7 @@ def _common_words(runs: Sequence[Sequence[Step]], outline: Outline) -> list[str]
 def node_names(body: Body, given: dict[Node, str], taken: Collection[str], labelled: bool) -> dict[Node, str]:
     """Names for the nodes that have none yet. Where `labelled`, a node takes the name of its last layer."""
     names = dict(given)
-    used = {*given.values(), *taken, *_RESERVED_NODES}
+    used = {*given.values(), *taken}
     roles = _residual_roles(body)
     for node in body.nodes:
         if node not in names:
@@ -130,9 +128,7 @@ def _residual_roles(body: Body) -> dict[Node, str]:
 
 
 def node_identifier(text: str) -> str:
-    """A name that `compute` can read too."""
-    name = identifier(text, "node")
-    return f"{name}_" if keyword.iskeyword(name) or name in _RESERVED_NODES else name
+    return text if text.isascii() and text.isidentifier() else identifier(text, "node")
 
 
 def _role(node: Node) -> str:

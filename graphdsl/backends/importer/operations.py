@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphdsl import catalog
+from graphdsl import catalog, expressions
 from graphdsl.backends.importer.outline import Step, Symbol
 from graphdsl.backends.importer.settings import NoSpecForm, plain
 from graphdsl.backends.keras_objects import factory
@@ -101,7 +101,7 @@ def compute_step(term: Term, source: Callable[[Any], int]) -> Step:
 def formula(step: Step, sources: Sequence[str]) -> str:
     def fill(placeholder: re.Match[str]) -> str:
         if placeholder[1].isdigit():
-            return sources[int(placeholder[1])]
+            return expressions.spelling(sources[int(placeholder[1])])
         value = step.values[placeholder[1]]
         text = value.text if isinstance(value, Symbol) else ast.unparse(literal(value))
         return f"({text})" if " " in text else text

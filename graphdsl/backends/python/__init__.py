@@ -1,7 +1,7 @@
 """Write a graph as a module of plain Keras. Text from the spec reaches it only as names, strings and comments."""
 
 from graphdsl.backends.freezing import freeze
-from graphdsl.backends.keras_model import build_model, lacks_an_axis, model_name
+from graphdsl.backends.keras_model import build_model, closing_ops, model_name
 from graphdsl.backends.keras_objects import compile_arguments
 from graphdsl.backends.python.layout import INDENT, comment
 from graphdsl.backends.python.objects import SHORT
@@ -19,11 +19,8 @@ def python_source(definition: Definition, sizes: DataSizes | None = None) -> str
     script = Script(built, sizes or DataSizes())
     inputs, outputs = script.graph(graph)
     for output in graph.outputs:
-        if lacks_an_axis(output, tensor := built.tensors[output.ref]):
-            term = outputs[output.name]
-            if tensor.shape:
-                term = invocation(script.objects.path("op", "ops.mean"), [term])
-            outputs[output.name] = invocation(script.objects.path("op", "ops.expand_dims"), [term, 0])
+        for op, arguments in closing_ops(output, built.tensors[output.ref]):
+            outputs[output.name] = invocation(script.objects.path("op", op), [outputs[output.name], *arguments])
     script.blank()
     ends = {"inputs": inputs, "outputs": outputs, "name": model_name(graph.name)}
     script.add("model = ", invocation("keras.Model", keywords=ends))
