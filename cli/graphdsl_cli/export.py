@@ -84,7 +84,7 @@ def _summary(written: Export) -> str:
         width = max(len(name) for name, _ in tensors[:_MOST_SHOWN])
         lines.append(side)
         for name, tensor in tensors[:_MOST_SHOWN]:
-            shape = ", ".join(["rows", *map(str, tensor["shape"][1:])])
+            shape = ", ".join(["rows", *(str(size or "any") for size in tensor["shape"][1:])])
             lines.append(f"  {name:<{width}}  {tensor['dtype']:<7}  ({shape})")
         if len(tensors) > _MOST_SHOWN:
             lines.append(f"  and {len(tensors) - _MOST_SHOWN:,} more")

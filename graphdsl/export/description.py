@@ -47,12 +47,13 @@ def description(serving: Serving, derive: Mapping[str, Formula], answers: Mappin
     return {
         "version": VERSION,
         "inputs": {
-            each.name: {"dtype": each.dtype, "shape": [None, *each.shape]}
+            each.name: {"dtype": each.dtype, "shape": each.batch_shape}
             | (_parsed(features.input_encoders[each.key]) if each.key else _column(each))
             for each in interface.inputs
         },
         "outputs": {
-            each.name: _output(each, features.targets.get(each.node), answers[each.name]) for each in interface.outputs
+            each.name: _tensor(serving, each, answers[each.name]) | _output(each, features.targets.get(each.node))
+            for each in interface.outputs
         },
         "derive": {name: derive[name].text for name in left_to_the_caller(serving, derive)},
         "counts": dict(features.layout.counts),
@@ -96,17 +97,25 @@ def _parsed(encoder: Encoder) -> dict[str, Any]:
     return found
 
 
-def _output(output: Output, target: Target | None, answer: np.ndarray) -> dict[str, Any]:
-    dtype = "string" if answer.dtype.kind in "OSU" else answer.dtype.name
-    found: dict[str, Any] = {"dtype": dtype, "shape": [None, *answer.shape[1:]]}
+def _tensor(serving: Serving, output: Output, answer: np.ndarray) -> dict[str, Any]:
+    has_free_inputs = any(each.free for each in serving.interface.inputs)
+    computed = serving.model.output[output.node].shape if has_free_inputs else [None]
+    free = [axis for axis, size in enumerate(computed) if size is None]
+    return {
+        "dtype": "string" if answer.dtype.kind in "OSU" else answer.dtype.name,
+        "shape": [None if axis in free else size for axis, size in enumerate(answer.shape)],
+    }
+
+
+def _output(output: Output, target: Target | None) -> dict[str, Any]:
     if target is None:
-        return found | {"holds": "the output as the model computes it"}
+        return {"holds": "the output as the model computes it"}
     if output.role == "probabilities":
         labels = target.names if target.kind == "tags" else target.answer_labels.tolist()
-        return found | {"holds": "the probability of each of `labels`, on the last axis", "labels": labels}
+        return {"holds": "the probability of each of `labels`, on the last axis", "labels": labels}
     if target.kind == "numbers":
-        return found | {"holds": "`columns` in their own units, on the last axis if several", "columns": target.names}
+        return {"holds": "`columns` in their own units, on the last axis if several", "columns": target.names}
     holds = {"picture": "pixels within 0..255", "tags": 'each tag in its own place, or "" where it is unlikely'}
     if target.kind in holds:
-        return found | {"holds": holds[target.kind]}
-    return found | {"holds": "the likeliest label, or `none` for a row that gets no answer", "none": no_label(target)}
+        return {"holds": holds[target.kind]}
+    return {"holds": "the likeliest label, or `none` for a row that gets no answer", "none": no_label(target)}

@@ -6,7 +6,7 @@ import importlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,13 +47,24 @@ def export(model: Any, features: Features, derive: Mapping[str, Formula], path: 
     require_free(path, chosen)
     interface = interface_of(features, answering_outputs(model), Derived.of(derive, features, chosen.has_doubles))
     serving = Serving(model, features, interface.with_distinct_names() if chosen is ONNX else interface)
+    if free := [each.name for each in interface.inputs if each.free]:
+        try:
+            return _written(serving, derive, path, chosen)
+        except SpecError:  # some layers and formats need every length
+            fixed = _written(replace(serving, interface=serving.interface.with_fixed_lengths()), derive, path, chosen)
+        message = f"as {chosen.title}, this model takes {listing(free)} only at the length that it was trained on"
+        return replace(fixed, diagnostics=(*fixed.diagnostics, warning("fixed-length", message)))
+    return _written(serving, derive, path, chosen)
+
+
+def _written(serving: Serving, derive: Mapping[str, Formula], path: Path, chosen: Format) -> Export:
     # The folder that a link or `.` stands for is the one to replace.
     with drafting(path.resolve() if chosen is SAVED_MODEL else path) as draft, quiet(), deep_graphs():
         with _failures(chosen, f"this model cannot be converted to {chosen.title}"):
             converter = importlib.import_module(f"graphdsl.export.{chosen.module}")
             converter.write(serving, draft)
         with _failures(chosen, "`predict` fails on the rows made to check the export"):
-            probes = probes_for(features, serving.interface, converter.STRAY_SPACES)
+            probes = probes_for(serving.features, serving.interface, converter.STRAY_SPACES)
             expected = predictions(serving, probes)
         with _failures(chosen, f"{chosen.runtime} cannot run this model as {chosen.title}"):
             run = converter.load(draft)

@@ -30,6 +30,11 @@ class Input:
     column: str | None = None  # which it holds, raw; or else
     key: str | None = None  # the feature whose parsed array it is
     labels: tuple[str, ...] = ()  # of a column: what its `category` features know
+    free: tuple[int, ...] = ()  # the axes of `shape` that may have any length
+
+    @property
+    def batch_shape(self) -> tuple[int | None, ...]:
+        return (None, *(None if axis in self.free else size for axis, size in enumerate(self.shape)))
 
     @property
     def is_text(self) -> bool:
@@ -55,6 +60,9 @@ class Interface:
     def columns(self) -> dict[str, Input]:
         """By `key_of` their columns."""
         return {self.key_of(each.column): each for each in self.inputs if each.column is not None}
+
+    def with_fixed_lengths(self) -> Interface:
+        return replace(self, inputs=tuple(replace(each, free=()) for each in self.inputs))
 
     def with_distinct_names(self) -> Interface:
         """For a format in which an input and an output cannot share a name. The output keeps it."""
@@ -95,7 +103,9 @@ def interface_of(features: Features, nodes: list[str], derived: Derived) -> Inte
                 part = encoder.columns[0] if encoder.columns else encoder.kind
                 name = node if len(feed.encoders) == 1 else f"{node}_{part}"
                 name = unused(name, inputs)
-                inputs[name] = Input(name, encoder.parsed_dtype, encoder.parsed_shape, key=key)
+                is_as_given = isinstance(encoder, ArrayEncoder) and feed.shape == encoder.parsed_shape
+                free = feed.free if is_as_given else ()
+                inputs[name] = Input(name, encoder.parsed_dtype, encoder.parsed_shape, key=key, free=free)
     return Interface(tuple(inputs.values()), tuple(_outputs(features, nodes)), derived, key_of)
 
 

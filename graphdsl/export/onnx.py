@@ -55,7 +55,7 @@ def _converted(serving: Serving) -> Any:
         answers = serving({each.name: tensor for each, tensor in zip(inputs, tensors, strict=True)})
         return [answers[output.name] for output in outputs]
 
-    signature = [tf.TensorSpec((None, *each.shape), "int64" if each.is_text else each.dtype) for each in inputs]
+    signature = [tf.TensorSpec(each.batch_shape, "int64" if each.is_text else each.dtype) for each in inputs]
     function = tf.function(serve, autograph=False)
     model, _ = tf2onnx.convert.from_function(function, signature, _CONVERTER_OPSET, custom_op_handlers=OPERATIONS)
     _add_prefix(model.graph)

@@ -97,7 +97,9 @@ class _Maker:
             return self._with_gaps(self._numbers(key, encoder, given.shape, slice(None))).astype(given.dtype)
         if given.dtype == "string":
             return self._labels(("a", "the cat", "1")).reshape(-1, *given.shape)
-        return self._values(key, encoder, given.shape).astype(given.dtype)
+        # Not the training rows' length, which would pass even if a converter had fixed it.
+        shape = tuple(2 * size if axis in given.free else size for axis, size in enumerate(given.shape))
+        return self._values(key, encoder, shape).astype(given.dtype)
 
     def _labels(self, labels: tuple[str, ...]) -> np.ndarray:
         unseen = unused("unseen", labels)

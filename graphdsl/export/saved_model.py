@@ -51,7 +51,7 @@ def save(serving: Serving, path: Path, listed: Spaces, trimmed: Callable[[Tensor
 
 
 def _spec(given: Input, name: str) -> Any:
-    return tf.TensorSpec((None, *given.shape), given.dtype, name)
+    return tf.TensorSpec(given.batch_shape, given.dtype, name)
 
 
 def _table(places: Mapping[str, int]) -> Any:

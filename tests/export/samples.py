@@ -46,11 +46,11 @@ def spec(text):
     return graphdsl.load(yaml.safe_load(text))
 
 
-def untrained(text):
+def untrained(text, data=None):
     """The arguments of `export` before the path. Random weights show a wrong conversion as well as any."""
     definition = spec(text).definition
     slots = data_slots(definition, analyse(definition))
-    features = read_dataset(definition.data, slots, table()).prepare().features
+    features = read_dataset(definition.data, slots, data or table()).prepare().features
     model = build_model(definition.graph, analyse(definition, features.sizes()).sizes).model
     return model, features, definition.data.derive
 

@@ -1,5 +1,7 @@
 """Features that arrive parsed, made here from the description alone."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,6 +64,29 @@ def test_windows_are_raw_values_both_ways(tmp_path, suffix):
     scaled = np.array(model({"past": (past - given.centre) / given.spread})["ahead"], float)
     expected = scaled * target.spread + target.centre
     np.testing.assert_allclose(answers(path, {"past": past})["ahead"], expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "step", "length"),
+    [(".onnx", "GRU", 7), ("", "GRU", 7), (".tflite", "Dense", 7), (".tflite", "GRU", 3)],
+)
+def test_an_axis_of_any_length_stays_so_where_the_format_can(tmp_path, suffix, step, length):
+    layer = {"units": 4} | ({"return_sequences": True} if step == "GRU" else {})
+    steps = [{"Embedding": {"input_dim": 5, "output_dim": 2}}, {step: layer}, {"Dense": 5}, "Softmax"]
+    spec = {
+        "inputs": {"ids": {"shape": [None], "dtype": "int32"}},
+        "outputs": {"next": {"from": "ids", "apply": steps, "loss": "sparse_categorical_crossentropy"}},
+    }
+    ids = np.random.default_rng(0).integers(5, size=(20, 7), dtype=np.int32)
+    model, features, derive = samples.untrained(json.dumps(spec), {"ids": ids[:, :3], "next": ids[:, 1:4]})
+    written = export(model, features, derive, tmp_path / f"model{suffix}")
+    expected = model({"ids": ids[:, :length]})["next"]
+    found = answers(written.path, {"ids": ids[:, :length]})
+    np.testing.assert_allclose(found["next_probabilities"], expected, atol=1e-5)
+    shape, warned = ([None, 3], ["fixed-length"]) if length == 3 else ([None, None], [])
+    told = described(written.path)
+    assert told["inputs"]["ids"]["shape"] == told["outputs"]["next"]["shape"] == shape
+    assert [found.code for found in written.diagnostics] == warned
 
 
 def over_pixels(steps):
