@@ -143,6 +143,9 @@ def reading(file: Path) -> Iterator[Path]:
 
 
 def read_record(path: Path) -> Record:
+    if not is_run(path) and can_be_resumed(path):
+        hint = "wait for it, or if it was stopped, run the same `graphdsl tune` with --resume"
+        raise SpecError(error("unfinished-run", f"the search in `{path}` has no winner yet", Span(str(path)), hint))
     if not is_run(path):
         cause = f"it has no `{RECORD}`" if path.is_dir() else "it is a file" if path.exists() else "it does not exist"
         nearby = next((place for place in (path.parent, RUNS / path.stem) if is_run(place)), None)

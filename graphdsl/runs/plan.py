@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,7 +99,7 @@ class Plan:
     def _splits(self) -> dict[str, Any]:
         """For each part, its rows' positions in their files, and which files those are."""
         rows = self.dataset.rows
-        arrays = {"files": np.array([Path(file.name).name for file in rows.files])}
+        arrays = {"files": np.array(_short_names([Path(file.name) for file in rows.files]))}
         for name in folder.PARTS:
             indices = getattr(self.prepared, name).rows
             arrays[name] = rows.positions[indices].astype(np.min_scalar_type(rows.positions.max()))
@@ -125,6 +126,15 @@ def make_plan(
     )
     splits = [] if folds is None else scored_folds(definition, dataset, folds)
     return Plan(checked, data, dataset, prepared, splits, weights, record)
+
+
+def _short_names(files: list[Path]) -> list[str]:
+    """With as few of their folders as tell them apart, since a run may be shared."""
+    for depth in itertools.count(1):
+        names = [Path(*file.parts[-depth:]).as_posix() for file in files]
+        if len(set(names)) == len(set(files)):
+            break
+    return names
 
 
 def _digest(path: Path) -> str:

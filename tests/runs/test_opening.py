@@ -4,12 +4,14 @@ import json
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import graphdsl
 from graphdsl.engine.startup import load_keras
 from graphdsl.runs.folder import default_places
+from tests.runs.examples import flats, flats_spec
 
 KEPT = Path(__file__).with_name("kept")
 
@@ -69,6 +71,21 @@ def test_a_model_that_could_run_code_is_refused(moved_run):
 def test_a_file_in_a_run_points_to_its_folder(moved_run):
     with pytest.raises(graphdsl.SpecError, match=r"(?s)is not a run: it is a file.*did you mean `.*moved`"):
         graphdsl.open_run(moved_run / "model.keras")
+
+
+def test_a_search_that_was_stopped_says_how_to_go_on(here):
+    (here / "search.json").write_text("{}")
+    with pytest.raises(graphdsl.SpecError, match=r"(?s)has no winner yet.*`graphdsl tune` with --resume"):
+        graphdsl.open_run(here)
+
+
+def test_files_of_one_name_are_told_apart_in_the_splits(here):
+    for part, rows in (("old", 30), ("new", 10)):
+        (here / part).mkdir()
+        flats(rows, seed=rows).to_csv(here / part / "flats.csv", index=False)
+    spec = flats_spec(data={"table": "old/flats.csv", "test": {"table": "new/flats.csv"}}, train={"epochs": 1})
+    splits = graphdsl.load(spec).train(verbose=False).splits
+    assert (splits["file"] == np.where(splits["split"] == "test", "new/flats.csv", "old/flats.csv")).all()
 
 
 @pytest.mark.parametrize("name", ["../up", "/etc/x", "..", "a\\b", "[x]*"])
