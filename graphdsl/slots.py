@@ -7,7 +7,7 @@ from graphdsl.diagnostics import Origin
 from graphdsl.features import Array, Feature
 from graphdsl.graph import MINIMIZE, Graph, Obj, Output, Shape, Unknown
 
-# How a loss wants classes: one-hot rows, ids, 0 and 1, or -1 and 1.
+# How a loss wants classes: one-hot rows, ids, 0 and 1 for a probability, or 0 and 1 for the sign of a margin.
 Labels = Literal["one_hot", "index", "binary", "sign"]
 
 _LABELS_BY_LOSS: dict[str, Labels] = {

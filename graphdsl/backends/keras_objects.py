@@ -6,6 +6,7 @@ from typing import Any
 
 from graphdsl import catalog
 from graphdsl.backends.keras_session import complaint, fresh_names, keras
+from graphdsl.backends.logit_metrics import set_up
 from graphdsl.config import Stage
 from graphdsl.diagnostics import SpecError, error
 from graphdsl.graph import MINIMIZE, Graph, Obj, Value
@@ -76,7 +77,7 @@ def scorer(kind: str, given: str | Obj | None) -> Any:
     return _named(kind, given) if isinstance(given, str) else make(given)
 
 
-def compile_arguments(graph: Graph, stage: Stage, convert: Callable[[str, Value], Any]) -> dict[str, Any]:
+def compile_arguments(model: Any, graph: Graph, stage: Stage, convert: Callable[[str, Value], Any]) -> dict[str, Any]:
     """Those of `model.compile`. `convert` is given each optimizer, loss and metric, after its kind."""
     learning = [output for output in graph.outputs if output.loss is not None]
     arguments = {"optimizer": convert("optimizer", stage.optimizer)}
@@ -85,13 +86,17 @@ def compile_arguments(graph: Graph, stage: Stage, convert: Callable[[str, Value]
     if any(output.loss_weight != 1 for output in learning):
         arguments["loss_weights"] = {output.name: float(output.loss_weight) for output in graph.outputs}
     if scored := [output for output in learning if output.metrics]:
-        arguments["metrics"] = {output.name: [convert("metric", each) for each in output.metrics] for output in scored}
+        widths = {name: tensor.shape[-1] for name, tensor in model.output.items() if tensor.shape}
+        arguments["metrics"] = {
+            output.name: [convert("metric", set_up(each, output, widths.get(output.name))) for each in output.metrics]
+            for output in scored
+        }
     return arguments
 
 
 def compile_model(model: Any, graph: Graph, stage: Stage) -> None:
     """Compile with a new optimizer. An output's target is None where it has no loss, and zero under `minimize`."""
-    model.compile(**compile_arguments(graph, stage, scorer))
+    model.compile(**compile_arguments(model, graph, stage, scorer))
 
 
 def implied_targets(graph: Graph) -> dict[str, float | None]:

@@ -131,8 +131,7 @@ class Target:
             return _shaped(ids, self.shape[:-1])
         if self.labels == "one_hot":
             return _shaped(ops.one_hot(ids, self.shape[-1], dtype="float32"), self.shape)
-        flags = _shaped(ops.cast(ids, "float32"), self.shape)
-        return flags * 2 - 1 if self.labels == "sign" else flags
+        return _shaped(ops.cast(ids, "float32"), self.shape)
 
     def decode(self, answer: Tensor) -> Tensor:
         """The output in the target's own units, as pixels within 0..255, or as probabilities."""

@@ -6,13 +6,12 @@ from typing import Literal
 
 from graphdsl import catalog
 from graphdsl.diagnostics import Diagnostic, Origin, SpecError, choices_hint, error
-from graphdsl.features import Feature, InputCopy
-from graphdsl.graph import MINIMIZE, UNKNOWN, Graph, Input, Node, Output, Ref, Scope, Value
+from graphdsl.features import Feature, InputCopy, Tags
+from graphdsl.graph import MINIMIZE, UNKNOWN, Graph, Input, Node, Obj, Output, Ref, Scope, Value
 from graphdsl.language.assembly import Assembly
 from graphdsl.language.blocks import read_block
 from graphdsl.language.expand import Expander
 from graphdsl.language.feature_reader import read_feature
-from graphdsl.language.metrics import suited
 from graphdsl.language.modifiers import MODIFIERS
 from graphdsl.language.nodes import Namespace, Written, written_nodes
 from graphdsl.language.pixels import settle_pixels
@@ -21,6 +20,7 @@ from graphdsl.language.steps import Declared, Site
 from graphdsl.language.unreached import unreached_mistakes
 from graphdsl.language.values import Names
 from graphdsl.language.wiring import Flow
+from graphdsl.slots import labels_for
 
 # After one of these, what was meant to read a node may have been dropped or misnamed.
 _HIDING_A_READER = ("repeated-key", "repeated-name", "unknown-node", "bad-wiring")
@@ -126,9 +126,11 @@ class ModelReader:
         if is_faulty or body.value is FAULTY or None in parts.values() or None in metrics:
             self.learning_is_faulty = True
             return Output(name, self.assembly.add_broken([ref], Scope(name, "node"), origin).refs[0], origin)
-        metrics = tuple(
-            suited(metric, parts.get("loss"), parts.get("target"), origin.at(place))
-            for metric, place in zip(metrics, metric_spans, strict=True)
-        )
+        if isinstance(parts.get("target"), Tags) and labels_for(parts.get("loss")) == "binary":
+            # Keras' own `accuracy` would compare only the likeliest tag.
+            metrics = tuple(
+                Obj("metric", "BinaryAccuracy", {"name": metric}, origin) if metric in ("accuracy", "acc") else metric
+                for metric in metrics
+            )
         loss_weight, class_weight = body.setting("loss_weight", 1.0), body.setting("class_weight")
         return Output(name, ref, origin, metrics=metrics, loss_weight=loss_weight, class_weight=class_weight, **parts)

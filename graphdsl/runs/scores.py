@@ -160,7 +160,7 @@ class _Meter:
     def _as_probabilities(self, y_true: Any, y_pred: Any) -> tuple[Any, Any]:
         target = self._target
         if target is not None and target.labels == "sign":
-            return (y_true + 1) / 2, keras.ops.clip((y_pred + 1) / 2, 0.0, 1.0)
+            return y_true, keras.ops.clip((y_pred + 1) / 2, 0.0, 1.0)
         if target is not None and target.logits:
             return y_true, (keras.ops.sigmoid if target.labels == "binary" else keras.ops.softmax)(y_pred)
         return y_true, y_pred

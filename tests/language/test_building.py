@@ -45,13 +45,28 @@ def test_a_schedule_may_start_at_a_whole_number(schedule, rates):
     assert [float(rate_at(step)) for step in (0, 1)] == pytest.approx(rates)
 
 
-def test_metrics_on_logits_are_those_of_the_probabilities():
-    text = with_steps("[]", shape="[1]") + "    loss: {BinaryCrossentropy: {from_logits: true}}\n"
+@pytest.mark.parametrize("loss", ["{BinaryCrossentropy: {from_logits: true}}", "hinge"])
+def test_metrics_on_logits_are_those_of_the_probabilities(loss):
+    text = with_steps("[]", shape="[1]") + f"    loss: {loss}\n"
     model = graphdsl.load(written(text + "    metrics: [accuracy, AUC, Precision: {}, Recall: {name: found}]")).build()
     logits, labels = np.float32([[-3], [-0.2], [0.1], [0.3], [0.4], [5]]), np.float32([[0], [1], [0], [1], [1], [1]])
     logs = model.evaluate({"x": logits}, {"y": labels}, return_dict=True, verbose=0)
     del logs["loss"]
     assert logs == pytest.approx({"accuracy": 4 / 6, "AUC": 7 / 8, "precision": 3 / 4, "found": 3 / 4})
+
+
+@pytest.mark.parametrize("loss", ["BinaryCrossentropy", "CategoricalCrossentropy"])
+def test_metrics_on_a_logit_for_each_class(loss):
+    text = with_steps("[]", shape="[3]") + f"    loss: {{{loss}: {{from_logits: true}}}}\n"
+    model = graphdsl.load(written(text + f"    target: {{category: c}}\n    metrics: [accuracy, {loss}]")).build()
+    logs = model.evaluate({"x": np.float32([[3, 2, 1]])}, {"y": np.float32([[1, 0, 0]])}, return_dict=True, verbose=0)
+    assert (logs["accuracy"], logs[loss]) == (1, pytest.approx(logs["loss"]))
+
+
+def test_a_threshold_on_logits_is_warned_of():
+    text = with_steps("{Dense: 1}") + "    loss: {BinaryCrossentropy: {from_logits: true}}\n"
+    [found] = diagnostics(text + "    metrics: [AUC, Precision: {thresholds: 0}, Recall: {thresholds: [0.9]}]")
+    assert found.message == "`Recall` expects probabilities, but in training `y` gives it logits"
 
 
 def test_accuracy_on_tags_counts_every_tag():

@@ -1,13 +1,13 @@
 """Metrics that do not suit an output: Keras would fail on them, or report a figure that means nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from graphdsl.analysis.lints.heads import Head
 from graphdsl.analysis.lints.targets import DISTANCES
 from graphdsl.analysis.tensors import differ
 from graphdsl.diagnostics import Diagnostic, error, warning
 from graphdsl.features import Category, Tags
-from graphdsl.graph import Obj
+from graphdsl.graph import Obj, Value, find
 from graphdsl.slots import loss_key, takes_logits
 
 _OF_IDS = ("sparsecategoricalaccuracy", "sparsetopkcategoricalaccuracy", "sparsecategoricalcrossentropy")
@@ -15,10 +15,10 @@ _OF_ONE_HOT = (
     *("categoricalaccuracy", "topkcategoricalaccuracy", "categoricalcrossentropy"),
     *("onehotiou", "onehotmeaniou"),
 )
+_OF_SWEEPS = ("precisionatrecall", "recallatprecision", "sensitivityatspecificity", "specificityatsensitivity")
 # These compare each unit with a threshold, and so need a label of 0 or 1 for each.
 _OF_THRESHOLDS = (
-    *("auc", "precision", "recall", "precisionatrecall", "recallatprecision"),
-    *("sensitivityatspecificity", "specificityatsensitivity"),
+    *("auc", "precision", "recall", *_OF_SWEEPS),
     *("truepositives", "truenegatives", "falsepositives", "falsenegatives"),
 )
 _OF_EACH_UNIT = (*_OF_THRESHOLDS, "binaryaccuracy", "binarycrossentropy", "binaryiou", "f1score", "fbetascore")
@@ -48,6 +48,15 @@ def _wrong(head: Head, key: str) -> tuple[str, str] | None:
     return None
 
 
+def _misreads_logits(head: Head, key: str, args: Mapping[str, Value]) -> bool:
+    """The builder sets a yes-or-no metric up for logits, unless it has a threshold of its own or sweeps over many."""
+    if args.get("from_logits") or args.get("top_k"):
+        return False
+    if thresholds := list(find((args.get("threshold"), args.get("thresholds")), float)):
+        return all(0 < threshold < 1 for threshold in thresholds)
+    return key in _OF_SWEEPS or (key in _OF_THRESHOLDS and head.labels != "binary")
+
+
 def _doubtful(head: Head, key: str, metric: str | Obj) -> tuple[str, str] | None:
     """Why the metric is unlikely to mean what it seems to, and a hint."""
     args = metric.args if isinstance(metric, Obj) else {}
@@ -61,9 +70,9 @@ def _doubtful(head: Head, key: str, metric: str | Obj) -> tuple[str, str] | None
         return f"looks only at the largest unit of {head.name}, where several can be right", "use `binary_accuracy`"
     if key == "binaryaccuracy" and head.activation == "softmax" and differ(head.width, 2):
         return f"counts each of the {head.width} units by itself, and so flatters a softmax", "use `accuracy`"
-    suits_logits = args.keys() & {"from_logits", "thresholds", "top_k"}
-    if key in _OF_THRESHOLDS and takes_logits(head.output.loss) and not suits_logits:
-        return f"expects probabilities, but {head.name} gives logits", "end in softmax, without `from_logits`"
+    if key in _OF_EACH_UNIT and takes_logits(head.output.loss) and _misreads_logits(head, key, args):
+        hint = f"end in {'sigmoid' if head.labels == 'binary' else 'softmax'}, without `from_logits`"
+        return f"expects probabilities, but in training {head.name} gives it logits", hint
     if key in ("f1score", "fbetascore") and head.width == 1 and args.get("threshold") is None:
         return "takes the largest unit as the prediction, and there is only one", "give it `threshold: 0.5`"
     if key in ("meaniou", "iou") and head.labels and args.get("sparse_y_pred", True):

@@ -26,7 +26,8 @@ def python_source(definition: Definition, sizes: DataSizes | None = None) -> str
     script.add("model = ", invocation("keras.Model", keywords=ends))
     if any(output.loss == MINIMIZE for output in graph.outputs):
         script.comment("With a target of zeros, `ops.add` as a loss is the mean of the output.")
-    script.add("", invocation("model.compile", keywords=compile_arguments(graph, stage, script.objects.scorer)))
+    settings = compile_arguments(built.model, graph, stage, script.objects.scorer)
+    script.add("", invocation("model.compile", keywords=settings))
 
     header = comment(f"{graph.name}: {definition.description}" if definition.description else graph.name, "")
     if script.objects.plugins:

@@ -116,7 +116,7 @@ def test_a_declared_shape_is_held_to_the_data(tmp_path):
         ("categorical_crossentropy", "$target", [[0, 1], [1, 0]]),
         ("binary_crossentropy", "$target", [[1], [0]]),
         ("binary_crossentropy", 2, [[0, 1], [1, 0]]),
-        ("hinge", 1, [[1], [-1]]),
+        ("hinge", 1, [[1], [0]]),
         ("mse", 1, [[1], [0]]),
     ],
 )
