@@ -46,15 +46,17 @@ def dates(rows: Rows, column: str, format: str | None = None, usual: str | None 
 
 def _file_by_file(rows: Rows, column: str, format: str | None, usual: str | None) -> Dates:
     """A file that leaves day and month open follows the others, unless they disagree."""
-    members = [np.flatnonzero(rows.file_indices == index) for index in np.unique(rows.file_indices)]
-    files = [_WrittenDates(rows.take(indices), column) for indices in members]
-    shown = [usual]
-    for file in files:
-        with suppress(DataError):
-            shown.append(file.read(format, ()).format)
-    values = np.full(len(rows), NO_MOMENT)
-    for indices, file in zip(members, files, strict=True):
-        values[indices] = file.read(format, shown).values
+    values, shown, unread = np.full(len(rows), NO_MOMENT), [usual], []
+    for own in (np.flatnonzero(rows.file_indices == index) for index in np.unique(rows.file_indices)):
+        try:
+            found = _WrittenDates(rows.take(own), column).read(format, {usual})
+        except DataError:
+            unread.append(own)
+        else:
+            values[own] = found.values
+            shown.append(found.format)
+    for own in unread:
+        values[own] = _WrittenDates(rows.take(own), column).read(format, shown).values
     orders = [day for day in dict.fromkeys(shown) if day and re.match(r"%[dmy][-/. ]%[dm]", day)]
     agreed = (day for day in orders if sum(_parts_of(other) == _parts_of(day) for other in orders) == 1)
     return Dates(values, next(agreed, None))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ def read_in_memory(data: Any, table: Table | None, request: Request) -> Rows:
     """`table` is the spec's source if that is one, whose `columns` name those of a frame read without a header."""
     named = _named_columns(data, request)
     file = request.file(_NAME, request.own_or_given_names(table, [str(name) for name, _ in named]))
+    if table and table.decimal == ",":  # text such as `1.050` may come from that file, or from Python
+        file = replace(file, decimal=None)
     columns = {name: _column(named[index][1]) for name, index in request.wanted(file).items()}
     counted = columns or {str(name): _column(values) for name, values in named[:1]}
     count = common_length({name: (len(column),) for name, column in counted.items()}, None)

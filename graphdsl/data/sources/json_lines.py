@@ -27,18 +27,29 @@ def read_json_lines(path: Path, table: Table, request: Request) -> Iterator[Rows
         chunk = list(islice(objects, _ROWS_PER_CHUNK))
         if not chunk:
             raise DataError(error("no-rows", f"{path.name} is empty", Span(str(path))))
-        file = request.file(path, list({folded(key): key for key in _keys(chunk)}.values()))
+        file = request.file(path, _header(chunk))
         wanted, position = request.wanted(file), 1
         while chunk:
-            keys, columns = _keys(chunk), {}
+            others, columns = [key for key in _keys(chunk) if key not in file.header], {}
             for name in wanted:
-                spellings = [key for key in keys if folded(key) == folded(name)]
+                spellings = [name, *(key for key in others if folded(key) == folded(name))]
                 cells = [next((row[key] for key in spellings if key in row), None) for _, row in chunk]
                 columns[name] = from_values(cells)
             report()
             yield Rows.of(file, columns, range(position, position + len(chunk)), np.array([line for line, _ in chunk]))
             position += len(chunk)
             chunk = list(islice(objects, _ROWS_PER_CHUNK))
+
+
+def _header(chunk: list[tuple[int, dict[str, Any]]]) -> list[str]:
+    """Keys that differ only in case are one column, unless a row has both."""
+    alike: dict[str, list[str]] = {}
+    for key in _keys(chunk):
+        spellings = alike.setdefault(folded(key), [])
+        if not spellings or any(key in row and spellings[0] in row for _, row in chunk):
+            spellings.append(key)
+    kept = set(chain.from_iterable(alike.values()))
+    return [key for key in _keys(chunk) if key in kept]
 
 
 def _keys(chunk: list[tuple[int, dict[str, Any]]]) -> list[str]:

@@ -10,6 +10,7 @@ from tests.data.features.samples import (
     counts,
     fault,
     inputs,
+    new_inputs,
     parse,
     prepare,
     regressor,
@@ -109,3 +110,9 @@ def test_saved_features_that_cannot_be_opened_say_why(change, told):
     state = prepare(spec_of({"number": "a"}), {"a": [1, 2]}).features.to_json()
     with pytest.raises(SpecError, match=told):
         Features.from_json(state | change)
+
+
+def test_one_row_without_its_batch_axis_is_told_so():
+    spec = spec_of({"array": "a"})
+    with pytest.raises(DataError, match=r"for a single row, give x\[None\]"):
+        new_inputs(spec, prepare(spec, {"a": np.eye(4)}), np.ones(4))

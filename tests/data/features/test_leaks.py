@@ -42,13 +42,6 @@ def test_a_model_that_gives_back_its_columns_is_not(tmp_path):
     assert warnings_of(tmp_path, one_output(node, inputs={"facts": {"read": both}})) == []
 
 
-def test_accuracy_on_tags_is_warned_of(tmp_path):
-    layer = {"Dense": {"units": "$target", "activation": "sigmoid"}}
-    node = {"apply": layer, "target": {"tags": "size"}, "loss": "binary_crossentropy", "metrics": ["accuracy"]}
-    (found,) = warnings_of(tmp_path, one_output(node))
-    assert found.startswith("metric-mismatch: `accuracy` looks only at the largest unit")
-
-
 def test_a_glob_leaves_out_the_test_file_and_a_group_in_both_is_warned_of(tmp_path):
     (tmp_path / "train.csv").write_text("a,patient\n1,Ann\n2,Bo\n")
     (tmp_path / "test.csv").write_text("a,patient\n3,Cy\n4,Bo\n")

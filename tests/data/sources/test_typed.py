@@ -262,6 +262,18 @@ def test_typed_cells_are_the_labels_that_a_text_file_would_give(tmp_path):
     assert (words(rows, "day"), words(rows, "name")) == (["2024-01-10", "2024-01-10 09:30:00"], ["é", "b"])
 
 
+def test_json_keys_that_differ_in_case_are_two_columns_only_where_a_row_has_both(tmp_path):
+    (tmp_path / "t.jsonl").write_text('{"t": 1, "T": 20, "id": "a"}\n{"T": 21, "ID": "b"}\n')
+    rows = read_rows(config_of(tmp_path, table="t.jsonl"), needs("t", "T", "id"))
+    assert [words(rows, name) for name in ("t", "T", "id")] == [["1", None], ["20", "21"], ["a", "b"]]
+
+
+def test_text_in_memory_is_not_guessed_where_the_spec_has_decimal_commas(tmp_path):
+    config = config_of(tmp_path, table={"path": "t.csv", "decimal": ","})
+    rows = read_rows(config, needs("open", "typed"), {"open": ["1.051"], "typed": [1.051]})
+    assert (fault_of(numbers, rows, "open").code, numbers(rows, "typed")) == ("ambiguous-number", 1.051)
+
+
 def test_periods_bins_and_decimals_are_what_pandas_shows(tmp_path):
     months, bins = pd.period_range("2024-01", periods=2, freq="M"), pd.cut([1, 7], [0, 5, 10])
     frame = pd.DataFrame({"month": months, "bin": bins, "exact": [Decimal("3.3"), Decimal("0.25")]})
