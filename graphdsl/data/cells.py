@@ -132,14 +132,14 @@ def _without_common_currency(rows: Rows, cells: pa.ChunkedArray) -> pa.ChunkedAr
 
 
 def percent_formula(column: str) -> str:
-    """The entry of `derive` that reads `12%` as 12."""
-    return f'`{column}`[:-1] if "%" in `{column}` else `{column}`'
+    """The entry of `derive` that reads `12%` as 0.12, which is what a workbook holds for it."""
+    return f'`{column}`[:-1] / 100 if "%" in `{column}` else `{column}`'
 
 
 def _number_hint(cell: pa.ChunkedArray, column: str, mark: str) -> str:
     if re.search(r"\d ?%$", cell[0].as_py()):
         entry = f"derive: {{{column}: '{percent_formula(column)}'}}"
-        return f"12% could stand for 12 or for 0.12; write the bare number, or read it as 12 with: {entry}"
+        return f"12% could stand for 12 or for 0.12; write the bare number, or read it as 0.12 with: {entry}"
     if notation.currencies(cell)[0].as_py() and notation.is_number(cell.to_pylist())[0]:
         return "the column's other numbers do not have this currency sign; give all of them in one currency"
     if notation.written_with(cell, notation.other_mark(mark))[0].as_py():

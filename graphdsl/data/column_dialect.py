@@ -31,6 +31,7 @@ _ORDER = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_e
 _DATE = re.compile(r"\d{4}-\d\d|(?=.*\b\d{4}\b)\w+([-/., ]+\w+){2}([T ]\d\d?:.*)?")  # if a spelling fits
 _YEAR = re.compile(r"(19|20)\d\d")
 _LONGEST_TEXT = 10_000
+_CUT = "cut from a cell"
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class ColumnDialect(Dialect):
             raise ExpressionError(f"`{symbol}` does not apply to columns")
         if symbol == "-":
             return np.subtract(*self._quantities(left, right))
-        return _ARITHMETIC[symbol](self._numbers(left), self._numbers(right))
+        return _ARITHMETIC[symbol](self._operand(left), self._operand(right))
 
     def unary(self, symbol: str, operand: Any) -> Any:
         if symbol == "not":
@@ -171,6 +172,12 @@ class ColumnDialect(Dialect):
         if _is_text(value) or isinstance(value, tuple | slice) or value is Ellipsis:
             raise _TextAsNumber("this needs a number, but has text or a list", "put a column's name in backticks")
         return np.asarray(np.nan if value is None else value, float)
+
+    def _operand(self, value: Any) -> np.ndarray:
+        """What is cut from cells, as in `share[:-1] / 100`, is read as a column of it would be."""
+        if not (_is_text(value) and np.ndim(value)):
+            return self._numbers(value)
+        return numbers(replace(self.rows, columns={_CUT: self.column(value)}), _CUT)
 
     def _text(self, value: Any) -> np.ndarray:
         if isinstance(value, _Named):

@@ -20,7 +20,7 @@ _NAMED_DAYS = [
     for spelling in ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y", "%d/%b/%Y", "%d%b%Y", "%b %d %Y", "%b %Y", "%Y-%b")
     for month in ("%b", "%B")
 ]
-_DAYS = [*_NUMERIC_DAYS, *_NAMED_DAYS, "%m/%Y", "%m.%Y", "%Y%m%d"]
+_DAYS = [*_NUMERIC_DAYS, *_NAMED_DAYS, "%m/%Y", "%m.%Y"]
 RARE_DAYS = ("%y/%m/%d", "%y.%m.%d", "%y %m %d")
 _TIMES = [
     "",

@@ -14,7 +14,9 @@ from graphdsl.data.rows import Rows
 from graphdsl.diagnostics import DataError, error
 
 _YEAR, _MONTH = r"(19|20)\d\d", r"(0?[1-9]|1[0-2])"
-_DATE_IN_DIGITS = rf"^\s*({_MONTH}\.{_YEAR}|{_YEAR}\.{_MONTH}|[0-3]?\d[0-3]\d{_YEAR})\s*$"  # 01.2024, 2024.1, 31012024
+_DAY_FIRST = rf"[0-3]?\d[0-3]\d{_YEAR}|[0-3]\d(0[1-9]|1[0-2])\d\d"  # 31012024, 310124
+_DATE_IN_DIGITS = rf"^\s*({_MONTH}\.{_YEAR}|{_YEAR}\.{_MONTH}|{_DAY_FIRST})\s*$"
+_YEAR_THEN_MONTH = rf"^\s*{_YEAR}(0[1-9]|1[0-2])\s*$"  # 201012
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,8 +107,11 @@ def _counts_time(rows: Rows, column: str) -> bool:
         numeric = not np.isnan(numbers(first, column)).any()
     except DataError:
         return False
-    dated = (pc.all(pc.match_substring_regex(as_text(part, column), _DATE_IN_DIGITS)).as_py() for part in (first, rows))
-    return numeric and not all(dated)
+
+    def all_match(pattern: str) -> bool:
+        return all(pc.all(pc.match_substring_regex(as_text(part, column), pattern)).as_py() for part in (first, rows))
+
+    return numeric and (not all_match(_DATE_IN_DIGITS) or all_match(_YEAR_THEN_MONTH))
 
 
 class _Cutter:

@@ -51,7 +51,7 @@ def plan_table(path: Path, location: str, target_name: str | None, task: Task | 
     _add_features(plan, used, rows)
     for column in (*used.get("number", ()), *([target] if plan.task == "number" else ())):
         if column.name in percentages:
-            _derive(plan, column.name, percent_formula(column.name), "12% is read as 12")
+            _derive(plan, column.name, percent_formula(column.name), "12% is read as 0.12")
     _blank_stray_words(plan, used.get("number", []), target)
     if not plan.features and not plan.branches:
         message = f"no column is left from which to predict `{target.name}`"

@@ -76,10 +76,10 @@ def test_one_file_may_have_a_currency_sign_and_another_none(tmp_path):
 
 
 def test_a_percentage_is_not_guessed_and_the_hint_reads_it(tmp_path):
-    hint = fault_of(numbers, column(tmp_path, ["12,5 %", "-3%", "", "40"], ";"), "x").hint
+    hint = fault_of(numbers, column(tmp_path, ["12,5 %", "-3%", "", "0,4"], ";"), "x").hint
     assert hint.startswith("12% could stand for 12 or for 0.12")
     config = config_of(tmp_path, table="t.csv", **yaml.safe_load(hint.partition("with: ")[2]))
-    np.testing.assert_array_equal(numbers(read_rows(config, needs("x")), "x"), [12.5, -3, np.nan, 40])
+    np.testing.assert_array_equal(numbers(read_rows(config, needs("x")), "x"), [0.125, -0.03, np.nan, 0.4])
 
 
 def test_every_faulty_column_is_reported_at_once(tmp_path):

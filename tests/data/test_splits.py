@@ -82,6 +82,7 @@ def test_time_splits_cut_every_series_at_one_moment():
         (["1", "", "3"], "missing-value"),
         (["01/02/2024"] * 3, "ambiguous-date"),
         (["31122023", "1012024"], "not-a-date"),
+        (["311223", "010124"], "not-a-date"),
     ],
 )
 def test_a_time_that_cannot_be_ordered_is_an_error(cells, code):
@@ -89,7 +90,13 @@ def test_a_time_that_cannot_be_ordered_is_an_error(cells, code):
 
 
 @pytest.mark.parametrize(
-    "cells", [["11.2023", "12.2023", "01.2024"], ["2023.8", "2023.9", "2023.10"], ["2023.1", "2023.25", "2023.5"]]
+    "cells",
+    [
+        ["11.2023", "12.2023", "01.2024"],
+        ["2023.8", "2023.9", "2023.10"],
+        ["2023.1", "2023.25", "2023.5"],
+        ["201011", "201012", "201101"],
+    ],
 )
 def test_months_that_look_like_numbers_are_in_the_order_of_time(cells):
     assert split(*rows_of({"t": cells}, time="t", test=1, validation=0), 0).test.tolist() == [2]

@@ -91,8 +91,8 @@ def test_a_spreadsheets_formatted_cells_are_numbers(tmp_path, random):
     started_on(frame, "rate", tmp_path)
     prepared = prepare(tmp_path / "specs" / "s.yaml")
     rows = prepared.train.rows
-    np.testing.assert_allclose(prepared.train.arrays()["features.0"], np.column_stack([price, share])[rows], 1e-6)
-    np.testing.assert_allclose(prepared.train.truth("rate")[:, 0], rate[rows])
+    np.testing.assert_allclose(prepared.train.arrays()["features.0"], np.column_stack([price, share / 100])[rows], 1e-6)
+    np.testing.assert_allclose(prepared.train.truth("rate")[:, 0], rate[rows] / 100)
 
 
 def test_very_many_labels_are_embedded(tmp_path, random):
