@@ -158,7 +158,7 @@ class Inference:
                 f"the shared {step.name} gets {shape_text(before.shape)} in `{first.around.node}`, "
                 f"and its weights cannot also take {shape_text(now.shape)} in `{step.around.node}`"
             )
-            hint = "every use of a shared step needs the same width; a block gets new weights in each use"
+            hint = "every use of a shared step needs inputs of a like shape; a block gets new weights in each use"
             raise SpecError(error("shared-mismatch", message, step.origin, hint))
 
 

@@ -54,6 +54,13 @@ layers:
 outputs:
   y: {from: [a, b], apply: Subtract}
 ---
+# a shared LayerNormalization on two ranks
+inputs: {row: {shape: [3]}, rows: {shape: [3, 3]}}
+shared: {norm: LayerNormalization}
+outputs:
+  a: {from: row, apply: norm}
+  b: {from: rows, apply: norm}
+---
 # a free axis under weights
 inputs: {x: {shape: [null, 4]}}
 outputs:

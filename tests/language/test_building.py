@@ -90,6 +90,14 @@ def test_a_step_cannot_have_arguments_in_two_places():
     assert mistake.message == "`$step` is given arguments, so it must be a name, not a mapping"
 
 
+@pytest.mark.parametrize("method", ["build", "to_python"])
+def test_building_leaves_the_callers_random_numbers_alone(method):
+    spec = graphdsl.load(written(with_steps("{Dense: 1}")))
+    np.random.seed(5)
+    getattr(spec, method)()
+    assert np.random.random() == np.random.RandomState(5).random()
+
+
 def test_keras_misjudges_the_shapes_that_are_refused(keras):
     images = np.zeros((1, 8, 8, 4), "float32")
     for layer in (keras.layers.RandomCrop(4, 4), keras.layers.Activation("glu")):
@@ -103,3 +111,17 @@ def test_weights_beyond_memory_are_counted_but_not_built():
     with pytest.raises(graphdsl.SpecError, match=r"the weights alone need 372,529\.4 GiB") as raised:
         spec.build()
     assert raised.value.diagnostics[0].hint == "this Dense is the largest layer, with 100,000,100,000,000 parameters"
+
+
+def test_a_forecast_of_several_steps_is_told_how_to_end():
+    target = "    target: {window: {columns: [a, b], length: 3}}\n    loss: mse"
+    top = "data: {table: t.csv, split: {time: day}}"
+    [mistake] = diagnostics(with_steps("{Dense: $target}", top) + target)
+    assert mistake.hint == "`$target` is only the last axis; from a flat row, end in `Dense: 6` and `Reshape: [3, 2]`"
+    assert not diagnostics(with_steps("[Dense: 6, Reshape: [3, 2]]", top) + target)
+
+
+def test_an_embedding_may_be_its_own_head():
+    top = "shared: {words: {ReversibleEmbedding: {input_dim: 5, output_dim: 3}}}"
+    text = with_steps("[words, Dense: 3, {words: {}, call: {reverse: true}}]", top, "[4]")
+    assert graphdsl.load(written(text)).build().output["y"].shape == (None, 4, 5)

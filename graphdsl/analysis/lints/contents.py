@@ -121,9 +121,10 @@ def _after(content: Content | None, op: Obj) -> Content | None:
 
 
 def _misuse(content: Content, op: Obj, call: Call) -> Diagnostic | None:
-    if op.name in ID_LIMITS and isinstance(content, Pixels) and content.high <= 1:
+    looks_up = op.name in ID_LIMITS and not call.arguments.get("reverse")
+    if looks_up and isinstance(content, Pixels) and content.high <= 1:
         content = NotIds(f"`{content.source}` holds pixels from {content}", "give the image `range: [0, 255]`")
-    if op.name in ID_LIMITS and isinstance(content, NotIds):
+    if looks_up and isinstance(content, NotIds):
         return error("not-ids", f"{op.name} looks up whole-number ids, but {content.what}", call.origin, content.hint)
     if isinstance(content, Tokens):
         return _misread_tokens(content, op, call)

@@ -8,7 +8,7 @@ from graphdsl.analysis.lints.activations import BOUNDS
 from graphdsl.analysis.lints.heads import Head
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.sizes import holds_ids, target_shape
-from graphdsl.analysis.tensors import differ, shape_text
+from graphdsl.analysis.tensors import differ, product, shape_text
 from graphdsl.analysis.widths import column_count, fits
 from graphdsl.analysis.wiring import Wiring
 from graphdsl.config import Definition
@@ -71,7 +71,10 @@ def _shape(head: Head, analysis: Analysis) -> Diagnostic | None:
         return None
     shapes = f"{head.name} gives {shape_text(head.shape)}, but its target is {shape_text(wanted)}"
     hint = "`$target` is the target's width, as in `Dense: $target`" if len(wanted) == 1 else "end in the same shape"
-    if len(given) > len(wanted):
+    if len(given) < len(wanted) and isinstance(values := product(wanted), int):
+        ending = f"`Dense: {values}` and `Reshape: {list(wanted)}`"
+        hint = f"`$target` is only the last axis; from a flat row, end in {ending}"
+    elif len(given) > len(wanted):
         hint = f"it has an axis more than its target: {_ONE_AXIS_LESS}"
     message = f"{shapes}, and the loss would broadcast one over the other or fail"
     return error("target-shape", message, head.at("target"), hint)

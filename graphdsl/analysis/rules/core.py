@@ -1,5 +1,7 @@
 """Layers that work on the last axis or change no shape: dense, embedding, activations, dropout, normalisation."""
 
+from dataclasses import replace
+
 from graphdsl.analysis.rules.step import Result, Rule, Step, Undecided, gives
 from graphdsl.analysis.tensors import derived, differ, is_integer, is_number, product, replaced
 from graphdsl.graph import UNKNOWN, Dim, Shape, Value
@@ -89,10 +91,12 @@ def batch_normalization(step: Step) -> Result:
 
 def layer_normalization(step: Step) -> Result:
     vectors = 1 if step.name == "RMSNormalization" else _scale_and_shift(step)
+    # LayerNormalization turns -1 into an axis' number at its first use, and a shared one keeps to that number.
+    rank = (len(step.shape()),) if step.name == "LayerNormalization" else ()
     if not vectors:
-        return along_axes(step)
+        return replace(along_axes(step), sized_by=rank)
     sizes = _normalised_sizes(step, step.args["axis"])
-    return gives(step.shape(), product((*sizes, vectors)), sizes)
+    return gives(step.shape(), product((*sizes, vectors)), (*sizes, *rank))
 
 
 def group_normalization(step: Step) -> Result:
