@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from graphdsl import check
+from graphdsl.backends.random_state import keeping_random_state
 from graphdsl.backends.room import require_room
 from graphdsl.config import Definition
 from graphdsl.diagnostics import Diagnostic
@@ -94,6 +95,7 @@ class Spec:
         """The spec as text, with its overrides and includes written in."""
         return self._text or write_yaml(self.definition.document)
 
+    @keeping_random_state()
     def to_python(self, data: Any = None) -> str:
         """The source of a plain Keras module whose `build_model()` gives this model."""
         from graphdsl.backends.python import python_source
@@ -125,6 +127,7 @@ def from_keras(model: Any) -> Spec:
     return Spec(replace(definition, diagnostics=(*imported.diagnostics, *definition.diagnostics)), imported.text)
 
 
+@keeping_random_state()
 def build(checked: check.Checked, weights: PathLike | None = None) -> Built:
     """The model of a buildable spec, frozen and compiled as for the first stage of training."""
     from graphdsl.backends.freezing import freeze
