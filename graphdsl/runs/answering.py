@@ -41,6 +41,8 @@ class Tabulator:
         target = self._targets.get(name)
         if name in self._parts:
             return {f"{name}.{part}": answer[..., at] for at, part in enumerate(self._parts[name])}
+        if answer.dtype.name == "bfloat16":  # which Arrow does not have
+            answer = answer.astype("float32")
         if target is None or target.kind == "numbers":
             return {name: _without_last_one(answer)}
         if target.kind == "picture":

@@ -67,6 +67,10 @@ class Fit:
                 load_weights(self.built, weights)
             for stage in self._settings.stages:  # so that a later stage's mistake does not cost the earlier ones
                 freeze(self.built, stage.freeze, stage.origin.at("freeze"))
+                # With `weights`, freezing everything is a way to make a run of a model as it is.
+                if stage.freeze and not self.built.model.trainable_weights and weights is None:
+                    message, hint = "`freeze` leaves no weights to train", 'make an exception, as in `["*", "!head"]`'
+                    raise SpecError(error("nothing-to-learn", message, stage.origin.at("freeze"), hint))
                 make_callbacks(self._graph, stage, None)
         self.stages: list[StageLogs] = []  # those that are finished, then any that was interrupted
         self.kept_epoch: int | None = None  # from 1, where early stopping went back to earlier weights
@@ -86,6 +90,7 @@ class Fit:
                 with deep_graphs(), warnings.catch_warnings():
                     # Keras takes the layers of an output that is only computed for a forgotten loss.
                     warnings.filterwarnings("ignore", "Gradients do not exist")
+                    warnings.filterwarnings("ignore", "The model does not have any trainable weights")
                     trainer = self._trainer(callbacks)
                     supervisor.run_stage(self, trainer)
             except NonFiniteLoss as fault:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from graphdsl.data.cells import texts
 from graphdsl.data.dataset import Dataset, Prepared, read_dataset
 from graphdsl.data.progress import announce
 from graphdsl.data.splits import Split
-from graphdsl.diagnostics import Diagnostic, SpecError, error
+from graphdsl.diagnostics import Diagnostic, Span, SpecError, error, listing, warning
 from graphdsl.language import read_spec, write_yaml
 from graphdsl.runs import folder, resuming
 from graphdsl.runs.record import Record
@@ -66,7 +67,19 @@ class Plan:
 
     @property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
-        return (*self.checked.diagnostics, *self.prepared.diagnostics)
+        return (*self.checked.diagnostics, *self.prepared.diagnostics, *self._refitted_inputs())
+
+    def _refitted_inputs(self) -> Iterator[Diagnostic]:
+        """A run's weights were learned for its own scales and ids, and features are always fitted anew."""
+        if self.weights is None or not (saved := self.weights.with_name(folder.FEATURES)).is_file():
+            return
+        with folder.reading(saved):
+            then = json.loads(saved.read_bytes())["inputs"]
+        now = json.loads(json.dumps(self.prepared.features.to_json()["inputs"]))
+        if changed := [node for node in now if node in then and now[node] != then[node]]:
+            message = f"these weights were trained with other scales or vocabularies for {listing(changed)}"
+            hint = "the same data and `seed` give the same features; otherwise training has to adapt the weights"
+            yield warning("refitted-features", message, Span(str(self.weights)), hint)
 
     @property
     def rows(self) -> dict[str, int]:

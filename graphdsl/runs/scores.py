@@ -131,7 +131,7 @@ class _Meter:
         forms = {False: (y_true, y_pred), True: self._as_probabilities(y_true, y_pred)}
         for key in attached.keys() & _ATTACHED:
             for _, tensor in forms.values():
-                setattr(tensor, key, tf.constant(attached[key]))
+                setattr(tensor, key, tf.cast(attached[key], "bool" if key == "_keras_mask" else self._dtype))
         self._total += float(self._loss(y_true, y_pred)) * len(answer)
         self._rows += len(answer)
         for metric, takes_probabilities in self._metrics.values():

@@ -4,8 +4,9 @@ import runpy
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, log_loss
 from sklearn.utils.class_weight import compute_sample_weight
 
 import graphdsl
@@ -206,3 +207,33 @@ def test_a_fault_in_the_data_leaves_no_run(here):
 def test_a_spec_with_no_loss_has_nothing_to_train(here):
     with pytest.raises(graphdsl.SpecError, match="no output has a loss"):
         graphdsl.load(one_output({})).train(flats())
+
+
+def test_freezing_everything_is_refused_unless_weights_are_given(flats_run, here):
+    spec = graphdsl.load(flats_spec(train={"epochs": 1, "freeze": ["*"]}))
+    with pytest.raises(graphdsl.SpecError, match="`freeze` leaves no weights to train"):
+        spec.train(flats(), verbose=False)
+    same, other = (spec.train(flats(seed=it), weights=flats_run.path / "model.keras", verbose=False) for it in (0, 1))
+    assert same_weights(same, flats_run) and not same.diagnostics
+    (found,) = other.diagnostics
+    assert found.message == "these weights were trained with other scales or vocabularies for `facts`"
+
+
+def test_outputs_in_mixed_precision_are_scored_and_written(here):
+    outputs = {
+        "code": {"from": "hidden", "apply": {"Dense": {"units": 1, "dtype": "mixed_bfloat16"}}},
+        "small": {
+            "from": "hidden",
+            "apply": {"Dense": {"units": 1, "activation": "sigmoid", "dtype": "mixed_bfloat16"}},
+            "target": {"category": "is_small"},
+            "loss": "binary_crossentropy",
+        },
+    }
+    frame = flats().assign(is_small=lambda frame: frame["area"] < 90)
+    frame.to_csv("flats.csv", index=False)
+    run = graphdsl.load(flats_spec(outputs=outputs, train={"epochs": 1})).train(verbose=False)
+    cli("predict", run.path, "flats.csv", "-o", "out.csv")
+    expected = log_loss(
+        rows_in(run, "test", frame)["is_small"], rows_in(run, "test", pd.read_csv("out.csv"))["small.True"]
+    )
+    assert run.evaluate()["small"]["loss"] == pytest.approx(expected, rel=0.02)

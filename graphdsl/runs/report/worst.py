@@ -49,7 +49,7 @@ def _verdict(answers: Answers, at: int, error: float) -> dict[str, str]:
             return {"true": true, "predicted": f"{labels[chosen]} ({percent(predicted[chosen])})"}
         case Tags(labels):
             true, chosen = (
-                _listed(labels[at] for at in np.flatnonzero(row > 0.5).tolist()) for row in (truth, predicted)
+                _listed(labels[tag] for tag in np.flatnonzero(row > 0.5).tolist()) for row in (truth, predicted)
             )
             return {"true": true, "predicted": chosen}
         case Numbers():
