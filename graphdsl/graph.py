@@ -71,7 +71,7 @@ class SizeLookup:
     def target(self, output: str) -> int | Unknown:
         return self._largest("$target", self.data.targets, {output})
 
-    def vocabulary(self, inputs: frozenset[str]) -> int | Unknown:
+    def vocabulary(self, inputs: Set[str]) -> int | Unknown:
         return self._largest("$vocabulary", self.data.vocabularies, inputs)
 
     def _largest(self, size: str, known: Mapping[str, int], nodes: Set[str]) -> int | Unknown:

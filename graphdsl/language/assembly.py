@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -27,7 +27,8 @@ class Assembly:
         self._uses: Counter[str] = Counter()
         self._renamable: set[Layer] = set()
         self._shared: dict[str, list[Layer]] = {}
-        self._sharing: list[tuple[str, Iterator[int]]] = []
+        self._sharing: list[tuple[str, Iterator[int], Iterator[int]]] = []  # each counts its layers and its steps
+        self._feeding: dict[tuple[str, int], set[str]] = {}
 
     def new_id(self, sources: frozenset[str]) -> int:
         identity = next(self._ids)
@@ -38,6 +39,15 @@ class Assembly:
         first, *others = [self._sources[ref.call] for ref in find(tensors, Ref)] or [frozenset[str]()]
         # Most tensors share their set with the one before, which keeps a long chain linear.
         return first.union(*others) if any(other is not first for other in others) else first
+
+    def feeding(self, tensors: Value) -> Set[str]:
+        """The inputs that feed a step. In a shared one, the set grows to hold those of its later uses too."""
+        if not self._sharing:
+            return self.inputs_of(tensors)
+        name, _, steps = self._sharing[-1]
+        inputs = self._feeding.setdefault((name, next(steps)), set())
+        inputs |= self.inputs_of(tensors)
+        return inputs
 
     def add(self, op: Obj, arguments: Mapping[str, Value], scope: Scope, labels: Mapping[Ref, str]) -> Flow:
         self._layer_count += 1
@@ -54,7 +64,7 @@ class Assembly:
     @contextmanager
     def sharing(self, name: str) -> Iterator[None]:
         """Inside this, the layers added are those of the shared step's first use, in the same order."""
-        self._sharing.append((name, itertools.count()))
+        self._sharing.append((name, itertools.count(), itertools.count()))
         try:
             yield
         finally:
@@ -82,7 +92,7 @@ class Assembly:
             if "name" not in op.args:
                 self._renamable.add(layer)
             return layer
-        name, positions = self._sharing[-1]
+        name, positions, _ = self._sharing[-1]
         layers, position = self._shared.setdefault(name, []), next(positions)
         if position == len(layers):
             layers.append(self._named_layer(op, name))

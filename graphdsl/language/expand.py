@@ -103,7 +103,7 @@ class Expander:
             steps, names = site.names.follow(Placed(head.name, head.span))
             return self.chain(steps, flow, replace(site, names=names, depth=site.depth + 1))
         head = with_plain_name(head, site.names)
-        site = replace(site, names=replace(site.names, feeding=self.assembly.inputs_of(flow.items)))
+        site = replace(site, names=replace(site.names, feeding=self.assembly.feeding(flow.items)))
         if head.name in self.own.blocks:
             return self.block(head, flow, site)
         if head.name in self.own.shared:
@@ -125,7 +125,7 @@ class Expander:
             raise SpecError(error("wrong-type", "only a layer can stand here", names.origin(written.span)))
         origin, reported = names.origin(written.span), len(self.diagnostics)
         self.forecast.add(written, names)
-        start = Input(self.assembly.new_id(names.feeding or frozenset()), "x", None, None, (), origin)
+        start = Input(self.assembly.new_id(frozenset(names.feeding or ())), "x", None, None, (), origin)
         with self.assembly.nested() as calls:
             result = self.chain(written, Flow((Ref(start.id),)), Site(names, site.scope, site.depth + 1))
         if has_errors(self.diagnostics[reported:]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -57,7 +57,7 @@ class Names:
     used_at: tuple[BlockUse, ...] = ()
     tensor: TensorLookup | None = None  # the nodes in scope
     output: str | None = None  # whose width `$target` is
-    feeding: frozenset[str] | None = None  # the inputs whose ids `$vocabulary` counts
+    feeding: Set[str] | None = None  # the inputs whose ids `$vocabulary` counts
 
     def origin(self, span: Span, arg_spans: dict[str, Span] | None = None) -> Origin:
         return Origin(span, arg_spans or {}, self.used_at)

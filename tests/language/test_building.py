@@ -125,3 +125,15 @@ def test_an_embedding_may_be_its_own_head():
     top = "shared: {words: {ReversibleEmbedding: {input_dim: 5, output_dim: 3}}}"
     text = with_steps("[words, Dense: 3, {words: {}, call: {reverse: true}}]", top, "[4]")
     assert graphdsl.load(written(text)).build().output["y"].shape == (None, 4, 5)
+
+
+def test_a_shared_embedding_has_room_for_the_ids_of_every_use():
+    spec = graphdsl.load(
+        written("""
+            inputs: {tag: {read: {category: {columns: tag, as: index}}}, words: {read: {text: words}}}
+            shared: {table: [Flatten, Embedding: {input_dim: $vocabulary, output_dim: 1}]}
+            outputs: {a: {from: tag, apply: table}, b: {from: words, apply: table}}
+        """)
+    )
+    model = spec.build({"tag": ["x"] * 20, "words": ["one two three four"] * 20})
+    assert model.count_params() == 6
