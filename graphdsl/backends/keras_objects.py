@@ -7,6 +7,7 @@ from typing import Any
 from graphdsl import catalog
 from graphdsl.backends.keras_session import complaint, fresh_names, keras
 from graphdsl.backends.logit_metrics import set_up
+from graphdsl.backends.signatures import constructor_arguments
 from graphdsl.config import Stage
 from graphdsl.diagnostics import SpecError, error
 from graphdsl.graph import MINIMIZE, Graph, Obj, Value
@@ -31,7 +32,7 @@ def _plugin(kind: str, name: str) -> Any:
 def construct(obj: Obj, convert: Callable[[Value], Value], **overrides: Any) -> Any:
     """The Keras object, with `convert` making whatever is nested in its arguments."""
     arguments = {}
-    for key, value in obj.args.items():
+    for key, value in constructor_arguments(obj).items():
         kind = catalog.argument_kind(key)
         arguments[key] = _named(kind, value) if kind and isinstance(value, str) else _converted(value, convert)
     try:

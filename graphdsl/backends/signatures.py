@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from graphdsl import catalog
-from graphdsl.graph import Value, find
+from graphdsl.graph import Obj, Value, find
 
 # The parameters of ops that take a tensor but not a plain list.
 _OPERANDS = ("x", "x1", "x2", "condition", "indices", "values", "kernel", "weights", "segment_ids", "bins")
@@ -14,6 +14,13 @@ _OPERANDS = ("x", "x1", "x2", "condition", "indices", "values", "kernel", "weigh
 def parameters_of(kind: str, name: str) -> dict[str, catalog.Parameter]:
     entry = catalog.lookup(kind, name)
     return entry.parameters if entry else {}
+
+
+def constructor_arguments(obj: Obj) -> dict[str, Value]:
+    """Keras' metrics take a tuple of `thresholds` for one threshold, so they get lists."""
+    if obj.kind != "metric":
+        return dict(obj.args)
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in obj.args.items()}
 
 
 def spread(function: Callable[..., Any], arguments: Mapping[str, Value]) -> tuple[list[Value], dict[str, Value]]:

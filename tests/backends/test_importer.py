@@ -33,6 +33,13 @@ def test_inputs_and_outputs_keep_keys_that_are_words_of_the_language():
     np.testing.assert_equal(imported.predict_on_batch(rows), model.predict_on_batch(rows))
 
 
+def test_a_name_or_a_penalty_alone_is_not_written_as_a_bare_value():
+    model = keras.Sequential([keras.Input((2,)), L.Identity(activity_regularizer="l1"), L.Dense(1)])
+    model.compile(loss="mse", metrics=[keras.metrics.RootMeanSquaredError(name="rmse")])
+    [output] = graphdsl.from_keras(model).definition.graph.outputs
+    assert output.metrics[0].args == {"name": "rmse"}
+
+
 def mlp():
     layers = [L.Dense(units, activation="relu") for units in (32, 16, 8)]
     model = keras.Sequential([keras.Input((4,)), *layers, L.Dropout(0.5, name="noise"), L.Dense(1, name="price")])

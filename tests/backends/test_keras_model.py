@@ -54,6 +54,14 @@ def test_one_number_a_row_is_scored_and_weighed_row_by_row(read, target):
         assert float(first_row_alone) == pytest.approx(-np.log(0.9), rel=1e-4)
 
 
+def test_a_metric_takes_several_thresholds(read):
+    output = "{from: x, loss: bce, metrics: [Recall: {thresholds: [0.3, 0.7]}]}"
+    definition = read(f"inputs: {{x: {{shape: [1]}}}}\noutputs: {{y: {output}}}")
+    for model in (compiled(definition), run_python(python_source(definition))):
+        logs = model.evaluate({"x": np.float32([[0.5], [0.9]])}, {"y": np.ones((2, 1))}, return_dict=True, verbose=0)
+        np.testing.assert_equal(np.array(logs["recall"]), [1, 0.5])
+
+
 def test_losses_weights_and_metrics_bind_by_name_in_plain_keras(read):
     definition = read("""
         inputs: {x: {shape: [4]}, unread: {shape: [1]}}

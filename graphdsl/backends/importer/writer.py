@@ -18,6 +18,8 @@ from graphdsl.backends.syntax import unique
 from graphdsl.graph import Obj, Value
 
 _FEWEST_USES_OF_A_PARAM = 3
+# `Softmax: 1` would leave a reader guessing, as would `BinaryCrossentropy: true`. A spec takes no bare `name`.
+_NEVER_BARE = ("axis", "axes", "name", "activity_regularizer")
 _DOLLAR_NAME = re.compile(r"\$(?=[A-Za-z_])")
 
 
@@ -50,8 +52,7 @@ def _named(name: str, arguments: Mapping[str, Value], first: str | None) -> Any:
     if not arguments:
         return name
     only = arguments.get(first or "")
-    # `BinaryCrossentropy: true` and `Softmax: 1` would leave a reader guessing.
-    is_bare = len(arguments) == 1 and not isinstance(only, dict | bool | None) and first not in ("axis", "axes")
+    is_bare = len(arguments) == 1 and not isinstance(only, dict | bool | None) and first not in _NEVER_BARE
     return {name: written(only if is_bare else dict(arguments))}
 
 

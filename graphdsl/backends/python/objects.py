@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from graphdsl import catalog
 from graphdsl.backends.keras_objects import api_path
 from graphdsl.backends.keras_session import keras
-from graphdsl.backends.signatures import parameters_of
+from graphdsl.backends.signatures import constructor_arguments, parameters_of
 from graphdsl.backends.syntax import invocation
 from graphdsl.graph import MINIMIZE, Graph, Obj, Value
 
@@ -34,7 +34,8 @@ class ObjectWriter:
 
     def construction(self, obj: Obj, overrides: Mapping[str, Value] | None = None) -> ast.expr:
         """The first argument goes by position where Keras users give it so, as in `Dense(8)`."""
-        keywords = {key: self.value(value, catalog.argument_kind(key)) for key, value in obj.args.items()}
+        given = constructor_arguments(obj)
+        keywords = {key: self.value(value, catalog.argument_kind(key)) for key, value in given.items()}
         parameters = parameters_of(obj.kind, obj.name)
         required = [key for key, parameter in parameters.items() if parameter.required]
         is_plain = required == [*parameters][:1] or required[:1] == ["filters"]
