@@ -61,6 +61,7 @@ class Fit:
         with self.cluster.scope():
             self.built = self._build(pretrained=weights is None)
             refuse_lost_arguments(self.built)
+            self._refuse_other_widths()
             if weights is not None:
                 from graphdsl.backends.weights import load_weights
 
@@ -115,6 +116,17 @@ class Fit:
     def _build(self, pretrained: bool) -> Built:
         require_room(self.checked.analysis)
         return build_model(self._graph, self.checked.analysis.sizes, self._settings.seed, pretrained)
+
+    def _refuse_other_widths(self) -> None:
+        """A width such as `$vocabulary` was not known yet when the features were fitted to the outputs."""
+        for output in self._graph.outputs:
+            target = self.prepared.features.targets.get(output.name)
+            if target is None or not target.is_classes:
+                continue
+            width, needed = self.built.model.output[output.name].shape[-1], target.shape[-1]
+            if width not in (None, needed):
+                message = f"output `{output.name}` has {width:,} units, but its target needs {needed:,}"
+                raise SpecError(error("shape-mismatch", message, output.origin, "end it with `Dense: $target`"))
 
     def _trainer(self, callbacks: list[Any]) -> Trainer:
         stage, seed = self.stage, (self._settings.seed + len(self.stages)) % 2**32

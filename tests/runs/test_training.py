@@ -237,3 +237,14 @@ def test_outputs_in_mixed_precision_are_scored_and_written(here):
         rows_in(run, "test", frame)["is_small"], rows_in(run, "test", pd.read_csv("out.csv"))["small.True"]
     )
     assert run.evaluate()["small"]["loss"] == pytest.approx(expected, rel=0.02)
+
+
+@pytest.mark.parametrize(("units", "width"), [("$vocabulary", 4), ("$vocabulary - 2", 2)])
+def test_a_width_from_the_data_that_misses_the_classes_is_refused_before_training(here, units, width):
+    steps = [{"Embedding": {"input_dim": "$vocabulary", "output_dim": 2}}, "Flatten", {"Dense": units}, "Softmax"]
+    spec = {
+        "inputs": {"town": {"read": {"category": {"columns": "town", "as": "index"}}}},
+        "outputs": {"size": SIZE | {"from": "town", "apply": steps}},
+    }
+    with pytest.raises(graphdsl.SpecError, match=f"`size` has {width} units, but its target needs 3"):
+        graphdsl.load(spec).train(flats(), verbose=False)
