@@ -39,7 +39,9 @@ def readings_of(cells: np.ndarray) -> dict[str, np.ndarray]:
         return {ISO: _parsed(cells, ISO)}
     cells = np.array([" ".join(_DECORATION.sub(" ", cell).split()) for cell in cells], object)
     first_day = re.sub(r" \d\d?:.*", "", cells[0])
-    fitting = [day for day in _DAYS if not np.isnat(_parsed(np.array([first_day], object), day))[0]]
+    # Without separators, `%Y%m%d` would also read 311223, as a day in the year 3112.
+    days = ["%Y%m%d"] if re.fullmatch(r"\d{8}", first_day) else _DAYS
+    fitting = [day for day in days if not np.isnat(_parsed(np.array([first_day], object), day))[0]]
     return {day: _with_any_time(cells, day) for day in fitting} or {ISO: np.full(len(cells), NO_MOMENT)}
 
 
