@@ -288,3 +288,12 @@ outputs: {y: {from: image, apply: {Conv2D: {filters: 2, kernel_size: 3}}}}
 inputs: {x: {shape: [4]}}
 outputs: {y: {from: x, apply: {Dense: {units: 1, activation: sigmoid}}, loss: bce, metrics: [AUC: {curve: RC}]}}
 train: {optimizer: {SGD: {PiecewiseConstantDecay: {boundaries: [10, 20], values: [0.1, 0.01]}}}}
+---
+# a picture that is flipped without its mask
+inputs: {photo: {shape: [8, 8, 3], read: {image: path}}}
+outputs:
+  mask:
+    from: photo
+    apply: [RandomContrast: 0.1, RandomFlip, Conv2D: {filters: 2, kernel_size: 1, activation: softmax}]
+    target: {image: mask}
+    loss: sparse_categorical_crossentropy

@@ -14,16 +14,21 @@ from graphdsl.analysis.wiring import Wiring
 from graphdsl.config import Definition
 from graphdsl.diagnostics import Diagnostic, error, warning
 from graphdsl.features import Array, Category, Feature, Image, InputCopy, Number, Tags, Window
-from graphdsl.graph import UNKNOWN, Obj
+from graphdsl.graph import UNKNOWN, Obj, upstream
 
 _PERCENTAGE = ("meanabsolutepercentageerror", "mape")
 _OF_COUNTS = ("meansquaredlogarithmicerror", "msle", "poisson")
 DISTANCES = (*_PERCENTAGE, *_OF_COUNTS, "meansquarederror", "mse", "meanabsoluteerror", "mae", "huber", "logcosh")
+_MOVE_PIXELS = (
+    *("RandomFlip", "RandomRotation", "RandomTranslation", "RandomZoom", "RandomCrop", "RandomShear"),
+    *("RandomPerspective", "RandomElasticTransform", "RandAugment"),
+)
 _ONE_AXIS_LESS = "Flatten, pool, or leave out `return_sequences` before the last layer"
 
 
 def target_faults(head: Head, wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
     yield from _class_weight(head)
+    yield from _left_in_place(head, wiring)
     target = head.output.target
     held: tuple[Feature, ...] = (target,) if target else ()
     if isinstance(target, InputCopy):
@@ -41,6 +46,19 @@ def _class_weight(head: Head) -> Iterator[Diagnostic]:
         message = f"`class_weight` weighs classes, but the target of {head.name} is not a category"
         hint = "use `target: {category: COLUMN}`, or leave it out"
         yield error("class-weight", message, head.at("class_weight"), hint)
+
+
+def _left_in_place(head: Head, wiring: Wiring) -> Iterator[Diagnostic]:
+    if not isinstance(head.output.target, Image):
+        return
+    behind = upstream(wiring.graph, [head.output.ref])
+    for call in wiring.graph.calls:
+        if call.id in behind and call.layer.op.name in _MOVE_PIXELS:
+            message = (
+                f"{call.layer.op.name} moves the picture in training, but the target of {head.name} stays in place"
+            )
+            hint = "use steps that leave pixels where they are, such as RandomContrast, or augment the files in pairs"
+            yield warning("target-not-moved", message, call.origin, hint)
 
 
 def _kind(head: Head) -> Diagnostic | None:
