@@ -10,6 +10,7 @@ from typing import NamedTuple
 from graphdsl.config import Table
 from graphdsl.data.names import Names
 from graphdsl.data.sources.request import Request
+from graphdsl.diagnostics import DataError, Span, error
 
 MOST_TITLE_ROWS = 100
 
@@ -47,9 +48,16 @@ def find_header(records: Sequence[Record], table: Table, request: Request) -> He
     if not given:
         return _named_by(records, _first_full_row(records, usual))
     start = _first_full_row(records, usual) + 1 if table.header else _titles_above(records, usual)
-    for width in (usual, usual - 1) if _ends_empty(records[start:], usual - 1) and table.columns else (usual,):
-        if names := request.names_by_position(table, width):
-            return Header(names, start, usual)
+    names = request.names_by_position(table, usual)
+    if table.columns and _ends_empty(records[start:], usual - 1):
+        shorter = request.names_by_position(table, usual - 1)
+        if names and shorter and names[:-1] != shorter:
+            message = f"every row ends in an empty field: either `{names[-1]}` is missing, or the targets are left out"
+            hint = "give the file a header row"
+            raise DataError(error("wrong-field-count", message, Span(str(table.path), records[start].line), hint))
+        names = names or shorter
+    if names:
+        return Header(names, start, usual)
     assert table.columns is not None
     return Header(table.columns, start, len(table.columns))
 

@@ -236,3 +236,13 @@ def test_published_files_read_as_pandas_reads_them_when_told_how(shared, name, o
 )
 def test_a_stated_decimal_mark_yields_to_a_file_that_plainly_has_the_other(tmp_path, content, decimal, value):
     assert numbers(read_text(tmp_path, content, "a", decimal=decimal), "a").tolist() == [value]
+
+
+def test_a_closing_separator_that_could_stand_in_for_a_left_out_target_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_text("1,2,\n3,4,\n")
+    last = config_of(tmp_path, table={"path": "t.csv", "columns": ["a", "b", "y"]})
+    assert words(read_rows(last, needs("a", "b", optional=["y"])), "b") == ["2", "4"]
+    first = config_of(tmp_path, table={"path": "t.csv", "columns": ["y", "a", "b"]})
+    fault = fault_of(read_rows, first, needs("a", "b", optional=["y"]))
+    assert fault.message == "every row ends in an empty field: either `b` is missing, or the targets are left out"
+    assert str(fault.span).endswith("t.csv:1")
