@@ -290,4 +290,7 @@ def _read_metrics(file: Path) -> dict[str, Any]:
             for output, scores in metrics["test"].items()
         }
         metrics["rows"] = {name: int(metrics["rows"][name]) for name in folder.PARTS}
+        scored = (metrics["scored_on"], "guessing", "guesses") if "scored_on" in metrics else ()
+        if missing := [key for key in ("epochs", "kept_epoch", "seconds", *scored) if key not in metrics]:
+            raise ValueError(f"it lacks `{missing[0]}`")
         return metrics

@@ -392,3 +392,13 @@ def test_a_training_flag_that_older_keras_recorded_is_not_taken_for_a_choice(tmp
     (tmp_path / "old.json").write_text(model.to_json())
     assert "training: true" in import_model(model).text
     assert "training" not in import_model(tmp_path / "old.json").text
+
+
+def test_a_schedule_is_imported_without_being_run():
+    # Keras cannot run this one, since it starts at a whole number.
+    warming = keras.optimizers.schedules.CosineDecay(0, 100, warmup_target=0.01, warmup_steps=10)
+    model = keras.Sequential([keras.Input((2,)), L.Dense(1)])
+    model.compile(keras.optimizers.Adam(warming), "mse")
+    optimizer = graphdsl.from_keras(model).build().optimizer
+    optimizer.iterations.assign(5)
+    assert float(optimizer.learning_rate) == pytest.approx(0.005)

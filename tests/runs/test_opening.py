@@ -51,6 +51,14 @@ def test_a_damaged_file_is_named(moved_run, name, damage):
         graphdsl.open_run(moved_run)
 
 
+def test_a_score_that_was_cut_out_is_named(moved_run):
+    metrics = json.loads((moved_run / "metrics.json").read_text())
+    del metrics["guesses"]
+    (moved_run / "metrics.json").write_text(json.dumps(metrics))
+    with pytest.raises(graphdsl.SpecError, match="it lacks `guesses`"):
+        graphdsl.open_run(moved_run)
+
+
 def test_another_runs_model_is_noticed(moved_run):
     graphdsl.load("mlp").build().save(moved_run / "model.keras")
     with pytest.raises(graphdsl.SpecError, match="its inputs are not those of the run's features"):

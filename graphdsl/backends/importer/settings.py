@@ -93,11 +93,13 @@ class Describer:
                 raise NoSpecForm(f"a {name} with `tf_idf` weights", "use `output_mode: count`, or the `text` feature")
         if config.get("bin_boundaries") is not None:
             config.pop("num_bins", None)
-        for key in [key for key in config if _is_a_table(getattr(thing, key, None))]:
+        # Asking an optimizer for its `learning_rate` would run its schedule.
+        live = {} if kind == "optimizer" else {key: getattr(thing, key, None) for key in config}
+        for key in [key for key in live if _is_a_table(live[key])]:
             del config[key]
             self.left_out.append(f"the `{key}` of `{thing.name}`, a table of starting values")
         accepted = parameters_of(kind, name)
-        arguments = {key: self._value(config[key], getattr(thing, key, None)) for key in accepted if key in config}
+        arguments = {key: self._value(config[key], live.get(key)) for key in accepted if key in config}
         return Obj(kind, name, arguments, NOWHERE)
 
     def _value(self, stored: Any, live: Any = None) -> Value:
