@@ -62,9 +62,12 @@ def _decoded(files: Sequence[File], form: Form) -> tuple[dict[File, np.ndarray],
         except BadImage as fault:
             return str(fault)
 
-    outcomes = dict(zip(files, on_all_cores(decode, files, ahead=len(files)), strict=True))
-    pictures = {file: found for file, found in outcomes.items() if not isinstance(found, str)}
-    broken = {file: found for file, found in outcomes.items() if isinstance(found, str)}
+    pictures, broken = {}, {}
+    for file, found in zip(files, on_all_cores(decode, files, ahead=len(files)), strict=True):
+        if isinstance(found, str):
+            broken[file] = found
+        else:
+            pictures[file] = found
     return pictures, broken
 
 

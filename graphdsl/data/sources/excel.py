@@ -54,10 +54,11 @@ def read_excel(path: Path, table: Table, request: Request) -> Iterator[Rows]:
     # Numbers that are stored as text may have decimal commas, and then `1.234` could be either.
     decimal = table.decimal or (usual_decimal(typed_in)[0] and ".")
     file = replace(request.file(path, header.names), decimal=decimal, sure_of_decimal=bool(table.decimal))
-    _require_computed(uncomputed, line_below(records[: header.start]), file, request)
+    first_line = line_below(records[: header.start])
+    _require_computed(uncomputed, first_line, file, request)
     fields = [pa.chunked_array([[row.cells[index] for row in body]], pa.string()) for index in range(header.width)]
     lines = np.array([record.line for record in body], np.int64)
-    empty = np.setdiff1d(np.arange(line_below(records[: header.start]), records[-1].line), lines).tolist()
+    empty = np.setdiff1d(np.arange(first_line, records[-1].line), lines).tolist()
     return meant_rows(lambda: iter([grid_rows(file, fields, lines, empty, 1)]), request)
 
 
