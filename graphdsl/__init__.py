@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from graphdsl.diagnostics import DataError, Diagnostic, GraphdslError, SpecError
+    from graphdsl.core.diagnostics import DataError, Diagnostic, GraphdslError, SpecError
     from graphdsl.engine.fit import fit
     from graphdsl.runs.run import Run, open_run
     from graphdsl.spec import Spec, from_keras, load
@@ -26,7 +26,7 @@ __all__ = [
 
 # Each name is imported when it is first used, since Keras takes seconds and most commands do without it.
 _MODULES = {
-    **dict.fromkeys(("DataError", "Diagnostic", "GraphdslError", "SpecError"), "diagnostics"),
+    **dict.fromkeys(("DataError", "Diagnostic", "GraphdslError", "SpecError"), "core.diagnostics"),
     **dict.fromkeys(("Spec", "from_keras", "load"), "spec"),
     **dict.fromkeys(("Run", "open_run"), "runs.run"),
     "fit": "engine.fit",

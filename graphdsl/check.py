@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphdsl.analysis import Analysis, KerasFindings, analyse, data_slots
-from graphdsl.backends.room import has_room
-from graphdsl.config import Definition
-from graphdsl.diagnostics import DataError, Diagnostic, Span, SpecError, has_errors, tidied
-from graphdsl.graph import DataSizes, Graph, Obj, find
+from graphdsl.compiler.room import has_room
+from graphdsl.core.config import Definition
+from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, has_errors, tidied
+from graphdsl.core.graph import DataSizes, Graph, Obj, find
+
+if TYPE_CHECKING:
+    from graphdsl.datasets.dataset import Dataset
 
 
 @dataclass(frozen=True)
@@ -49,10 +52,18 @@ def buildable(checked: Checked, data: Any = None) -> Checked:
     return checked
 
 
+def read_data(checked: Checked, data: object = None) -> Dataset:
+    """The spec's rows, read as its inputs and targets ask."""
+    from graphdsl.datasets.dataset import read_dataset
+
+    definition = checked.definition
+    return read_dataset(definition.data, data_slots(definition, checked.analysis), data, definition.train.seed)
+
+
 def _with_keras(checked: Checked, sizes: DataSizes | None) -> Checked:
     if not checked.analysis.needs_keras or not has_room(checked.analysis):  # Keras makes weights as it answers
         return checked
-    from graphdsl.backends.keras_model import trace
+    from graphdsl.compiler.model import trace
 
     definition = checked.definition
     traced = trace(definition.graph, checked.analysis.sizes)
@@ -78,13 +89,9 @@ def _steps(graph: Graph) -> Iterator[set[Span]]:
 def _with_data(checked: Checked, data: Any) -> Checked:
     if has_errors(checked.diagnostics):
         return checked
-    from graphdsl.data.dataset import read_dataset
-
-    definition = checked.definition
-    slots = data_slots(definition, checked.analysis)
     try:
-        prepared = read_dataset(definition.data, slots, data, definition.train.seed).prepare()
+        prepared = read_data(checked, data).prepare()
     except DataError as fault:
         raise DataError(*checked.diagnostics, *fault.diagnostics) from None
-    checked = check(definition, prepared.features.sizes())
+    checked = check(checked.definition, prepared.features.sizes())
     return replace(checked, diagnostics=(*checked.diagnostics, *prepared.diagnostics))

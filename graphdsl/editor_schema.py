@@ -6,8 +6,8 @@ from typing import Any
 
 from graphdsl import catalog
 from graphdsl.catalog import Entry
+from graphdsl.core.graph import MINIMIZE
 from graphdsl.engine.startup import load_keras
-from graphdsl.graph import MINIMIZE
 from graphdsl.language.schema import SCHEMA, Schema
 
 _EXPRESSION = {"type": "string", "pattern": r"\$[A-Za-z_]"}

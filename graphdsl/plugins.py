@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
-from graphdsl.diagnostics import Diagnostic, Span, SpecError, error
+from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error
 from graphdsl.engine.startup import load_keras
 
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from graphdsl import check
-from graphdsl.backends.random_state import keeping_random_state
-from graphdsl.backends.room import require_room
-from graphdsl.config import Definition
-from graphdsl.diagnostics import Diagnostic
+from graphdsl.compiler.random_state import keeping_random_state
+from graphdsl.compiler.room import require_room
+from graphdsl.core.config import Definition
+from graphdsl.core.diagnostics import Diagnostic
 from graphdsl.language import read_spec, write_yaml
 
 if TYPE_CHECKING:
-    from graphdsl.backends.keras_model import Built
+    from graphdsl.compiler.model import Built
     from graphdsl.runs.run import Run
 
 PathLike = str | Path
@@ -52,7 +52,7 @@ class Spec:
         self, path: PathLike | None = None, *, depth: int | None = None, direction: Literal["down", "right"] = "down"
     ) -> Path:
         """Draw the graph as SVG, PNG, PDF or DOT, by the path's suffix."""
-        from graphdsl.backends.diagram import render
+        from graphdsl.diagram import render
 
         return render(self.definition, self.checked.analysis, Path(path or f"{self.name}.svg"), depth, direction)
 
@@ -68,7 +68,7 @@ class Spec:
         verbose: bool = True,
     ) -> Run:
         """Train on the spec's data, or on a path, a DataFrame or a dict of arrays; score; and write a run."""
-        from graphdsl.runs.training import train
+        from graphdsl.training.train import train
 
         return train(self.definition, data, output, resume, folds, weights, devices, verbose)
 
@@ -87,7 +87,7 @@ class Spec:
 
         Only a worker that shares a `storage` can get None: when another wrote the run on a disk that it cannot see.
         """
-        from graphdsl.runs.tune.tuning import tune
+        from graphdsl.tune.tuning import tune
 
         return tune(self.definition, data, output, trials, folds, resume, storage, verbose).run
 
@@ -98,7 +98,7 @@ class Spec:
     @keeping_random_state()
     def to_python(self, data: Any = None) -> str:
         """The source of a plain Keras module whose `build_model()` gives this model."""
-        from graphdsl.backends.python import python_source
+        from graphdsl.codegen import python_source
 
         analysis = check.buildable(self.checked, data).analysis
         require_room(analysis)
@@ -108,7 +108,7 @@ class Spec:
         return f"<graphdsl.Spec {self.name!r}>"
 
     def _repr_svg_(self) -> str:
-        from graphdsl.backends.diagram import svg
+        from graphdsl.diagram import svg
 
         return svg(self.definition, self.checked.analysis)
 
@@ -120,7 +120,7 @@ def load(source: PathLike | Mapping[str, Any], overrides: Mapping[str, Any] | No
 
 def from_keras(model: Any) -> Spec:
     """A Keras model, or a file that holds one, as a spec. Its `diagnostics` say what was left out."""
-    from graphdsl.backends.importer import import_model
+    from graphdsl.importer import import_model
 
     imported = import_model(model)
     definition = read_spec(imported.document)
@@ -130,15 +130,15 @@ def from_keras(model: Any) -> Spec:
 @keeping_random_state()
 def build(checked: check.Checked, weights: PathLike | None = None) -> Built:
     """The model of a buildable spec, frozen and compiled as for the first stage of training."""
-    from graphdsl.backends.freezing import freeze
-    from graphdsl.backends.keras_model import build_model
-    from graphdsl.backends.keras_objects import compile_model
+    from graphdsl.compiler.freezing import freeze
+    from graphdsl.compiler.model import build_model
+    from graphdsl.compiler.objects import compile_model
 
     require_room(checked.analysis)
     graph, train = checked.definition.graph, checked.definition.train
     built = build_model(graph, checked.analysis.sizes, train.seed, pretrained=weights is None)
     if weights is not None:
-        from graphdsl.backends.weights import load_weights
+        from graphdsl.compiler.weights import load_weights
 
         load_weights(built, Path(weights))
     stage = train.stages[0]

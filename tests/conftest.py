@@ -1,8 +1,12 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+import graphdsl
+from tests.runs.examples import flats_spec, write_project
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -34,3 +38,21 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("GRAPHDSL_NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def flats_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("flats")
+    return graphdsl.load(write_project(folder, flats_spec())).train(output=folder / "run", verbose=False)
+
+
+@pytest.fixture
+def moved_run(flats_run, here):
+    """A copy of the run, with no spec or data beside it."""
+    return shutil.copytree(flats_run.path, here / "elsewhere" / "moved")

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphdsl.diagnostics import Span, SpecError
-from graphdsl.expressions import ExpressionError, parse
+from graphdsl.core.diagnostics import Span, SpecError
+from graphdsl.core.expressions import ExpressionError, parse
 from graphdsl.language.placed import place
 from graphdsl.language.values import top_level_names
 

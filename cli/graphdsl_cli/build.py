@@ -41,7 +41,7 @@ def command(
         "outputs": {node.name: built.model.output[node.name].shape[1:] for node in built.graph.outputs},
     }
     if output:
-        from graphdsl.backends.keras_session import deep_graphs
+        from graphdsl.compiler.keras_state import deep_graphs
 
         with deep_graphs(), drafting(output) as draft:
             built.model.save(draft)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from graphdsl.check import check, check_with_data
-from graphdsl.diagnostics import Diagnostic, GraphdslError, has_errors
+from graphdsl.core.diagnostics import Diagnostic, GraphdslError, has_errors
 from graphdsl.language import read_spec
 from graphdsl_cli.console import Outcome, data_option, reports, set_option
 

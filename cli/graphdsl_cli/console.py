@@ -12,8 +12,8 @@ from typing import Any
 
 import click
 
-from graphdsl.diagnostics import Diagnostic, GraphdslError, Span, error, has_errors, printable
-from graphdsl.runs.writing import strict_json
+from graphdsl.core.diagnostics import Diagnostic, GraphdslError, Span, error, has_errors, printable
+from graphdsl.core.writing import strict_json
 
 _COLOURS = {"error": "red", "warning": "yellow"}
 _MOST_SHOWN = 50

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from graphdsl.diagnostics import Span, SpecError, error
+from graphdsl.core.diagnostics import Span, SpecError, error
 from graphdsl.export.formats import format_of
 from graphdsl.language import bundled_specs
 from graphdsl.runs import folder

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from graphdsl.check import check_statically
-from graphdsl.diagnostics import Span, SpecError, error
+from graphdsl.core.diagnostics import Span, SpecError, error
 from graphdsl.language import read_spec
 from graphdsl_cli.console import Outcome, reports
 
@@ -29,7 +29,7 @@ def command(model: Path, output: Path | None) -> Outcome:
         raise SpecError(error("file-exists", f"`{path}` exists already", Span(str(path)), "name the file with -o"))
     if path.suffix not in (".yaml", ".yml"):
         raise click.BadParameter("the name must end in .yaml", param_hint="-o")
-    from graphdsl.backends.importer import import_model
+    from graphdsl.importer import import_model
 
     imported = import_model(model)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -32,7 +32,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except click.UsageError as fault:
             if as_json:  # click goes on to tell people, on standard error
-                from graphdsl.diagnostics import error
+                from graphdsl.core.diagnostics import error
                 from graphdsl_cli.console import Outcome
 
                 click.echo(Outcome(diagnostics=[error("wrong-call", fault.format_message())]).to_json())

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from graphdsl.diagnostics import Diagnostic, printable
+from graphdsl.core.diagnostics import Diagnostic, printable
 from graphdsl_cli.console import JsonText, Outcome, reports, wants_json
 from graphdsl_cli.tables import prediction_lines
 
 if TYPE_CHECKING:
-    from graphdsl.data.counts import Count
-    from graphdsl.runs.predictions import Predictions
+    from graphdsl.datasets.counts import Count
+    from graphdsl.serving.predictions import Predictions
 
 
 @click.command("predict", short_help="Answer for each row of a table, or for images.")
@@ -29,9 +29,9 @@ def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[
     from graphdsl.engine.startup import preload_keras
 
     preload_keras()
-    from graphdsl.runs.prediction_files import refuse_data_file, write_predictions
-    from graphdsl.runs.prediction_json import json_objects
     from graphdsl.runs.run import read_run, total_counts
+    from graphdsl.serving.prediction_files import refuse_data_file, write_predictions
+    from graphdsl.serving.prediction_json import json_objects
 
     opened = read_run(run)
     records: list[str] = []

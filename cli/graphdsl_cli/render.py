@@ -24,7 +24,7 @@ from graphdsl_cli.console import Outcome, reports, set_option
 @reports
 def command(spec: str, output: Path | None, depth: int | None, direction: Any, overrides: dict[str, Any]) -> Outcome:
     """Draw the model, with its shapes and parameter counts."""
-    from graphdsl.backends import diagram
+    from graphdsl import diagram
     from graphdsl.spec import load
 
     path = output or Path(f"{Path(spec).stem}.svg")

@@ -9,11 +9,11 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from graphdsl.analysis import shape_text
-from graphdsl.graph import Call, Layer
+from graphdsl.core.graph import Call, Layer
 from graphdsl_cli.tables import aligned
 
 if TYPE_CHECKING:
-    from graphdsl.backends.keras_model import Built
+    from graphdsl.compiler.model import Built
 
 _STEPS_WIDTH = 56
 

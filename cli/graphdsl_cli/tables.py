@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from graphdsl.runs.progress import figure
+from graphdsl.core.wording import figure
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from graphdsl.runs.predictions import Predictions
     from graphdsl.runs.run import Run
+    from graphdsl.serving.predictions import Predictions
 
 Scores = Mapping[str, Mapping[str, float | None]]
 

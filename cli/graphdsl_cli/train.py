@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from graphdsl.diagnostics import error
-from graphdsl.runs.interrupts import Interrupted
-from graphdsl.runs.progress import duration
+from graphdsl.core.diagnostics import error
+from graphdsl.core.wording import duration
+from graphdsl.training.interrupts import Interrupted
 from graphdsl_cli.console import Outcome, data_option, reports, set_option, wants_json
 from graphdsl_cli.tables import score_table
 
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
     """Train a spec, score it on the test rows, and write a run."""
     from graphdsl.language import read_spec
-    from graphdsl.runs.training import train
+    from graphdsl.training.train import train
 
     try:
         run = train(read_spec(spec, overrides), **options)
@@ -46,7 +46,7 @@ def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
 
 
 def summary(run: Run) -> str:
-    from graphdsl.runs.guessing import scaled_targets
+    from graphdsl.scoring.baselines import scaled_targets
 
     path, metrics = run.path, run.metrics
     if "scored_on" not in metrics:

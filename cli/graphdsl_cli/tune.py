@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from graphdsl.diagnostics import error
-from graphdsl.runs.progress import figure
+from graphdsl.core.diagnostics import error
+from graphdsl.core.wording import figure
 from graphdsl_cli.console import Outcome, data_option, reports, set_option, wants_json
 from graphdsl_cli.tables import aligned
 from graphdsl_cli.train import summary
 
 if TYPE_CHECKING:
-    from graphdsl.runs.report.content import Search
+    from graphdsl.report.content import Search
 
 _TRIALS_SHOWN = 5
 
@@ -36,7 +36,7 @@ _TRIALS_SHOWN = 5
 def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
     """Search a spec's tune.space, and write the winner as a run."""
     from graphdsl.language import read_spec
-    from graphdsl.runs.tune.tuning import tune
+    from graphdsl.tune.tuning import tune
 
     definition = read_spec(spec, overrides)
     _spare_memory(definition.document)
@@ -46,7 +46,7 @@ def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
         hint = "finished trials are kept; run the same command with --resume to go on"
         return Outcome(diagnostics=[error("interrupted", "the search was stopped", hint=hint)], status=130)
 
-    from graphdsl.runs.tune.results import table_of
+    from graphdsl.tune.results import table_of
 
     search, run = result.search, result.run
     fields = {
@@ -72,7 +72,7 @@ def _spare_memory(document: dict[str, Any]) -> None:
 
 
 def _leaders(search: Search) -> str:
-    from graphdsl.runs.tune.space import shown_briefly
+    from graphdsl.tune.space import shown_briefly
 
     leaders = [trial for trial in search.ranked[:_TRIALS_SHOWN] if trial.state == "complete"]
     rows = [["trial", search.metric, *search.winner.parameters]]

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from graphdsl.analysis.rules.step import Operand, Step
 from graphdsl.analysis.tensors import TensorType, derived, total
-from graphdsl.diagnostics import Diagnostic
-from graphdsl.graph import UNKNOWN, DataSizes, Dim, Graph, Layer, Obj, Ref, Shape, Unknown, find, upstream
+from graphdsl.core.diagnostics import Diagnostic
+from graphdsl.core.graph import UNKNOWN, DataSizes, Dim, Graph, Layer, Obj, Ref, Shape, Unknown, find, upstream
 
 
 @dataclass

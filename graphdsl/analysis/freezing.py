@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from graphdsl.diagnostics import Diagnostic, Place, choices_hint, error
-from graphdsl.graph import Call
+from graphdsl.core.diagnostics import Diagnostic, Place, choices_hint, error
+from graphdsl.core.graph import Call
 
 # The names that lead to a layer: its node, the blocks around it, the models around it and itself.
 # Each step has several spellings, since a layer answers to its name and to its class.

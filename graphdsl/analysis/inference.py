@@ -11,8 +11,8 @@ from graphdsl.analysis.rules.arguments import argument_faults
 from graphdsl.analysis.rules.step import Operand, Result, Step, Undecided
 from graphdsl.analysis.tensors import TensorType, shape_text, shapes_differ
 from graphdsl.analysis.wiring import Wiring
-from graphdsl.diagnostics import Diagnostic, Origin, SpecError, error
-from graphdsl.graph import (
+from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error
+from graphdsl.core.graph import (
     BROKEN,
     MINIMIZE,
     UNKNOWN,

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from graphdsl import catalog
-from graphdsl.graph import Graph, Obj
+from graphdsl.core.graph import Graph, Obj
 
 
 def metric_name(metric: str | Obj) -> str:

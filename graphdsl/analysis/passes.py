@@ -8,9 +8,9 @@ from graphdsl.analysis.lints import lint
 from graphdsl.analysis.result import Analysis, KerasFindings
 from graphdsl.analysis.sizes import settled_sizes
 from graphdsl.analysis.tensors import TensorType
-from graphdsl.config import Definition
-from graphdsl.diagnostics import tidied
-from graphdsl.graph import UNKNOWN, DataSizes
+from graphdsl.core.config import Definition
+from graphdsl.core.diagnostics import tidied
+from graphdsl.core.graph import UNKNOWN, DataSizes
 
 
 def analyse(definition: Definition, sizes: DataSizes | None = None, found: KerasFindings | None = None) -> Analysis:

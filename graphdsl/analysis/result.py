@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphdsl.analysis.tensors import TensorType
-from graphdsl.diagnostics import Diagnostic
-from graphdsl.graph import DataSizes, Layer, Obj, Ref, Shape, Unknown
+from graphdsl.core.diagnostics import Diagnostic
+from graphdsl.core.graph import DataSizes, Layer, Obj, Ref, Shape, Unknown
 
 
 @dataclass(frozen=True)

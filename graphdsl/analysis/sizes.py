@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from graphdsl.analysis.tensors import TensorType, is_integer, shape_text
 from graphdsl.analysis.widths import column_count, feature_shape, features_dtype, fits, joinable, joined
-from graphdsl.diagnostics import Diagnostic, SpecError, error
-from graphdsl.features import Category, Image, InputCopy, Number
-from graphdsl.graph import UNKNOWN, DataSizes, Dim, Graph, Input, Output, Shape, Unknown
-from graphdsl.slots import labels_for
+from graphdsl.core.diagnostics import Diagnostic, SpecError, error
+from graphdsl.core.feature import Category, Image, InputCopy, Number
+from graphdsl.core.graph import UNKNOWN, DataSizes, Dim, Graph, Input, Output, Shape, Unknown
+from graphdsl.core.slots import labels_for
 
 _READ_DECIDES = "leave `shape` out, since `read` decides it"
 

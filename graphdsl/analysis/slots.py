@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.wiring import REARRANGEMENTS
-from graphdsl.config import Definition
-from graphdsl.graph import UNKNOWN, Graph, Late, Layer, Unknown, find
-from graphdsl.slots import Slot, needs_last_axis, slots_of
+from graphdsl.core.config import Definition
+from graphdsl.core.graph import UNKNOWN, Graph, Late, Layer, Unknown, find
+from graphdsl.core.slots import Slot, needs_last_axis, slots_of
 
 # For each step that looks ids up, the argument that they must stay below.
 ID_LIMITS = {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeGuard
 
-from graphdsl.graph import UNKNOWN, Dim, Shape, Unknown
+from graphdsl.core.graph import UNKNOWN, Dim, Shape, Unknown
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from graphdsl.analysis.tensors import differ, product, shapes_differ, total
-from graphdsl.features import LINEAR_DATE_PARTS, Category, Date, Feature, Image, Number, Tags, Text, Window
-from graphdsl.graph import UNKNOWN, Dim, Shape, Unknown
+from graphdsl.core.feature import LINEAR_DATE_PARTS, Category, Date, Feature, Image, Number, Tags, Text, Window
+from graphdsl.core.graph import UNKNOWN, Dim, Shape, Unknown
 
 
 def column_count(columns: Sequence[str]) -> int | Unknown:

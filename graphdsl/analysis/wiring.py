@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
-from graphdsl.graph import MINIMIZE, Call, Graph, Ref, upstream
+from graphdsl.core.graph import MINIMIZE, Call, Graph, Ref, upstream
 
 # Steps that hand on every value of their input as it is, if in another order.
 REARRANGEMENTS = (

@@ -9,7 +9,7 @@ from graphdsl.catalog.entry import Entry as Entry
 from graphdsl.catalog.entry import Parameter as Parameter
 from graphdsl.catalog.introspect import plugin_entry
 from graphdsl.catalog.introspect import plugins as plugins
-from graphdsl.graph import Obj
+from graphdsl.core.graph import Obj
 
 STEP_KINDS = ("layer", "op", "application")
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from graphdsl.data.bindings import Target
-from graphdsl.data.encoders.number import NumberEncoder
 from graphdsl.engine.inference import Predictor
 from graphdsl.engine.libraries import tf
 from graphdsl.export.interface import Output
 from graphdsl.export.probes import Probes
 from graphdsl.export.serving import Runner, Serving
+from graphdsl.features.bindings import Target
+from graphdsl.features.number import NumberEncoder
 
 Answers = Mapping[str, np.ndarray]
 

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl import expressions
-from graphdsl.config import Formula
-from graphdsl.data.encoders.base import Tensor
-from graphdsl.data.encoders.category import CategoryEncoder
-from graphdsl.data.encoders.number import NumberEncoder
-from graphdsl.data.fitted import Features
-from graphdsl.data.names import folded
+from graphdsl.core import expressions
+from graphdsl.core.config import Formula
 from graphdsl.engine.libraries import tf
+from graphdsl.features.base import Tensor
+from graphdsl.features.category import CategoryEncoder
+from graphdsl.features.fitted import Features
+from graphdsl.features.number import NumberEncoder
+from graphdsl.tables.names import folded
 
 _OF_ONE = {"log": tf.math.log, "sqrt": tf.sqrt, "abs": tf.abs}
 _OF_SEVERAL = {"min": tf.minimum, "max": tf.maximum}

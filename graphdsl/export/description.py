@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.config import Formula
-from graphdsl.data.bindings import Target
-from graphdsl.data.encoders.array import ArrayEncoder
-from graphdsl.data.encoders.base import Encoder
-from graphdsl.data.encoders.date import DateEncoder
-from graphdsl.data.encoders.image import ImageEncoder
-from graphdsl.data.encoders.number import WindowEncoder
-from graphdsl.data.encoders.tags import TagsEncoder
-from graphdsl.data.encoders.text import TextEncoder
-from graphdsl.data.names import folded
+from graphdsl.core.config import Formula
+from graphdsl.core.feature import LINEAR_DATE_PARTS
 from graphdsl.export.interface import Input, Output, no_label
 from graphdsl.export.serving import Serving
-from graphdsl.features import LINEAR_DATE_PARTS
+from graphdsl.features.array import ArrayEncoder
+from graphdsl.features.base import Encoder
+from graphdsl.features.bindings import Target
+from graphdsl.features.date import DateEncoder
+from graphdsl.features.image import ImageEncoder
+from graphdsl.features.number import WindowEncoder
+from graphdsl.features.tags import TagsEncoder
+from graphdsl.features.text import TextEncoder
+from graphdsl.tables.names import folded
 
 VERSION = 1
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from graphdsl.diagnostics import DataError, Span, error
+from graphdsl.core.diagnostics import DataError, Span, error
 from graphdsl.export.formats import DESCRIPTION_IN_FOLDER, SAVED_MODEL, Format
 
 _IN_A_SAVED_MODEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets", DESCRIPTION_IN_FOLDER}

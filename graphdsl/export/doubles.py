@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.data.bindings import Feed
-from graphdsl.data.encoders.base import Encoder, Tensor
-from graphdsl.data.encoders.number import NumberEncoder, WindowEncoder
-from graphdsl.data.fitted import Features
 from graphdsl.engine.libraries import tf
+from graphdsl.features.base import Encoder, Tensor
+from graphdsl.features.bindings import Feed
+from graphdsl.features.fitted import Features
+from graphdsl.features.number import NumberEncoder, WindowEncoder
 
 _CENTRE_BITS = 60  # of an int64; the rest is room for what lies near the centre
 _MOST_FRACTION_BITS = 100  # so that the scale is a float32 too

@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.backends.keras_model import answering_outputs
-from graphdsl.backends.keras_session import complaint, deep_graphs
-from graphdsl.config import Formula
-from graphdsl.data.fitted import Features
-from graphdsl.diagnostics import Diagnostic, GraphdslError, SpecError, error, listing, warning
+from graphdsl.compiler.keras_state import complaint, deep_graphs
+from graphdsl.compiler.model import answering_outputs
+from graphdsl.core.config import Formula
+from graphdsl.core.diagnostics import Diagnostic, GraphdslError, SpecError, error, listing, warning
 from graphdsl.export.comparison import Answers, differences, predictions
 from graphdsl.export.derived import Derived
 from graphdsl.export.description import description, left_to_the_caller
@@ -26,6 +25,7 @@ from graphdsl.export.interface import interface_of
 from graphdsl.export.probes import Probes, probes_for
 from graphdsl.export.quiet import quiet
 from graphdsl.export.serving import Serving
+from graphdsl.features.fitted import Features
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphdsl.diagnostics import Span, SpecError, error, near_match
-from graphdsl.export.extras import require_extra
+from graphdsl.core.diagnostics import Span, SpecError, error, near_match
+from graphdsl.core.extras import require_extra
 
 DESCRIPTION_IN_FOLDER = "interface.json"
 

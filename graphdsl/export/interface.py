@@ -7,15 +7,15 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from graphdsl.data.bindings import Target
-from graphdsl.data.cells import label_of
-from graphdsl.data.encoders.array import ArrayEncoder
-from graphdsl.data.encoders.base import Encoder
-from graphdsl.data.encoders.category import CategoryEncoder
-from graphdsl.data.encoders.number import NumberEncoder
-from graphdsl.data.fitted import Features
-from graphdsl.data.names import Names
 from graphdsl.export.derived import Derived
+from graphdsl.features.array import ArrayEncoder
+from graphdsl.features.base import Encoder
+from graphdsl.features.bindings import Target
+from graphdsl.features.category import CategoryEncoder
+from graphdsl.features.fitted import Features
+from graphdsl.features.number import NumberEncoder
+from graphdsl.tables.cells import label_of
+from graphdsl.tables.names import Names
 
 Role = Literal["value", "label", "probabilities"]
 

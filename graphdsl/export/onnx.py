@@ -11,12 +11,12 @@ import onnxruntime
 import tf2onnx
 from onnx import TensorProto, helper
 
-from graphdsl.data.encoders.base import Tensor
 from graphdsl.engine.libraries import tf
 from graphdsl.export.formats import Unsupported
 from graphdsl.export.interface import Input, Interface
 from graphdsl.export.onnx_operations import OPERATIONS
 from graphdsl.export.serving import ODD_SPACES, Runner, Serving, spellings
+from graphdsl.features.base import Tensor
 
 STRAY_SPACES = ((" ", ""), ("", " "), ("     ", "   "), *ODD_SPACES)
 

@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from graphdsl.config import DataConfig
-from graphdsl.data import formulas
-from graphdsl.data.cell_files import Reading
-from graphdsl.data.encoders.array import ArrayEncoder
-from graphdsl.data.encoders.base import Encoder
-from graphdsl.data.encoders.number import NumberEncoder
-from graphdsl.data.fitted import Features
-from graphdsl.data.rows import DataFile, Rows
-from graphdsl.diagnostics import Origin, Span
+from graphdsl.core.config import DataConfig
+from graphdsl.core.diagnostics import Origin, Span
 from graphdsl.export.interface import Input, Interface, numeric_labels, takes_columns, unfilled, unused
 from graphdsl.export.serving import Spaces
+from graphdsl.features.array import ArrayEncoder
+from graphdsl.features.base import Encoder
+from graphdsl.features.cell_files import Reading
+from graphdsl.features.fitted import Features
+from graphdsl.features.number import NumberEncoder
+from graphdsl.tables import formulas
+from graphdsl.tables.rows import DataFile, Rows
 
 _MOST_ROWS, _FEWEST_ROWS = 64, 6
 _NUMBERS_IN_ALL = 2**20

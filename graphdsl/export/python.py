@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 
 from graphdsl.check import check
-from graphdsl.data.fitted import Features
 from graphdsl.export.destination import drafting
+from graphdsl.features.fitted import Features
 from graphdsl.language import read_spec
 
 
 def fitted_source(spec: Path, features: Features) -> str:
     """With the sizes that the features found, so that no data is read."""
-    from graphdsl.backends.python import python_source
+    from graphdsl.codegen import python_source
 
     checked = check(read_spec(spec), features.sizes()).sound()
     return python_source(checked.definition, checked.analysis.sizes)

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.data.encoders.base import Tensor
 from graphdsl.engine.libraries import tf
 from graphdsl.export.interface import Input, Interface
 from graphdsl.export.serving import ODD_SPACES, Runner, Serving, Spaces, spellings
+from graphdsl.features.base import Tensor
 
 SIGNATURE = "serving_default"
 STRAY_SPACES = ((" ", ""), ("", "   "), ("\t ", " \r\n"), *ODD_SPACES)

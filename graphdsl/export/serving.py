@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.data.bindings import Target
-from graphdsl.data.cells import label_of
-from graphdsl.data.encoders.base import Encoder, Tensor
-from graphdsl.data.encoders.category import CategoryEncoder
-from graphdsl.data.fitted import Features
-from graphdsl.data.store import Cells
 from graphdsl.engine.libraries import keras, replaced, tf
 from graphdsl.export.interface import Input, Interface, Output, no_label, numeric_labels, takes_columns, unfilled
+from graphdsl.features.base import Encoder, Tensor
+from graphdsl.features.bindings import Target
+from graphdsl.features.category import CategoryEncoder
+from graphdsl.features.fitted import Features
+from graphdsl.features.raw_values import Cells
+from graphdsl.tables.cells import label_of
 
 Spaces = Sequence[tuple[str, str]]  # before and after a label
 Blanking = Callable[[Tensor, float], Tensor]  # puts a value in the rows that get no answer

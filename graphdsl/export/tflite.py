@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from graphdsl.data.encoders.base import Tensor
 from graphdsl.engine.libraries import keras, tf
 from graphdsl.export import doubles, saved_model
 from graphdsl.export.formats import Unsupported
 from graphdsl.export.serving import ODD_SPACES, Runner, Serving
+from graphdsl.features.base import Tensor
 
 # TFLite has no operation that trims text, so its tables list each label with these around it.
 STRAY_SPACES = (*((" " * before, " " * after) for before in range(3) for after in range(3)), *ODD_SPACES)

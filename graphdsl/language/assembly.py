@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import replace
 
-from graphdsl.diagnostics import Origin, SpecError, error
-from graphdsl.graph import BROKEN, Call, Layer, Obj, Ref, Scope, Value, find
+from graphdsl.core.diagnostics import Origin, SpecError, error
+from graphdsl.core.graph import BROKEN, Call, Layer, Obj, Ref, Scope, Value, find
 from graphdsl.language.limits import require_few_layers
 from graphdsl.language.placed import describe
 from graphdsl.language.wiring import Flow

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from graphdsl.diagnostics import Diagnostic, Span, SpecError, error
-from graphdsl.graph import Value
+from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error
+from graphdsl.core.graph import Value
 from graphdsl.language.nodes import Written, written_nodes
 from graphdsl.language.objects import Named, argument_mistakes, given_arguments
 from graphdsl.language.placed import FAULTY, Placed

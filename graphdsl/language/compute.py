@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from graphdsl import catalog
-from graphdsl.diagnostics import SpecError, error, listing, near_match
-from graphdsl.expressions import ExpressionError
-from graphdsl.graph import Obj, Ref, Scope, find
+from graphdsl.core.diagnostics import SpecError, error, listing, near_match
+from graphdsl.core.expressions import ExpressionError
+from graphdsl.core.graph import Obj, Ref, Scope, find
 from graphdsl.language.assembly import Assembly
 from graphdsl.language.placed import Placed
 from graphdsl.language.values import FUNCTIONS, Names, ValueDialect

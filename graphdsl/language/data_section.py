@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphdsl import expressions
-from graphdsl.config import Arrays, DataConfig, Download, Files, Formula, LibraryDataset, Source, Table
-from graphdsl.diagnostics import Diagnostic, Origin, SpecError, error, listing
-from graphdsl.features import Date
-from graphdsl.graph import Graph
+from graphdsl.core import expressions
+from graphdsl.core.config import Arrays, DataConfig, Download, Files, Formula, LibraryDataset, Source, Table
+from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error, listing
+from graphdsl.core.feature import Date
+from graphdsl.core.graph import Graph
 from graphdsl.language.placed import FAULTY, Placed
 from graphdsl.language.schema import SOURCES
 from graphdsl.language.values import Names

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from graphdsl.diagnostics import Diagnostic, Span, SpecError, choices_hint, error, near_match
+from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, choices_hint, error, near_match
 from graphdsl.language.placed import MAX_NESTING, Placed, describe, place
 from graphdsl.language.source import read_file
 

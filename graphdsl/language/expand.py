@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from graphdsl.catalog import Parameter
-from graphdsl.diagnostics import Diagnostic, Origin, SpecError, error, has_errors, listing
-from graphdsl.graph import Graph, Input, Obj, Output, Ref, Scope
+from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error, has_errors, listing
+from graphdsl.core.graph import Graph, Input, Obj, Output, Ref, Scope
 from graphdsl.language.assembly import Assembly
 from graphdsl.language.blocks import Block, entered, shown_arguments
 from graphdsl.language.compute import compute

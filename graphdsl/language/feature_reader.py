@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
-from graphdsl.diagnostics import Origin, SpecError, error, listing
-from graphdsl.features import FEATURES, Feature, Image, InputCopy, Number, Window
+from graphdsl.core.diagnostics import Origin, SpecError, error, listing
+from graphdsl.core.feature import FEATURES, Feature, Image, InputCopy, Number, Window
 from graphdsl.language.placed import Placed
 from graphdsl.language.schema import FEATURE_ARGUMENTS
 

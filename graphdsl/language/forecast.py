@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from graphdsl.diagnostics import SpecError
-from graphdsl.graph import Ref
+from graphdsl.core.diagnostics import SpecError
+from graphdsl.core.graph import Ref
 from graphdsl.language.blocks import Block, entered
 from graphdsl.language.limits import WORK_PER_STEP, Budget, require_few_layers, require_shallow
 from graphdsl.language.modifiers import turns

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 from graphdsl import catalog
-from graphdsl.diagnostics import Diagnostic, Span, choices_hint, error, near_match
+from graphdsl.core.diagnostics import Diagnostic, Span, choices_hint, error, near_match
 from graphdsl.language.validation import key_hint
 from graphdsl.language.values import Names
 

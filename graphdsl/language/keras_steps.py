@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from graphdsl.catalog import Entry, Parameter
-from graphdsl.graph import Obj, Value
+from graphdsl.core.graph import Obj, Value
 from graphdsl.language.objects import Named, ObjectReader
 from graphdsl.language.steps import Site
 from graphdsl.language.wiring import Flow, bind, require_tensors

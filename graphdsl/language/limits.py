@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Collection
 
-from graphdsl.diagnostics import GraphdslError, Origin, Span, error
+from graphdsl.core.diagnostics import GraphdslError, Origin, Span, error
 
 MAX_LAYERS = 100_000
 MAX_BLOCK_DEPTH = 50

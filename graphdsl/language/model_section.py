@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from graphdsl import catalog
-from graphdsl.diagnostics import Diagnostic, Origin, SpecError, choices_hint, error
-from graphdsl.features import Feature, InputCopy, Tags
-from graphdsl.graph import MINIMIZE, UNKNOWN, Graph, Input, Node, Obj, Output, Ref, Scope, Value
+from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, choices_hint, error
+from graphdsl.core.feature import Feature, InputCopy, Tags
+from graphdsl.core.graph import MINIMIZE, UNKNOWN, Graph, Input, Node, Obj, Output, Ref, Scope, Value
+from graphdsl.core.slots import labels_for
 from graphdsl.language.assembly import Assembly
 from graphdsl.language.blocks import read_block
 from graphdsl.language.expand import Expander
@@ -20,7 +21,6 @@ from graphdsl.language.steps import Declared, Site
 from graphdsl.language.unreached import unreached_mistakes
 from graphdsl.language.values import Names
 from graphdsl.language.wiring import Flow
-from graphdsl.slots import labels_for
 
 # After one of these, what was meant to read a node may have been dropped or misnamed.
 _HIDING_A_READER = ("repeated-key", "repeated-name", "unknown-node", "bad-wiring")

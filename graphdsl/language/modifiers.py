@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from graphdsl.diagnostics import SpecError, error
-from graphdsl.graph import Late, Value
+from graphdsl.core.diagnostics import SpecError, error
+from graphdsl.core.graph import Late, Value
 from graphdsl.language.hints import number_hint
 from graphdsl.language.limits import WORK_PER_STEP
 from graphdsl.language.placed import FAULTY, Placed, describe

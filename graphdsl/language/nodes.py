@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from graphdsl import expressions
-from graphdsl.diagnostics import Diagnostic, Origin, Span, SpecError, choices_hint, error, warning
-from graphdsl.graph import Ref, Value
+from graphdsl.core import expressions
+from graphdsl.core.diagnostics import Diagnostic, Origin, Span, SpecError, choices_hint, error, warning
+from graphdsl.core.graph import Ref, Value
 from graphdsl.language.limits import Budget
 from graphdsl.language.ordering import needs_first
 from graphdsl.language.placed import FAULTY, Placed, describe

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from graphdsl import catalog
-from graphdsl.diagnostics import Diagnostic, error
-from graphdsl.features import Image
-from graphdsl.graph import PREPROCESS, Call, Graph, Input, Layer, Obj, Ref, Value
+from graphdsl.core.diagnostics import Diagnostic, error
+from graphdsl.core.feature import Image
+from graphdsl.core.graph import PREPROCESS, Call, Graph, Input, Layer, Obj, Ref, Value
 
 _BYTES = (0.0, 255.0)
 _RESCALERS = ("Rescaling", "Normalization", "ops.divide", "ops.multiply", "ops.true_divide", "ops.add", "ops.subtract")

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphdsl.diagnostics import Span, SpecError, error
-from graphdsl.graph import Late
+from graphdsl.core.diagnostics import Span, SpecError, error
+from graphdsl.core.graph import Late
 
 MAX_NESTING = 64
 MAX_VALUES = 2_000_000

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphdsl.config import Definition
-from graphdsl.diagnostics import Diagnostic, Span, SpecError, error, tidied
+from graphdsl.core.config import Definition
+from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, tidied
 from graphdsl.language.data_section import read_data, with_date_formats
 from graphdsl.language.document import locate, overridden, read_document
 from graphdsl.language.limits import LimitError

@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from graphdsl.features import DatePart, Scale
+from graphdsl.core.feature import DatePart, Scale
 
 Schema = dict[str, Any]
 

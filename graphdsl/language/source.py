@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from graphdsl.diagnostics import Diagnostic, Span, SpecError, error
+from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error
 from graphdsl.language import traps
 from graphdsl.language.placed import FAULTY, MAX_NESTING, MAX_VALUES, Placed
 from graphdsl.language.scalars import read_scalar

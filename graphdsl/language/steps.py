@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from graphdsl import catalog
 from graphdsl.catalog import Entry
-from graphdsl.diagnostics import SpecError, error, near_match
-from graphdsl.graph import Scope
+from graphdsl.core.diagnostics import SpecError, error, near_match
+from graphdsl.core.graph import Scope
 from graphdsl.language.blocks import Block
 from graphdsl.language.hints import unknown_name
 from graphdsl.language.modifiers import MODIFIERS

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from graphdsl.config import Range, Stage, TrainConfig, TuneConfig
-from graphdsl.diagnostics import Diagnostic, Origin, SpecError, error
-from graphdsl.graph import Obj, Value
+from graphdsl.core.config import Range, Stage, TrainConfig, TuneConfig
+from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error
+from graphdsl.core.graph import Obj, Value
 from graphdsl.language.document import overridden
 from graphdsl.language.placed import FAULTY, Placed
 

@@ -2,7 +2,7 @@
 
 import re
 
-from graphdsl.diagnostics import Diagnostic, Span, error
+from graphdsl.core.diagnostics import Diagnostic, Span, error
 
 _ITEM = r"\s*(?:-?[\d.]+(?:e-?\d+)?|None|null)\s*"
 _PYTHON_TUPLE = re.compile(rf"\((?:(?:{_ITEM},)+(?:{_ITEM})?|(?:\s*\({_ITEM},{_ITEM}\)\s*,?)+)\s*\)")

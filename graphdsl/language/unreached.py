@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from graphdsl.diagnostics import Diagnostic, SpecError
+from graphdsl.core.diagnostics import Diagnostic, SpecError
 from graphdsl.language.expand import Expander
 from graphdsl.language.objects import argument_mistakes, given_arguments
 from graphdsl.language.placed import Placed

@@ -6,7 +6,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 
-from graphdsl.diagnostics import Diagnostic, Span, choices_hint, error, near_match
+from graphdsl.core.diagnostics import Diagnostic, Span, choices_hint, error, near_match
 from graphdsl.language.placed import FAULTY, Placed, describe
 from graphdsl.language.schema import LEARNING, SCHEMA
 

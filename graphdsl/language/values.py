@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from graphdsl import expressions
-from graphdsl.diagnostics import BlockUse, Diagnostic, Origin, Span, SpecError, choices_hint, error
-from graphdsl.expressions import Dialect, ExpressionError
-from graphdsl.graph import UNKNOWN, Late, Ref, SizeLookup, Unknown, Value, find, substitute
+from graphdsl.core import expressions
+from graphdsl.core.diagnostics import BlockUse, Diagnostic, Origin, Span, SpecError, choices_hint, error
+from graphdsl.core.expressions import Dialect, ExpressionError
+from graphdsl.core.graph import UNKNOWN, Late, Ref, SizeLookup, Unknown, Value, find, substitute
 from graphdsl.language.limits import Budget
 from graphdsl.language.ordering import needs_first
 from graphdsl.language.placed import FAULTY, Placed, place

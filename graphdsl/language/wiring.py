@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from graphdsl.catalog import Parameter
-from graphdsl.diagnostics import Origin, SpecError, choices_hint, error, listing
-from graphdsl.graph import Ref, Value, find
+from graphdsl.core.diagnostics import Origin, SpecError, choices_hint, error, listing
+from graphdsl.core.graph import Ref, Value, find
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""What happens around training: the run folder, scores, predictions and the report."""
+"""The run folder: its format, and `Run`, which opens one."""

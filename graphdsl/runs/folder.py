@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from graphdsl.diagnostics import Span, SpecError, error
+from graphdsl.core.diagnostics import Span, SpecError, error
+from graphdsl.core.writing import write_faults
 from graphdsl.runs.record import FORMAT, Record
-from graphdsl.runs.writing import write_faults
 
 RUNS = Path("runs")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from graphdsl.diagnostics import DataError, Span, SpecError, error, listing
+from graphdsl.core.diagnostics import DataError, Span, SpecError, error, listing
 
 _OR_START_ANEW = "or leave out --resume to start anew"
 

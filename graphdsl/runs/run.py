@@ -14,23 +14,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphdsl import catalog
-from graphdsl.check import check
-from graphdsl.config import Definition, Files
-from graphdsl.data.counts import Count
-from graphdsl.data.fitted import Features
-from graphdsl.data.new_rows import read_for_prediction, read_for_scoring
-from graphdsl.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, listing
+from graphdsl.check import check, read_data
+from graphdsl.core.config import Definition, Files
+from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, listing
+from graphdsl.datasets.counts import Count
+from graphdsl.datasets.new_rows import read_for_prediction, read_for_scoring
+from graphdsl.features.fitted import Features
 from graphdsl.language import read_spec
 from graphdsl.runs import folder, resuming
-from graphdsl.runs.answering import Tabulator, kept_columns
-from graphdsl.runs.predictions import Predictions
 from graphdsl.runs.record import Record
+from graphdsl.serving.answering import Tabulator, kept_columns
+from graphdsl.serving.predictions import Predictions
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from graphdsl.data.parts import Part
-    from graphdsl.runs.scores import Scores
+    from graphdsl.datasets.parts import Part
+    from graphdsl.scoring.evaluator import Scores
 
 
 @dataclass(frozen=True)
@@ -168,8 +168,6 @@ class Run:
 
     def _test_rows(self) -> Part:
         """An interrupted run was never scored, so its data is read again."""
-        from graphdsl.runs.plan import read_data
-
         hint = "name the rows to score"
         if self.definition.data.test == 0:
             raise DataError(error("no-data", f"`{self.path}` has no test rows", Span(str(self.path)), hint))
@@ -178,12 +176,12 @@ class Run:
         return dataset.prepare().test
 
     def _score(self, part: Part) -> Scores:
-        from graphdsl.runs.scores import Examiner
+        from graphdsl.scoring.evaluator import Examiner
 
         return Examiner(self.definition.graph, self.model, self.features).score(part).scores
 
     def _answer(self, arrays: dict[str, Any]) -> dict[str, Any]:
-        from graphdsl.runs.scores import model_faults
+        from graphdsl.scoring.evaluator import model_faults
 
         rows = len(next(iter(arrays.values())))
         if not rows:  # some kernels fail on an empty batch, so a stand-in row shows what form the answers have
@@ -199,7 +197,7 @@ class Run:
 
     @cached_property
     def _tabulator(self) -> Tabulator:
-        from graphdsl.backends.keras_model import answering_outputs
+        from graphdsl.compiler.model import answering_outputs
 
         answering = answering_outputs(self.model)
         names = [output.name for output in self.definition.graph.outputs if output.name in answering]
@@ -224,7 +222,7 @@ class Run:
 
 def open_trained(file: Path, record: Record) -> Any:
     """A plugin's loss, metric or optimizer may not come back from its config, and scores and answers do without."""
-    from graphdsl.backends.keras_files import open_model
+    from graphdsl.compiler.model_files import open_model
 
     return open_model(file, compiled=all(catalog.lookup("layer", name) for name in record.plugins))
 

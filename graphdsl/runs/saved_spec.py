@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from graphdsl import catalog
-from graphdsl.config import Definition
+from graphdsl.core.config import Definition
 from graphdsl.language.schema import SOURCES
 from graphdsl.language.values import DOLLAR_NAME
 from graphdsl.runs.folder import plain_name

@@ -6,12 +6,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphdsl.data.sources.request import missing_file
-from graphdsl.diagnostics import Diagnostic, Span, SpecError, error
+from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error
 from graphdsl.starter.folders import plan_folder
 from graphdsl.starter.plan import Task
 from graphdsl.starter.tables import plan_table
 from graphdsl.starter.writing import spec_text
+from graphdsl.tables.sources.request import missing_file
 
 
 @dataclass(frozen=True)

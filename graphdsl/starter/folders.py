@@ -10,9 +10,9 @@ from statistics import median
 
 from PIL import Image, ImageOps
 
-from graphdsl.data.sources.files import files_under, is_image
-from graphdsl.diagnostics import DataError, Span, error
+from graphdsl.core.diagnostics import DataError, Span, error
 from graphdsl.starter.plan import Branch, Plan
+from graphdsl.tables.sources.files import files_under, is_image
 
 _PARTS = {
     "train": {"train", "training"},

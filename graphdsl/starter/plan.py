@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from graphdsl.diagnostics import Diagnostic
+from graphdsl.core.diagnostics import Diagnostic
 
 Task = Literal["number", "category"]
 

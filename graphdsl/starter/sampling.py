@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from graphdsl.config import DataConfig, Table
-from graphdsl.data.cells import MISSING, label_of, texts
-from graphdsl.data.names import Names
-from graphdsl.data.needs import EVERY_COLUMN, Need
-from graphdsl.data.reading import read_chunks
-from graphdsl.data.rows import Rows, concatenate
-from graphdsl.diagnostics import DataError, Origin, Span, error, listing
+from graphdsl.core.config import DataConfig, Table
+from graphdsl.core.diagnostics import DataError, Origin, Span, error, listing
 from graphdsl.starter.survey import Survey, holds_plain_cells
+from graphdsl.tables.cells import MISSING, label_of, texts
+from graphdsl.tables.names import Names
+from graphdsl.tables.needs import EVERY_COLUMN, Need
+from graphdsl.tables.reading import read_chunks
+from graphdsl.tables.rows import Rows, concatenate
 
 _MOST_ROWS = 100_000
 _POSITION = re.compile(r"c?(-?\d+)|last", re.IGNORECASE)

@@ -10,13 +10,13 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from graphdsl.data.cells import Labels, labels, numbers, texts
-from graphdsl.data.dates import dates
-from graphdsl.data.encoders.text import tokens_in
-from graphdsl.data.notation import is_number
-from graphdsl.data.rows import Rows
-from graphdsl.data.sources.files import is_image
-from graphdsl.diagnostics import DataError, Diagnostic
+from graphdsl.core.diagnostics import DataError, Diagnostic
+from graphdsl.features.text import tokens_in
+from graphdsl.tables.cells import Labels, labels, numbers, texts
+from graphdsl.tables.dates import dates
+from graphdsl.tables.notation import is_number
+from graphdsl.tables.rows import Rows
+from graphdsl.tables.sources.files import is_image
 
 Kind = Literal["number", "category", "date", "text", "tags", "image", "id", "constant", "unreadable"]
 

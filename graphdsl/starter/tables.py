@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphdsl.data.cells import as_text, percent_formula
-from graphdsl.data.notation import MISSING_NUMBERS, is_number
-from graphdsl.data.rows import Rows
-from graphdsl.diagnostics import DataError, Diagnostic, Span, error, warning
+from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error, warning
 from graphdsl.starter import leaks
 from graphdsl.starter.folders import image_shape
 from graphdsl.starter.plan import Branch, Plan, Task
 from graphdsl.starter.sampling import sample_table
 from graphdsl.starter.survey import FEW_LABELS, Survey, holds_plain_cells
+from graphdsl.tables.cells import as_text, percent_formula
+from graphdsl.tables.notation import MISSING_NUMBERS, is_number
+from graphdsl.tables.rows import Rows
 
 _CLASS_WORDS = {"class", "label", "category", "type", "species", "digit"}
 _RARE = 5  # among many labels, one with fewer rows than this is not learned

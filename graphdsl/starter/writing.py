@@ -9,7 +9,7 @@ import textwrap
 import unicodedata
 from typing import Any
 
-from graphdsl.diagnostics import printable
+from graphdsl.core.diagnostics import printable
 from graphdsl.language.scalars import read_scalar
 from graphdsl.starter import recipe
 from graphdsl.starter.plan import Plan

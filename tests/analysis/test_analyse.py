@@ -6,7 +6,7 @@ import yaml
 
 from graphdsl.analysis import analyse, data_slots, log_names, metric_name
 from graphdsl.check import check
-from graphdsl.graph import UNKNOWN, DataSizes, Obj
+from graphdsl.core.graph import UNKNOWN, DataSizes, Obj
 from graphdsl.language import read_spec
 
 
@@ -119,7 +119,7 @@ def test_a_layer_on_a_constant_is_refused():
     ],
 )
 def test_a_lost_mask_is_warned_of_just_where_padding_changes_the_answer(first, last, source, warned):
-    from graphdsl.backends.keras_model import build_model
+    from graphdsl.compiler.model import build_model
 
     definition = read(f"""
         inputs: {{t: {{shape: [null], dtype: int32}}}}
@@ -222,8 +222,8 @@ SCORED = "{from: x, apply: {Dense: {units: 1, activation: sigmoid}}, loss: bce, 
     ],
 )
 def test_log_names_are_those_of_keras_fit(outputs):
-    from graphdsl.backends.keras_model import build_model
-    from graphdsl.backends.keras_objects import compile_model
+    from graphdsl.compiler.model import build_model
+    from graphdsl.compiler.objects import compile_model
 
     definition = read(f"{{inputs: {{x: {{shape: [1]}}}}, outputs: {{{outputs}}}}}")
     model = build_model(definition.graph).model
@@ -236,7 +236,7 @@ def test_log_names_are_those_of_keras_fit(outputs):
 
 def test_every_metric_object_is_named_as_keras_names_it():
     from graphdsl import catalog
-    from graphdsl.backends.keras_objects import make
+    from graphdsl.compiler.objects import make
 
     needed = {"num_classes": 2, "target_class_ids": (0,)}
     entries = [catalog.lookup("metric", name) for name in catalog.names("metric")]

@@ -6,7 +6,7 @@ import pytest
 
 from graphdsl.analysis import analyse
 from graphdsl.check import check_statically
-from graphdsl.diagnostics import has_errors
+from graphdsl.core.diagnostics import has_errors
 from graphdsl.language import read_spec
 
 HERE = Path(__file__).parent
@@ -40,7 +40,7 @@ def test_mistake(text, read, snapshot):
 
 @pytest.mark.parametrize("text", specs_in("sound.yaml"))
 def test_sound_spec_is_decided_without_a_word_and_as_keras_builds_it(text, read):
-    from graphdsl.backends.keras_model import build_model
+    from graphdsl.compiler.model import build_model
 
     definition = read(text)
     analysis = analyse(definition)

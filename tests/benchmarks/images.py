@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from tests.benchmarks.harness import Table, duration, ratio, side_by_side, timed
-from tests.data.features.samples import UNSPLIT, dataset_of, spec_of
+from tests.features.samples import UNSPLIT, dataset_of, spec_of
 
 PHOTOS = 60
 PHOTO_SIZE = (2048, 1536)

@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import graphdsl
-from graphdsl.data.dataset import read_dataset
-from graphdsl.slots import slots_of
+from graphdsl.core.slots import slots_of
+from graphdsl.datasets.dataset import read_dataset
 from graphdsl.starter import write_starter
 from tests.benchmarks.commands import DATA
 from tests.benchmarks.harness import Table

@@ -10,8 +10,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 import graphdsl
-from graphdsl.data.dataset import read_dataset
-from graphdsl.slots import slots_of
+from graphdsl.core.slots import slots_of
+from graphdsl.datasets.dataset import read_dataset
 from tests.benchmarks.harness import Table, duration, ratio, side_by_side, timed
 
 MILLION = 1_000_000

@@ -6,8 +6,8 @@ import yaml
 
 import graphdsl
 from graphdsl.analysis import analyse, data_slots
-from graphdsl.backends.keras_model import build_model
-from graphdsl.data.dataset import read_dataset
+from graphdsl.compiler.model import build_model
+from graphdsl.datasets.dataset import read_dataset
 
 ROWS = 60
 EPOCH = 1_700_000_000

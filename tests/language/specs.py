@@ -4,7 +4,7 @@ import textwrap
 from pathlib import Path
 
 from graphdsl.check import check_statically
-from graphdsl.diagnostics import SpecError
+from graphdsl.core.diagnostics import SpecError
 from graphdsl.language import read_spec
 
 

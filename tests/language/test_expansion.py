@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphdsl
-from graphdsl.graph import Graph, Ref
+from graphdsl.core.graph import Graph, Ref
 from graphdsl.language import read_spec
 from tests.language.specs import sound, steps, with_steps, written
 

@@ -11,8 +11,8 @@ import graphdsl
 from graphdsl.check import check_with_data
 from graphdsl.starter import write_starter
 from graphdsl_cli.main import main
-from tests.data.asking import fault_of
-from tests.data.features.samples import counts, prepare
+from tests.features.samples import counts, prepare
+from tests.tables.asking import fault_of
 
 ROWS = 240
 

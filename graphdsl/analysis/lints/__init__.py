@@ -15,9 +15,9 @@ from graphdsl.analysis.lints.targets import target_faults, window_faults
 from graphdsl.analysis.lints.training import training_faults
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.wiring import Wiring
-from graphdsl.config import Definition
-from graphdsl.diagnostics import Diagnostic, has_errors
-from graphdsl.slots import has_target
+from graphdsl.core.config import Definition
+from graphdsl.core.diagnostics import Diagnostic, has_errors
+from graphdsl.core.slots import has_target
 
 
 def lint(definition: Definition, analysis: Analysis, wiring: Wiring) -> Iterator[Diagnostic]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from graphdsl import catalog
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.wiring import REARRANGEMENTS
-from graphdsl.diagnostics import Origin
-from graphdsl.graph import Graph, Obj, Value
+from graphdsl.core.diagnostics import Origin
+from graphdsl.core.graph import Graph, Obj, Value
 
 # The values that each activation can give.
 BOUNDS = {

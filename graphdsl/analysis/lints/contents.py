@@ -9,9 +9,9 @@ from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.slots import ID_LIMITS
 from graphdsl.analysis.tensors import is_number
 from graphdsl.analysis.wiring import REARRANGEMENTS, Wiring
-from graphdsl.diagnostics import Diagnostic, error, warning
-from graphdsl.features import Category, Date, Feature, Image, Number, Tags, Text, Window
-from graphdsl.graph import Call, Input, Late, Obj, Value, find
+from graphdsl.core.diagnostics import Diagnostic, error, warning
+from graphdsl.core.feature import Category, Date, Feature, Image, Number, Tags, Text, Window
+from graphdsl.core.graph import Call, Input, Late, Obj, Value, find
 
 _WEIGHTED_SUMS = ("Dense", "Conv", "SeparableConv", "DepthwiseConv", "LSTM", "GRU", "SimpleRNN", "Bidirectional")
 _GIVE_FRACTIONS = (*_WEIGHTED_SUMS, "Embedding", "BatchNormalization", "LayerNormalization", "Normalization")

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.tensors import shape_text
 from graphdsl.analysis.wiring import Wiring
-from graphdsl.diagnostics import Diagnostic, error
-from graphdsl.graph import UNKNOWN, Call, Ref
-from graphdsl.slots import has_target
+from graphdsl.core.diagnostics import Diagnostic, error
+from graphdsl.core.graph import UNKNOWN, Call, Ref
+from graphdsl.core.slots import has_target
 
 _SET_THE_SIZE = ("CenterCrop", "Resizing", "Adaptive", "ops.image.resize")
 _NEED_THE_SIZE = ("Flatten", "Reshape", "applications.")

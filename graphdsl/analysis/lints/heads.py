@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from graphdsl.analysis.lints.activations import Ending
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.tensors import is_integer
-from graphdsl.diagnostics import Origin
-from graphdsl.graph import UNKNOWN, Dim, Obj, Output, Shape, Unknown
-from graphdsl.slots import Labels, labels_for, loss_key
+from graphdsl.core.diagnostics import Origin
+from graphdsl.core.graph import UNKNOWN, Dim, Obj, Output, Shape, Unknown
+from graphdsl.core.slots import Labels, labels_for, loss_key
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.wiring import Wiring
-from graphdsl.diagnostics import Diagnostic, warning
-from graphdsl.graph import UNKNOWN, Ref
+from graphdsl.core.diagnostics import Diagnostic, warning
+from graphdsl.core.graph import UNKNOWN, Ref
 
 _RECURRENT = ("LSTM", "GRU", "SimpleRNN", "RNN", "Bidirectional")
 _LOSE = (*_RECURRENT, "TimeDistributed")

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from graphdsl.analysis.lints.heads import Head
 from graphdsl.analysis.lints.targets import DISTANCES
 from graphdsl.analysis.tensors import differ
-from graphdsl.diagnostics import Diagnostic, error, warning
-from graphdsl.features import Category, Tags
-from graphdsl.graph import Obj, Value, find
-from graphdsl.slots import loss_key, takes_logits
+from graphdsl.core.diagnostics import Diagnostic, error, warning
+from graphdsl.core.feature import Category, Tags
+from graphdsl.core.graph import Obj, Value, find
+from graphdsl.core.slots import loss_key, takes_logits
 
 _OF_IDS = ("sparsecategoricalaccuracy", "sparsetopkcategoricalaccuracy", "sparsecategoricalcrossentropy")
 _OF_ONE_HOT = (

@@ -7,9 +7,9 @@ from graphdsl.analysis.lints.activations import Ending, activation_of, unwrapped
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.tensors import is_integer
 from graphdsl.analysis.wiring import Wiring
-from graphdsl.diagnostics import Diagnostic, error, warning
-from graphdsl.graph import BROKEN, MINIMIZE, UNKNOWN, Call, Obj, Output, Ref, Shape, Unknown
-from graphdsl.slots import has_target
+from graphdsl.core.diagnostics import Diagnostic, error, warning
+from graphdsl.core.graph import BROKEN, MINIMIZE, UNKNOWN, Call, Obj, Output, Ref, Shape, Unknown
+from graphdsl.core.slots import has_target
 
 _VOCABULARIES = {
     **dict.fromkeys(("StringLookup", "IntegerLookup", "TextVectorization"), "vocabulary"),

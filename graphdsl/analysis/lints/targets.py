@@ -11,10 +11,10 @@ from graphdsl.analysis.sizes import holds_ids, target_shape
 from graphdsl.analysis.tensors import differ, product, shape_text
 from graphdsl.analysis.widths import column_count, fits
 from graphdsl.analysis.wiring import Wiring
-from graphdsl.config import Definition
-from graphdsl.diagnostics import Diagnostic, error, warning
-from graphdsl.features import Array, Category, Feature, Image, InputCopy, Number, Tags, Window
-from graphdsl.graph import UNKNOWN, Obj, upstream
+from graphdsl.core.config import Definition
+from graphdsl.core.diagnostics import Diagnostic, error, warning
+from graphdsl.core.feature import Array, Category, Feature, Image, InputCopy, Number, Tags, Window
+from graphdsl.core.graph import UNKNOWN, Obj, upstream
 
 _PERCENTAGE = ("meanabsolutepercentageerror", "mape")
 _OF_COUNTS = ("meansquaredlogarithmicerror", "msle", "poisson")

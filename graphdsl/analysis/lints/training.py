@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from graphdsl import catalog
 from graphdsl.analysis.freezing import Trail, globs_of, matches, matches_nothing, scope_trails
 from graphdsl.analysis.logs import log_names
-from graphdsl.config import Definition, Stage
-from graphdsl.diagnostics import Diagnostic, Origin, error, has_errors, listing
-from graphdsl.graph import BROKEN, Call, Graph, Obj, find
+from graphdsl.core.config import Definition, Stage
+from graphdsl.core.diagnostics import Diagnostic, Origin, error, has_errors, listing
+from graphdsl.core.graph import BROKEN, Call, Graph, Obj, find
 
 
 def training_faults(definition: Definition) -> Iterator[Diagnostic]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from graphdsl.analysis.rules import applications, arithmetic, core, merging, reshaping, sequences, spatial
 from graphdsl.analysis.rules.step import Operand, Result, Rule, Step, Undecided
 from graphdsl.analysis.tensors import TensorType, is_integer
-from graphdsl.graph import PREPROCESS, UNKNOWN, Value, find
+from graphdsl.core.graph import PREPROCESS, UNKNOWN, Value, find
 
 RULES: dict[str, Rule] = {
     **core.RULES,

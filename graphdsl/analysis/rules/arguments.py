@@ -6,8 +6,8 @@ from functools import cache
 from graphdsl.analysis import expected
 from graphdsl.analysis.expected import COUNT, FRACTION, NOT_NEGATIVE, Expected, choice, optional, whole
 from graphdsl.analysis.tensors import is_integer, is_number
-from graphdsl.diagnostics import Diagnostic
-from graphdsl.graph import Obj, Value
+from graphdsl.core.diagnostics import Diagnostic
+from graphdsl.core.graph import Obj, Value
 
 
 def _one_or(count: int, allows: Callable[[Value], bool]) -> Callable[[Value], bool]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from graphdsl.analysis.rules.step import Result, Rule, Step, Undecided, gives
 from graphdsl.analysis.tensors import derived, differ, is_integer, is_number, product, replaced
-from graphdsl.graph import UNKNOWN, Dim, Shape, Value
+from graphdsl.core.graph import UNKNOWN, Dim, Shape, Value
 
 
 def unchanged(step: Step) -> Result:

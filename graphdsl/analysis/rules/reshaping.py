@@ -2,7 +2,7 @@
 
 from graphdsl.analysis.rules.step import Result, Rule, Step, Undecided, gives
 from graphdsl.analysis.tensors import TensorType, derived, differ, is_integer, product, replaced, shape_text
-from graphdsl.graph import UNKNOWN, Dim, Shape, Value
+from graphdsl.core.graph import UNKNOWN, Dim, Shape, Value
 
 _MOST_PARTS = 1024
 

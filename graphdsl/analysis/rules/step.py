@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NoReturn, Protocol
 
 from graphdsl.analysis.tensors import TensorType, is_integer, shape_text
-from graphdsl.diagnostics import Origin, SpecError, error
-from graphdsl.graph import UNKNOWN, Dim, Ref, Shape, Unknown, Value
+from graphdsl.core.diagnostics import Origin, SpecError, error
+from graphdsl.core.graph import UNKNOWN, Dim, Ref, Shape, Unknown, Value
 
 FLOAT = "float32"
 

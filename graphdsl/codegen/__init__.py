@@ -1,0 +1,38 @@
+"""Write a graph as a module of plain Keras. Text from the spec reaches it only as names, strings and comments."""
+
+from graphdsl.codegen.layout import INDENT, comment
+from graphdsl.codegen.objects import SHORT
+from graphdsl.codegen.script import Script
+from graphdsl.compiler.freezing import freeze
+from graphdsl.compiler.model import build_model, closing_ops, model_name
+from graphdsl.compiler.objects import compile_arguments
+from graphdsl.compiler.syntax import invocation
+from graphdsl.core.config import Definition
+from graphdsl.core.graph import MINIMIZE, DataSizes
+
+
+def python_source(definition: Definition, sizes: DataSizes | None = None) -> str:
+    """A module whose `build_model()` gives the model, frozen and compiled as for the first stage of training."""
+    graph, stage = definition.graph, definition.train.stages[0]
+    built = build_model(graph, sizes, pretrained=False)
+    freeze(built, stage.freeze, stage.origin.at("freeze"))
+    script = Script(built, sizes or DataSizes())
+    inputs, outputs = script.graph(graph)
+    for output in graph.outputs:
+        for op, arguments in closing_ops(output, built.tensors[output.ref]):
+            outputs[output.name] = invocation(script.objects.path("op", op), [outputs[output.name], *arguments])
+    script.blank()
+    ends = {"inputs": inputs, "outputs": outputs, "name": model_name(graph.name)}
+    script.add("model = ", invocation("keras.Model", keywords=ends))
+    if any(output.loss == MINIMIZE for output in graph.outputs):
+        script.comment("With a target of zeros, `ops.add` as a loss is the mean of the output.")
+    settings = compile_arguments(built.model, graph, stage, script.objects.scorer)
+    script.add("", invocation("model.compile", keywords=settings))
+
+    header = comment(f"{graph.name}: {definition.description}" if definition.description else graph.name, "")
+    if script.objects.plugins:
+        header += comment(f"First import the module that registers {', '.join(sorted(script.objects.plugins))}.", "")
+    modules = [module for module in SHORT if module in script.objects.modules]
+    imports = ["import keras", *([f"from keras import {', '.join(modules)}"] if modules else [])]
+    body = ["def build_model():", *script.lines, f"{INDENT}return model"]
+    return "\n".join([*header, "", *imports, "", "", *body, ""])

@@ -1,0 +1,52 @@
+"""The models of `keras.applications` as steps: their input shape, their preprocessing and their weights."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+from graphdsl.compiler.keras_state import fresh_names, keras
+from graphdsl.compiler.objects import construct, factory, make
+from graphdsl.core.diagnostics import SpecError, error
+from graphdsl.core.graph import Obj
+
+# Keras reports a failed download as a bare Exception with one of these in its text.
+_DOWNLOAD_FAULTS = ("URL fetch failure", "Incomplete or corrupted file")
+
+
+def family(application: str) -> str:
+    """The module under `keras.applications` that holds `ResNet50` and its `preprocess_input`."""
+    return factory("application", f"applications.{application}").__module__.rpartition(".")[2]
+
+
+def preprocessor(application: str) -> Callable[[Any], Any]:
+    return getattr(keras.applications, family(application)).preprocess_input
+
+
+@contextlib.contextmanager
+def weights_skipped() -> Iterator[None]:
+    """`weights=None` would not do: it lifts Keras' checks on sizes, and takes a layer out of EfficientNet."""
+    with mock.patch.object(keras.src.utils.file_utils, "get_file"), mock.patch.object(keras.Model, "load_weights"):
+        yield
+
+
+def make_application(op: Obj, shape: tuple[int | None, ...], name: str, pretrained: bool) -> Any:
+    """The application for images of this shape. Unless `pretrained`, it reads and downloads nothing."""
+    overrides: dict[str, Any] = {} if op.args.get("input_shape") else {"input_shape": shape}
+    if not pretrained and op.args.get("weights", "imagenet") != "imagenet":
+        overrides["weights"] = None
+    try:
+        # Keras announces a download on standard output, which belongs to `--json`.
+        with fresh_names(), contextlib.redirect_stdout(sys.stderr) if pretrained else weights_skipped():
+            model = construct(op, make, **overrides)
+    except SpecError as refusal:
+        cause = refusal.__cause__
+        if not isinstance(cause, ConnectionError | TimeoutError) and not str(cause).startswith(_DOWNLOAD_FAULTS):
+            raise
+        message = f"the weights of {op.name} could not be downloaded: {cause}"
+        hint = "give `weights` the path of a local copy, or `null` to start from random weights"
+        raise SpecError(error("download-failed", message, op.origin.at("weights"), hint)) from cause
+    # Set afterwards, since some applications take their layers' names and their weights file from `name`.
+    model.name = name
+    return model

@@ -1,0 +1,60 @@
+"""Hold some of a model's weights still, as a stage's `freeze` asks."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from graphdsl.analysis.freezing import Trail, globs_of, matches, matches_nothing, scope_trails
+from graphdsl.compiler.keras_state import keras
+from graphdsl.compiler.model import Built
+from graphdsl.core.diagnostics import Place, SpecError
+
+
+def freeze(built: Built, patterns: Sequence[str], place: Place = None) -> None:
+    """Make trainable just what the patterns leave so; a later pattern overrules an earlier one. Compile afterwards."""
+    trails = [
+        (layer, scopes + inside)
+        for call in built.graph.calls
+        if call.layer in built.layers
+        for scopes in scope_trails(call)
+        for layer, inside in leaves(built.layers[call.layer])
+    ]
+    frozen = {layer: layer in built.fixed for layer, _ in trails}
+    faults = []
+    for pattern in patterns:
+        matched = [layer for layer, trail in trails if matches(globs_of(pattern), trail)]
+        frozen.update(dict.fromkeys(matched, not pattern.startswith("!")))
+        if not matched:
+            faults.append(matches_nothing(pattern, [trail for _, trail in trails], place))
+    if faults:
+        raise SpecError(*faults)
+    for layer in built.layers.values():
+        _set_trainable(layer, frozen)
+    for part in built.fixed - {part for layer in built.layers.values() for part in _within(layer)}:
+        part.trainable = False  # out of the patterns' reach, as the LSTM inside Bidirectional is
+
+
+def _within(layer: Any) -> list[Any]:
+    return [layer, *(inner for part in _parts(layer) for inner in _within(part))]
+
+
+def leaves(layer: Any, trail: Trail = ()) -> Iterator[tuple[Any, Trail]]:
+    """The layer, or those inside it where it is a model, each with the names that lead there."""
+    trail = (*trail, (layer.name, type(layer).__name__))
+    parts = _parts(layer)
+    if not parts:
+        yield layer, trail
+    for part in parts:
+        yield from leaves(part, trail)
+
+
+def _parts(layer: Any) -> list[Any]:
+    if isinstance(layer, keras.Model):
+        return [part for part in layer.layers if not isinstance(part, keras.layers.InputLayer)]
+    return [layer.layer] if isinstance(layer, keras.layers.TimeDistributed) else []
+
+
+def _set_trainable(layer: Any, frozen: dict[Any, bool]) -> None:
+    # Setting `trainable` sets it all the way down, and an untrainable whole hides its trainable parts.
+    layer.trainable = not all(frozen.get(leaf, False) for leaf, _ in leaves(layer))
+    for part in _parts(layer):
+        _set_trainable(part, frozen)

@@ -1,0 +1,264 @@
+"""Build a graph into a functional Keras model."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from graphdsl.compiler.applications import make_application, preprocessor
+from graphdsl.compiler.keras_state import complaint, deep_graphs, fresh_names, ignore_remarks_on_masks, keras
+from graphdsl.compiler.objects import construct, factory, make
+from graphdsl.compiler.sharing import crossing_layers, distributed_one_by_one, keep_sharing_when_saved
+from graphdsl.compiler.signatures import for_keras, spread
+from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error, tidied
+from graphdsl.core.graph import (
+    BROKEN,
+    MINIMIZE,
+    PREPROCESS,
+    UNKNOWN,
+    Call,
+    DataSizes,
+    Graph,
+    Input,
+    Layer,
+    Obj,
+    Output,
+    Ref,
+    Shape,
+    Unknown,
+    Value,
+    find,
+    walk,
+)
+from graphdsl.core.slots import needs_last_axis
+
+
+@dataclass(frozen=True)
+class Traced:
+    """What Keras made of a graph. Whatever follows a complaint or an unknown size is absent."""
+
+    layers: Mapping[Layer, Any]  # the Keras layers; an op has none
+    tensors: Mapping[Ref, Any]
+    diagnostics: tuple[Diagnostic, ...]
+
+
+@dataclass(frozen=True)
+class Built:
+    graph: Graph
+    model: Any
+    layers: Mapping[Layer, Any]
+    tensors: Mapping[Ref, Any]
+    fixed: frozenset[Any]  # the Keras layers that the spec itself made untrainable
+    nesting: frozenset[int]  # the calls that return more structure than a tensor or a row of them
+
+
+def trace(graph: Graph, sizes: DataSizes | None = None) -> Traced:
+    """Ask Keras about every call, and collect its complaints. This reads no weights and downloads nothing."""
+    builder = _Builder(graph, sizes or DataSizes(), pretrained=False)
+    with fresh_names(), deep_graphs():
+        tensors = builder.run(graph)
+    return Traced(builder.layers, tensors, tidied(builder.faults))
+
+
+def build_model(graph: Graph, sizes: DataSizes | None = None, seed: int = 0, pretrained: bool = True) -> Built:
+    """The model, not yet compiled, with dicts of inputs and outputs keyed by node name.
+
+    Without `pretrained`, applications start from random weights.
+    """
+    keras.utils.set_random_seed(seed % 2**32)
+    builder = _Builder(graph, sizes or DataSizes(), pretrained)
+    with fresh_names(), deep_graphs():
+        tensors = builder.run(graph)
+        if builder.faults:
+            raise SpecError(*tidied(builder.faults))
+        if builder.unknown:
+            message = "the model cannot be built: a size here depends on data that has not been read"
+            raise SpecError(error("needs-data", message, builder.unknown, "write the size out, or give the data"))
+        inputs = {node.name: tensors[Ref(node.id)] for node in graph.inputs}
+        outputs = {output.name: _as_output(output, tensors[output.ref]) for output in graph.outputs}
+        model = keras.Model(inputs, outputs, name=model_name(graph.name))
+    if builder.crossing:
+        keep_sharing_when_saved(model)
+    untrainable = (layer for layer in model._flatten_layers() if not layer.trainable)
+    fixed = frozenset(part for layer in untrainable for part in layer._flatten_layers())
+    return Built(graph, model, builder.layers, tensors, fixed, frozenset(builder.nesting))
+
+
+def has_rows(tensor: Any) -> bool:
+    """A term to minimise may be worked out over the whole batch, and then says nothing of any one row."""
+    return tuple(tensor.shape[:1]) == (None,)
+
+
+def answering_outputs(model: Any) -> list[str]:
+    """The names of the outputs that give an answer for each row."""
+    if names := [name for name, tensor in model.output.items() if has_rows(tensor)]:
+        return names
+    hint = "add an output with no `loss` for what the model should give"
+    raise SpecError(error("batch-axis", "every output of this model is a loss over the whole batch", hint=hint))
+
+
+def closing_ops(output: Output, tensor: Any) -> list[tuple[str, tuple[int, ...]]]:
+    """The ops, with their arguments, that put an output in the shape that Keras' losses and metrics need."""
+    if has_rows(tensor):
+        return [("ops.expand_dims", (-1,))] if len(tensor.shape) == 1 and needs_last_axis(output) else []
+    if output.loss != MINIMIZE or tuple(tensor.shape) == (1,):
+        return []
+    # Keras takes a loss of the whole batch only in the shape (1,).
+    return [*([("ops.mean", ())] if tensor.shape else []), ("ops.expand_dims", (0,))]
+
+
+def _as_output(output: Output, tensor: Any) -> Any:
+    for op, arguments in closing_ops(output, tensor):
+        tensor = factory("op", op)(tensor, *arguments)
+        tensor._keras_history.operation.name = f"{output.name}-{op}"
+    return tensor
+
+
+def model_name(name: str) -> str:
+    """A spec's name in the characters that TensorFlow allows in a scope."""
+    return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip("_.-") or "model"
+
+
+class _Builder:
+    """Interprets a graph on Keras tensors. A call that fails gives UNKNOWN, so that each fault is told once."""
+
+    def __init__(self, graph: Graph, sizes: DataSizes, pretrained: bool) -> None:
+        self.sizes = sizes
+        self.pretrained = pretrained
+        self.crossing = crossing_layers(graph)
+        self.layers: dict[Layer, Any] = {}
+        self.faults: list[Diagnostic] = []
+        self.unknown: Origin | None = None  # the first place that lacks a size
+        self.examples: dict[Input, Any] = {}  # for the inputs of nested graphs, a tensor like the one to come
+        self.nesting: set[int] = set()
+        self.named: set[Any] = set()
+        self.results: dict[int, Sequence[Any]] = {}  # those of nested graphs too
+
+    def run(self, graph: Graph) -> dict[Ref, Any]:
+        ignore_remarks_on_masks()
+        results = walk(graph, self, self.sizes, self.results)
+        for output in graph.outputs:
+            tensor = self.pick(results[output.ref.call], output.ref, output.origin)
+            if tensor is not UNKNOWN and not isinstance(tensor, keras.KerasTensor):
+                self.faults.append(error("constant-step", f"`{output.name}` depends on no input", output.origin))
+        made = ((Ref(call, index), tensor) for call, some in results.items() for index, tensor in enumerate(some))
+        return {ref: tensor for ref, tensor in made if tensor is not UNKNOWN}
+
+    def start(self, node: Input) -> Any:
+        if node in self.examples:
+            return keras.Input(self.examples[node].shape[1:], dtype=self.examples[node].dtype, name=node.name)
+        shape = self.sizes.shapes.get(node.name) if node.shape is None else node.shape
+        if shape is None or UNKNOWN in shape:
+            self.unknown = self.unknown or node.origin
+            return UNKNOWN
+        try:
+            return keras.Input(shape, dtype=node.dtype or self.sizes.dtypes.get(node.name), name=node.name)
+        except (TypeError, ValueError) as fault:
+            self.faults.append(error("keras-refused", f"Keras refuses this input: {complaint(fault)}", node.origin))
+            return UNKNOWN
+
+    def shape(self, tensor: Any) -> Shape | Unknown:
+        return tuple(tensor.shape[1:]) if isinstance(tensor, keras.KerasTensor) else UNKNOWN
+
+    def pick(self, results: Sequence[Any], ref: Ref, reader: Origin) -> Any:
+        if ref.index < len(results):
+            return results[ref.index]
+        if results[0] is not UNKNOWN:
+            message = f"this reads tensor .{ref.index} of a step that gives only {len(results)}"
+            self.faults.append(error("no-such-tensor", message, reader, "a node's tensors count from .0"))
+        return UNKNOWN
+
+    def apply(self, call: Call, op: Obj, arguments: dict[str, Value]) -> Sequence[Any]:
+        if op.name == BROKEN or any(find((op, arguments), Unknown)):
+            self.unknown = self.unknown or call.origin
+            return [UNKNOWN]
+        tensors = list(find(arguments, keras.KerasTensor))
+        try:
+            given = for_keras(arguments, keras.KerasTensor, keras.ops.convert_to_tensor)
+            if op.name.startswith((PREPROCESS, "ops.")):
+                return self._compute(call, op, given)
+            return self._call_layer(call, op, given, tensors)
+        except SpecError as refusal:
+            self.faults += refusal.diagnostics
+        except Exception as fault:
+            shapes = " and ".join(str(self.shape(tensor)) for tensor in tensors)
+            message = f"Keras refuses {op.name}{f' on {shapes}' if shapes else ''}: {complaint(fault)}"
+            self.faults.append(error("keras-refused", message, call.origin))
+        return [UNKNOWN]
+
+    def _results(self, call: Call, returned: Any) -> list[Any]:
+        results = keras.tree.flatten(returned)
+        is_row = isinstance(returned, list | tuple) and not any(map(keras.tree.is_nested, returned))
+        if keras.tree.is_nested(returned) and not (is_row and len(results) > 1):
+            self.nesting.add(call.id)
+        return results
+
+    def _compute(self, call: Call, op: Obj, arguments: dict[str, Value]) -> list[Any]:
+        preprocessing = op.name.startswith(PREPROCESS)
+        function = preprocessor(op.name.removeprefix(PREPROCESS)) if preprocessing else factory("op", op.name)
+        positional, keywords = spread(function, arguments)
+        results = self._results(call, function(*positional, **keywords))
+        self._name_operations(results, call.layer.name)
+        return results
+
+    def _name_operations(self, results: list[Any], name: str) -> None:
+        """Keras would call them `add` or `sum`, as a node may be called too. One function can make several."""
+        pending, count = [tensor for tensor in results if isinstance(tensor, keras.KerasTensor)], 0
+        while pending:
+            operation = pending.pop()._keras_history.operation
+            if not isinstance(operation, keras.layers.Layer) and operation not in self.named:
+                # An op inside a shared step has one name and many operations.
+                while (unique := f"{name}-{count}" if count else name) in self.named:
+                    count += 1
+                operation.name = unique
+                self.named.update((operation, unique))
+                pending += operation._inbound_nodes[0].input_tensors
+
+    def _call_layer(self, call: Call, op: Obj, arguments: dict[str, Value], tensors: list[Any]) -> list[Any]:
+        if not tensors:
+            # Keras would run the layer once, here, and keep the result in the place of its weights.
+            message = f"{op.name} is applied to a constant, so it would be no part of the model"
+            hint = "make the constant from an input, as in `cumsum(ones_like(tokens), axis=1) - 1`"
+            raise SpecError(error("constant-step", message, call.origin, hint))
+        if call.layer not in self.layers:
+            self.layers[call.layer] = (
+                make_application(op, tensors[0].shape[1:], call.layer.name, self.pretrained)
+                if op.kind == "application"
+                else self._construct(op, tensors, name=call.layer.name)
+            )
+        layer = self.layers[call.layer]
+        positional, keywords = spread(layer.call, arguments)
+        if not positional:
+            positional = [keywords.pop(next(iter(keywords)))]
+        return self._results(call, layer(*positional, **keywords))
+
+    def _construct(self, op: Obj, tensors: list[Any], **overrides: Any) -> Any:
+        if op.name == "Equalization" and overrides:
+            # Its shape rule returns its very input, which Keras then takes for a cycle. A Pipeline has its own.
+            return keras.layers.Pipeline([construct(op, make)], **overrides)
+        if op.name == "TimeDistributed":
+            tensors = [keras.KerasTensor((None, *tensor.shape[2:]), tensor.dtype) for tensor in tensors]
+        for nested in find(op, Graph):
+            if self.crossing.intersection(call.layer for call in nested.calls):
+                self._nested_model(nested, tensors)
+                return distributed_one_by_one(op, nested, self.layers, overrides)
+
+        def convert(value: Value) -> Value:
+            if isinstance(value, Graph):
+                return self._nested_model(value, tensors)
+            if isinstance(value, Obj) and value.kind == "application":
+                name = value.name.rpartition(".")[2].lower()
+                return make_application(value, tensors[0].shape[1:], name, self.pretrained)
+            return self._construct(value, tensors) if isinstance(value, Obj) else value
+
+        return construct(op, convert, **overrides)
+
+    def _nested_model(self, graph: Graph, examples: list[Any]) -> Any:
+        self.examples.update(zip(graph.inputs, examples, strict=False))
+        tensors = self.run(graph)
+        if any(output.ref not in tensors for output in graph.outputs):
+            raise SpecError()  # its faults are on the list already
+        inputs = [tensors[Ref(node.id)] for node in graph.inputs]
+        outputs = [tensors[output.ref] for output in graph.outputs]
+        inputs, outputs = (some[0] if len(some) == 1 else some for some in (inputs, outputs))
+        return keras.Model(inputs, outputs, name=model_name(graph.name))

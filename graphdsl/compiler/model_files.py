@@ -1,0 +1,189 @@
+"""Open a stranger's `.keras`, `.h5` or JSON model: its config is read and vetted before Keras sees it."""
+
+import contextlib
+import json
+import logging
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import h5py
+
+from graphdsl import catalog
+from graphdsl.compiler.keras_state import complaint, deep_graphs, fresh_names, ignore_remarks_on_masks, keras
+from graphdsl.compiler.uses import SUBCLASSED
+from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, warning
+
+_keras_2 = keras.src.legacy.saving.saving_utils
+_BARE_TRAINING = {"optimizer_config": {"class_name": "SGD", "config": {}}, "loss_weights": None}
+_SUFFIXES = (".keras", ".h5", ".hdf5", ".json")
+_LARGEST_CONFIG = 256 * 2**20
+_FAMILIES = {
+    *("activations", "applications", "constraints", "dtype_policies", "initializers", "layers", "losses"),
+    *("metrics", "models", "ops", "optimizers", "regularizers"),
+}
+_PLAIN_VALUES = {"__bytes__", "__ellipsis__", "__keras_tensor__", "__numpy__", "__slice__", "__tensor__", "__tuple__"}
+INSTEAD = {
+    "Lambda": "write its arithmetic with `keras.ops`, or in the spec as `compute` or `ops.*` steps",
+    "TFOpLambda": "Keras 3 cannot read Keras 2's tensor arithmetic; write it with `keras.ops` and save again",
+}
+INSTEAD["SlicingOpLambda"] = INSTEAD["TFOpLambda"]
+REGISTER = "register it with `keras.saving.register_keras_serializable` in a file, and pass that file with --plugin"
+
+
+def open_model(path: Path, compiled: bool = True) -> Any:
+    """The model in a file, without running code from it. What a spec could not name is refused."""
+    place = Span(str(path))
+    if not path.is_file():
+        hint = "give a model's file; a SavedModel folder does not record its layers" if path.is_dir() else None
+        raise SpecError(error("missing-file", f"there is no file `{path}`", place, hint))
+    if path.suffix not in _SUFFIXES:
+        raise SpecError(error("bad-model-file", "a model file ends in .keras, .h5 or .json", place))
+    ignore_remarks_on_masks()
+    with _reading(place):
+        config, training = _configs(path)
+        if not isinstance(config, dict) or "class_name" not in config:
+            raise ValueError("it is not the config of one")
+        config = config if compiled else {**config, "compile_config": None}
+        _vet([config, training if compiled else None], place)
+        if path.suffix != ".json":
+            return keras.saving.load_model(path.resolve(), compile=compiled, safe_mode=True)
+        if "module" in config:
+            return keras.saving.deserialize_keras_object(config)
+        # From Keras 2, whose layers are adapted to Keras 3 only where they name no module.
+        unplaced = json.loads(
+            json.dumps(config), object_hook=lambda entry: {k: entry[k] for k in entry if k != "module"}
+        )
+        return _keras_2.model_from_config(unplaced)
+
+
+def compile_settings(path: Path) -> tuple[dict[str, Any], list[Diagnostic]]:
+    """The arguments of `compile`, each read by itself so that one unknown metric costs no other, and warnings."""
+    config, training = _configs(path)
+    given, place = training or config.get("compile_config") or {}, Span(str(path))
+    settings, warned = {}, []
+    for name in ("optimizer", "loss", "loss_weights", "metrics", "weighted_metrics"):
+        key = "optimizer_config" if training and name == "optimizer" else name
+        try:
+            with _reading(place):
+                _vet(given.get(key), place)
+                settings[name] = (
+                    _keras_2.compile_args_from_training_config(_BARE_TRAINING | {key: given.get(key)})[name]
+                    if training
+                    else keras.saving.deserialize_keras_object(given.get(key))
+                )
+        except SpecError as refusal:
+            said = f"`{name}` is left out of the compile settings"
+            warned += [warning("left-out", f"{said}: {each.message}", place, each.hint) for each in refusal.diagnostics]
+    return settings, warned
+
+
+@contextlib.contextmanager
+def _reading(place: Span) -> Iterator[None]:
+    """Without Keras' remarks on optimizer state and unbuilt metrics, neither of which is wanted from the file."""
+    try:
+        with (
+            fresh_names(),
+            deep_graphs(),
+            warnings.catch_warnings(action="ignore"),
+            mock.patch.object(logging.getLogger("absl"), "disabled", True),
+        ):
+            yield
+    except SpecError:
+        raise
+    except Exception as fault:
+        raise SpecError(error("bad-model-file", f"Keras cannot read this model: {complaint(fault)}", place)) from fault
+
+
+def holds_weights_alone(path: Path) -> bool:
+    if not h5py.is_hdf5(path):
+        return False
+    with _reading(Span(str(path))), h5py.File(path, "r") as file:
+        return "model_config" not in file.attrs
+
+
+def saved_by(path: Path) -> tuple[int, ...]:
+    """The major and minor version of the Keras that saved a `.keras` file; nothing for other files."""
+    if path.suffix != ".keras":
+        return ()
+    with zipfile.ZipFile(path) as archive, contextlib.suppress(KeyError), archive.open("metadata.json") as metadata:
+        if version := re.search(rb'"keras_version": "(\d+)\.(\d+)', metadata.read(1000)):
+            return int(version[1]), int(version[2])
+    return ()
+
+
+def _configs(path: Path) -> tuple[Any, Any]:
+    """The model's config, and the compile settings that an `.h5` file keeps apart from it."""
+    if path.suffix == ".json":
+        return json.loads(path.read_bytes()), None
+    # Keras goes by content too: it opens a zip archive as a `.keras` file whatever it is called.
+    if path.suffix == ".keras" or zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if archive.getinfo("config.json").file_size > _LARGEST_CONFIG:
+                raise ValueError(f"its config is over {_LARGEST_CONFIG >> 20} MB")
+            if path.suffix != ".keras":
+                raise ValueError("it is a `.keras` archive under another name")
+            return json.loads(archive.read("config.json")), None
+    with h5py.File(path, "r") as file:
+        if "model_config" not in file.attrs:
+            raise ValueError("it holds weights alone; save the whole model, with `model.save`")
+        return json.loads(file.attrs["model_config"]), json.loads(file.attrs.get("training_config", "null"))
+
+
+def _vet(config: Any, place: Span) -> None:
+    if refusals := dict.fromkeys(_refusals(config, place)):
+        raise SpecError(*refusals)
+
+
+def _refusals(value: Any, place: Span) -> Iterator[Diagnostic]:
+    if isinstance(value, dict) and "class_name" in value and (fault := _refusal(value)):
+        code, what, hint = fault
+        yield error(code, f"the model holds {what}", place, hint)
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _refusals(item, place)
+
+
+def _refusal(entry: dict[str, Any]) -> tuple[str, str, str | None] | None:
+    """Why one serialised object may not be loaded: a code, what it is, and a hint."""
+    kind, settings = str(entry["class_name"]), entry.get("config")
+    name = str(settings) if kind == "function" else kind
+    options = settings if isinstance(settings, dict) else {}
+    what = f"`{name}` (named `{options['name']}`)" if "name" in options else f"`{name}`"
+    if kind in _PLAIN_VALUES:
+        return None
+    if name in catalog.FORBIDDEN or name in INSTEAD or name.startswith("__"):
+        return "forbidden", f"{what}, which can run code or read files", INSTEAD.get(name, REGISTER)
+    # Keras takes a vocabulary that is not a list for a path, however it was serialised.
+    if _may_be_path(options.get("vocabulary")):
+        return "forbidden", f"{what}, whose vocabulary is a file", "give the layer its vocabulary as a list"
+    registered = name if kind == "function" else str(entry.get("registered_name") or name)
+    if registered in keras.saving.get_custom_objects() or _is_keras(entry.get("module", "keras.layers"), name):
+        return None
+    if name.startswith("Custom>") and "module" not in entry and catalog.lookup("optimizer", name.partition(">")[2]):
+        return None  # how Keras 2 wrote its own optimizers
+    if name == "Functional":
+        return "bad-model-file", f"{what} as Keras 2 wrote it, which Keras 3 cannot read", "save it there as `.h5`"
+    return "custom-object", f"{what}, which is not part of Keras", f"{REGISTER}; if it is a model, {SUBCLASSED}"
+
+
+def _may_be_path(vocabulary: Any) -> bool:
+    if isinstance(vocabulary, dict):
+        config = vocabulary.get("config")
+        return not (isinstance(config, dict) and isinstance(config.get("value"), list))
+    return isinstance(vocabulary, str)
+
+
+def _is_keras(module: Any, name: str) -> bool:
+    if not name.isidentifier() or not isinstance(module, str):
+        return False
+    if module == "builtins":  # how Keras 3.15 and earlier wrote functions
+        return any(hasattr(family, name) for family in (keras.activations, keras.losses, keras.metrics))
+    if module == "keras":
+        return isinstance(getattr(keras, name, None), type)
+    package, _, rest = module.partition(".")
+    return package == "keras" and rest.removeprefix("src.").partition(".")[0] in _FAMILIES

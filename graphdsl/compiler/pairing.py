@@ -1,0 +1,174 @@
+"""Pair the layers of two Keras models by their place in the wiring, whatever they are called."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphdsl.compiler.keras_state import keras
+from graphdsl.compiler.uses import Use, functional, maker, uses, wrapped
+from graphdsl.core.diagnostics import listing
+from graphdsl.importer.original_names import end_names
+from graphdsl.importer.private_layers import public_layer
+
+
+class Mismatch(Exception):
+    """Why weights do not fit."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Vertex:
+    """An input, a layer with weights, or a place where paths meet. Other steps may differ between the models."""
+
+    name: str
+    form: str  # what must agree: the class and the weights' shapes
+    layer: Any = None
+    sources: tuple[_Flow, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Flow:
+    vertex: _Vertex
+    outline: int  # numbers the forms upstream
+    detail: int  # numbers all that is upstream, to tell twin branches apart
+
+
+@dataclass
+class _Pairing:
+    numbers: dict[Hashable, int] = field(default_factory=dict)
+    seen: set[tuple[_Vertex, _Vertex]] = field(default_factory=set)
+    originals: dict[Any, Any] = field(default_factory=dict)  # by our layer
+    common_inputs: set[str] = field(default_factory=set)
+
+    def number(self, key: Hashable) -> int:
+        return self.numbers.setdefault(key, len(self.numbers))
+
+    def start(self, name: str) -> _Flow:
+        return _Flow(_Vertex(name, "an input"), self.number("input"), self.number(("input", name)))
+
+    def flows(self, model: Any, fed: list[_Flow]) -> list[_Flow]:
+        graph = functional(model)
+        results = {maker(tensor): [flow] for tensor, flow in zip(graph.inputs, fed, strict=True)}
+
+        def flow(tensor: Any) -> _Flow:
+            made = results[maker(tensor)]
+            return made[min(tensor._keras_history.tensor_index, len(made) - 1)]
+
+        for node, use in uses(graph).items():
+            sources = [flow(tensor) for tensor in use.tensors]
+            nested = isinstance(use.operation, keras.Model)
+            results[node] = self.flows(use.operation, sources) if nested else [self.step(use, sources)]
+        return [flow(tensor) for tensor in graph.outputs]
+
+    def step(self, use: Use, sources: list[_Flow]) -> _Flow:
+        layer = use.operation
+        leaves = keras.tree.flatten(use.arguments)
+        constants = [repr(leaf) for leaf in leaves if not isinstance(leaf, keras.KerasTensor)]
+        activation = getattr(getattr(layer, "activation", None), "__name__", None)
+        detail = self.number((type(layer).__name__, activation, *constants, *(source.detail for source in sources)))
+        if getattr(layer, "weights", None):
+            vertex = _Vertex(layer.name, _form(public_layer(use), layer), layer, tuple(sources))
+        else:
+            distinct = {source.vertex: source for source in sources}
+            if len(distinct) == 1:
+                return _Flow(sources[0].vertex, sources[0].outline, detail)
+            vertex = _Vertex(layer.name, f"a meeting of {len(distinct)} paths", None, tuple(distinct.values()))
+        return _Flow(vertex, self.number((vertex.form, *(source.outline for source in vertex.sources))), detail)
+
+    def pair_models(self, ours: Any, theirs: Any) -> None:
+        our_inputs, our_outputs = end_names(functional(ours))
+        their_inputs, their_outputs = end_names(functional(theirs))
+        self.common_inputs = {*our_inputs} & {*their_inputs}
+        mine = dict(zip(our_outputs, self.flows(ours, [*map(self.start, our_inputs)]), strict=True))
+        others = dict(zip(their_outputs, self.flows(theirs, [*map(self.start, their_inputs)]), strict=True))
+        unnamed = [flow for name, flow in others.items() if name not in mine]
+        for name, flow in mine.items():
+            for other in [others[name]] if name in others else _counterpart(name, flow, unnamed):
+                self.pair(flow.vertex, other.vertex)
+
+    def pair(self, ours: _Vertex, theirs: _Vertex) -> None:
+        pending = [(ours, theirs)]
+        while pending:
+            ours, theirs = pair = pending.pop()
+            if pair in self.seen:
+                continue
+            self.seen.add(pair)
+            if ours.form != theirs.form or len(ours.sources) != len(theirs.sources):
+                raise Mismatch(f"`{ours.name}` is {ours.form}, where the file has `{theirs.name}`, {theirs.form}")
+            if not ours.sources and ours.name != theirs.name and self.common_inputs & {ours.name, theirs.name}:
+                raise Mismatch(f"the spec reads `{ours.name}` where the file reads `{theirs.name}`")
+            mine, others = ([source.detail for source in vertex.sources] for vertex in pair)
+            if mine != others and sorted(mine) == sorted(others):
+                raise Mismatch(f"`{ours.name}` takes its tensors in another order than the file's `{theirs.name}`")
+            if ours.layer is not None:
+                self.pair_layers(ours.layer, theirs.layer)
+            pending += [(a.vertex, b.vertex) for a, b in zip(ours.sources, theirs.sources, strict=True)]
+
+    def pair_layers(self, ours: Any, theirs: Any) -> None:
+        if isinstance(ours, keras.Model) or isinstance(theirs, keras.Model):
+            ends = (self.flows(_as_model(layer), [self.start("")]) for layer in (ours, theirs))
+            for mine, other in zip(*ends, strict=True):
+                self.pair(mine.vertex, other.vertex)
+        elif _wraps_only(ours):
+            for mine, other in zip(_weighted(wrapped(ours)), _weighted(wrapped(theirs)), strict=True):
+                self.pair_layers(mine, other)
+        elif self.originals.setdefault(ours, theirs) is not theirs:
+            both = listing([self.originals[ours].name, theirs.name])
+            raise Mismatch(f"`{ours.name}` is shared in the spec, but the file has two layers there: {both}")
+
+
+def _as_model(layer: Any) -> Any:
+    """A wrapper's shared step is a model of one layer in a spec, and may be the bare layer in the file."""
+    if isinstance(layer, keras.Model):
+        return layer
+    start = keras.Input(layer.get_build_config()["input_shape"][1:])
+    return keras.Model(start, layer(start))
+
+
+def _wraps_only(layer: Any) -> bool:
+    return isinstance(layer, keras.layers.TimeDistributed | keras.layers.Pipeline)
+
+
+def _weighted(layers: list[Any]) -> list[Any]:
+    return [layer for layer in layers if layer.weights]
+
+
+def _form(public: Any, layer: Any) -> str:
+    shapes = [str(tuple(weight.shape)) for weight in layer.weights]
+    return f"{type(public).__name__} with weights {', '.join(sorted(shapes) if _wraps_only(layer) else shapes)}"
+
+
+def _counterpart(name: str, flow: _Flow, others: list[_Flow]) -> list[_Flow]:
+    """The file's output that an output of another name stands for, if there is one."""
+    alike = [other for other in others if other.outline == flow.outline]
+    alike = [other for other in alike if other.detail == flow.detail] or alike
+    if len({other.vertex for other in alike}) > 1:
+        raise Mismatch(f"the file has several outputs like `{name}` and none of that name; use the file's names")
+    return alike[:1] or (others if len(others) == 1 else [])
+
+
+def _holders(layer: Any) -> Iterator[Any]:
+    """The layers that weights are copied into."""
+    if isinstance(layer, keras.Model) or _wraps_only(layer):
+        for part in layer.layers if isinstance(layer, keras.Model) else wrapped(layer):
+            yield from _holders(part)
+    elif layer.weights:
+        yield layer
+
+
+def copy_weights(model: Any, original: Any) -> None:
+    """Give every layer of `model` the weights of the layer at its place in `original`, or change nothing."""
+    pairing = _Pairing()
+    pairing.pair_models(model, original)
+    if missing := dict.fromkeys(layer.name for layer in _holders(model) if layer not in pairing.originals):
+        raise Mismatch(f"nothing in the file stands where {listing(missing, 4)} does")
+    for ours, theirs in pairing.originals.items():
+        assign(ours, ours.weights, theirs.weights)
+
+
+def assign(layer: Any, weights: list[Any], values: list[Any]) -> None:
+    for weight, value in zip(weights, values, strict=True):
+        weight.assign(value)
+    if isinstance(layer, keras.layers.Normalization):
+        layer.finalize_state()

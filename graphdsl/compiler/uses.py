@@ -1,0 +1,126 @@
+"""A Keras model's wiring, read back: each use of a layer or op, with its arguments by name."""
+
+import inspect
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from graphdsl.compiler.keras_state import keras
+from graphdsl.core.diagnostics import Place, SpecError, error
+
+SUBCLASSED = "wire the same layers with the functional API, `keras.Model(inputs, outputs)`, and use that"
+
+Item = TypeVar("Item", bound=Hashable)
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    operation: Any
+    arguments: dict[str, Any]  # without the masks that Keras passes on by itself
+
+    @property
+    def tensors(self) -> list[Any]:
+        return tensors_in(self.arguments.values())
+
+
+def tensors_in(values: Iterable[Any]) -> list[Any]:
+    return [leaf for value in values for leaf in keras.tree.flatten(value) if isinstance(leaf, keras.KerasTensor)]
+
+
+def maker(tensor: Any) -> Any:
+    """The Keras node that made a tensor."""
+    operation, at, _ = tensor._keras_history
+    return operation._inbound_nodes[at]
+
+
+def in_order(ends: Iterable[Item], before: Callable[[Item], Iterable[Item]]) -> list[Item]:
+    """The ends and all that comes before them, depth first: like graphs come out in like order."""
+    seen: set[Item] = set()
+    done: list[Item] = []
+    stack: list[tuple[Any, Any]] = [(None, iter(ends))]
+    while stack:
+        item = next((item for item in stack[-1][1] if item not in seen), None)
+        if item is None:
+            done.append(stack.pop()[0])
+        else:
+            seen.add(item)
+            stack.append((item, iter(before(item))))
+    return done[:-1]
+
+
+def functional(model: Any, place: Place = None) -> Any:
+    """The functional model that this model is or holds. Only that kind records its wiring."""
+    kinds = keras.src.models.functional.Functional, keras.Sequential
+    if not isinstance(model, keras.Model):
+        raise SpecError(error("not-a-model", f"this is a {type(model).__name__}, not a Keras model", place))
+    if not any(type(model).call is kind.call for kind in kinds):
+        message = f"`{model.name}` is a subclassed model ({type(model).__name__}), so its wiring is Python code"
+        raise SpecError(error("custom-object", message, place, SUBCLASSED))
+    if not isinstance(model, keras.Sequential):
+        return model
+    if model._functional is None:
+        message = f"the Sequential model `{model.name}` does not know the shape of its input"
+        raise SpecError(error("no-spec-form", message, place, "start it with `keras.Input(shape)`"))
+    return model._functional
+
+
+def wrapped(layer: Any) -> list[Any]:
+    """The layers that a wrapper was given and uses as they are."""
+    if isinstance(layer, keras.layers.Pipeline):
+        return list(layer.layers)
+    if isinstance(layer, keras.layers.Wrapper):
+        return [layer.layer]
+    return []
+
+
+def uses(model: Any) -> dict[Any, Use]:
+    """By Keras node, in order, what a functional model does between its inputs and its outputs."""
+    inputs = {maker(tensor) for tensor in model.inputs}
+    found: dict[Any, Use] = {}
+    recipes = _Recipes()
+
+    def before(node: Any) -> list[Any]:
+        if node in inputs:
+            return []
+        arguments = _bound(node)
+        given = {name: value for name, value in arguments.items() if not recipes.is_implied(name, arguments)}
+        found[node] = Use(node.operation, given)
+        return [maker(tensor) for tensor in found[node].tensors]
+
+    return {node: found[node] for node in in_order(map(maker, model.outputs), before) if node not in inputs}
+
+
+def _bound(node: Any) -> dict[str, Any]:
+    signature = inspect.signature(node.operation.call)
+    positional = signature.bind_partial(*node.arguments.args).arguments
+    given = {**positional, **node.arguments.kwargs}
+    return {name: given[name] for name in (*signature.parameters, *given) if name in given}
+
+
+class _Recipes:
+    """Tells a mask that was passed on from one that was given. A loaded model holds two copies of each."""
+
+    def __init__(self) -> None:
+        self.by_tensor: dict[Any, int] = {}
+        self.numbers: dict[Any, int] = {}
+
+    def is_implied(self, name: str, arguments: dict[str, Any]) -> bool:
+        owner = next(iter(arguments)) if name == "mask" else name.removesuffix("_mask")
+        if owner == name or owner not in arguments:
+            return False
+        carried = [getattr(tensor, "_keras_mask", None) for tensor in keras.tree.flatten(arguments[owner])]
+        given = keras.tree.flatten(arguments[name])
+        return all(mask is None for mask in given) or list(map(self.of, given)) == list(map(self.of, carried))
+
+    def of(self, value: Any) -> Any:
+        if not isinstance(value, keras.KerasTensor):
+            return repr(value)
+        history = value._keras_history
+        if history not in self.by_tensor:
+            node = maker(value)
+            recipe: Any = history
+            if not isinstance(node.operation, keras.layers.Layer):
+                leaves = keras.tree.flatten([node.arguments.args, node.arguments.kwargs])
+                recipe = (type(node.operation), value.shape, *[self.of(leaf) for leaf in leaves])
+            self.by_tensor[history] = self.numbers.setdefault(recipe, len(self.numbers))
+        return self.by_tensor[history]

@@ -1,0 +1,131 @@
+"""The `data`, `train` and `tune` sections as typed values, and the whole of a spec once it is read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from graphdsl.core.diagnostics import Diagnostic, Origin, Span
+from graphdsl.core.graph import Graph, Obj, Value
+
+
+@dataclass(frozen=True)
+class Table:
+    path: str  # may be a glob
+    span: Span
+    columns: tuple[str, ...] | None = None
+    header: bool | None = None  # None where the spec does not say
+    sheet: str | int | None = None
+    encoding: str | None = None
+    decimal: str | None = None  # `.` or `,`, for a file whose own numbers do not show which
+
+
+@dataclass(frozen=True)
+class Arrays:
+    files: Mapping[str, str] | str  # column to file, or one `.npz`
+    span: Span
+
+
+@dataclass(frozen=True)
+class Files:
+    pattern: str
+    span: Span
+
+
+@dataclass(frozen=True)
+class LibraryDataset:
+    name: str
+    span: Span
+
+
+Source = Table | Arrays | Files | LibraryDataset
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    span: Span
+    sha256: str | None = None
+
+
+@dataclass(frozen=True)
+class Formula:
+    """The text of a `derive` or `where` expression, known to parse."""
+
+    text: str
+    span: Span
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    base: Path  # what paths are relative to
+    origin: Origin  # `arg_spans` has the section's keys, and `group` and `time`
+    source: Source | None = None
+    downloads: tuple[Download, ...] = ()
+    derive: Mapping[str, Formula] = field(default_factory=dict)
+    where: Formula | None = None
+    validation: float | Source = 0.1  # a fraction of all rows when below 1, else a row count
+    test: float | Source = 0.2
+    group: str | None = None
+    time: str | None = None
+    date_formats: Mapping[str, str] = field(default_factory=dict)  # by column, from `split` and `date` features
+    usual_formats: Mapping[str, str] = field(default_factory=dict)  # by column, as earlier rows spelled their days
+    seed: int | None = None  # draws the split; else `train.seed` does
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`train` with one stage's overrides applied."""
+
+    optimizer: Obj  # `adam` has become Obj("optimizer", "Adam", {})
+    epochs: int
+    batch_size: int
+    callbacks: tuple[Obj, ...]
+    freeze: tuple[str, ...]
+    origin: Origin  # `arg_spans` has the keys, wherever each was given
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    stages: tuple[Stage, ...]  # one, where the spec lists none
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Range:
+    """`{int: [1, 4]}`, `{uniform: [0, 0.5]}` or `{log: [1e-4, 1e-2]}`; a log range of two integers is of integers."""
+
+    low: float
+    high: float
+    integer: bool
+    log: bool
+
+
+@dataclass(frozen=True)
+class TuneConfig:
+    space: Mapping[str, tuple[Value, ...] | Range]  # by a path as `--set` takes it; choices are plain YAML values
+    origin: Origin  # `arg_spans` has the section's keys and each path
+    trials: int = 20
+    metric: str | None = None  # a validation value to rank by, such as `val_accuracy`; else `val_loss`
+    folds: int | None = None
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A spec that has been read. With errors among its `diagnostics`, the graph has BROKEN calls or is partial."""
+
+    graph: Graph
+    data: DataConfig
+    train: TrainConfig
+    tune: TuneConfig | None
+    description: str | None
+    # Plain values, with overrides applied and includes merged. `language.write_yaml` of it is a run's `spec.yaml`.
+    document: dict[str, Any]
+    diagnostics: tuple[Diagnostic, ...]
+    # With `source`, what `language.read_spec` needs to read this spec again under further overrides.
+    source: Path | Mapping[str, Any]
+    overrides: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.graph.name

@@ -1,0 +1,190 @@
+"""The front door for training: rows that are read and split once, and fitted as often as folds and trials ask."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from graphdsl.core.config import DataConfig, Files
+from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error
+from graphdsl.core.feature import Feature, Text
+from graphdsl.core.slots import Slot
+from graphdsl.datasets import splits
+from graphdsl.datasets.counts import Count, Tally
+from graphdsl.datasets.holdings import Holdings
+from graphdsl.datasets.identity import identical_rows, shared_groups
+from graphdsl.datasets.parts import Part
+from graphdsl.datasets.splits import Split
+from graphdsl.datasets.survey import leaking_inputs, of_known_classes, survey, wide_one_hots
+from graphdsl.features.fitted import Features, Layout
+from graphdsl.features.fitting import bind, fit_encoders, keyed_features, plan_encoders
+from graphdsl.tables import formulas
+from graphdsl.tables.memory import memory_budget
+from graphdsl.tables.needs import needs_of
+from graphdsl.tables.reading import read_chunks
+from graphdsl.tables.rows import Rows, concatenate
+
+
+@dataclass(frozen=True)
+class Prepared:
+    features: Features
+    train: Part
+    validation: Part
+    test: Part
+    counts: tuple[Count, ...]
+    diagnostics: tuple[Diagnostic, ...]  # warnings
+
+
+def read_dataset(config: DataConfig, slots: Sequence[Slot], data: Any = None, seed: int = 0) -> Dataset:
+    """`data` replaces the spec's source or its folder: a path, a list of paths, a DataFrame or a dict of arrays."""
+    needs = [need for slot in slots for feature in slot.features for need in needs_of(feature)]
+    tally = Tally()
+    head, rest = _head_of(config, read_chunks(config, needs, data, tally.refused))
+    return Dataset(config, slots, seed if config.seed is None else config.seed, _Read(data, head, rest, tally))
+
+
+@dataclass(frozen=True)
+class _Read:
+    data: Any
+    head: Rows
+    rest: Iterator[Rows] | None  # None where the head is all the rows
+    tally: Tally  # of the rows that `where` left out
+
+
+def _as_meant(feature: Feature, config: DataConfig) -> Feature:
+    """`text: path` over a folder means the files. Their names would give away the class that they are filed under."""
+    if isinstance(feature, Text) and feature.column == "path" and isinstance(config.source, Files):
+        return replace(feature, column=None, path="{path}")
+    return feature
+
+
+def _head_of(config: DataConfig, chunks: Iterator[Rows]) -> tuple[Rows, Iterator[Rows] | None]:
+    """As many rows as can be kept as they were read, and the chunks after them, if there are any."""
+    head, room = [next(chunks)], memory_budget() // 4
+    counts_rows = bool(formulas.learn_counts(config, head[0].take(slice(1))))  # each fold will derive them again
+    for chunk in chunks:
+        room -= sum(column.nbytes for column in head[-1].columns.values())
+        if room < 0 and not counts_rows:
+            return concatenate(head), itertools.chain([chunk], chunks)
+        head.append(chunk)
+    return concatenate(head), None
+
+
+class Dataset:
+    """Indices count the rows that are held, which leaves out those that `where` refuses or that have no target."""
+
+    def __init__(self, config: DataConfig, slots: Sequence[Slot], seed: int, read: _Read) -> None:
+        self.config, self.slots, self.seed = config, slots, seed
+        self._read = read
+        self._layout = Layout(read.head.names, formulas.usual_formats(config, read.head))
+        meant = [replace(slot, features=tuple(_as_meant(part, config) for part in slot.features)) for slot in slots]
+        targets = {key for key, (slot, _) in keyed_features(slots).items() if slot.role == "target"}
+        self._holdings = Holdings(config, plan_encoders(meant, read.head), targets)
+        for chunk in itertools.chain([read.head], read.rest or ()):
+            self._holdings.add(chunk, keep_columns=read.rest is None)
+        self._holdings.finish()
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def rows(self) -> Rows:
+        """Each row's file and position, and its cells too unless the data is large."""
+        return self._holdings.rows
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with any value that reaches the model, the pixels of an image file included."""
+        parts = (self.split.train, self.split.validation, self.split.test)
+        digest = hashlib.sha256(self._holdings.hashes.data)
+        for indices in parts:
+            digest.update(indices.astype(np.int64).tobytes() + b"\0")
+        return digest.hexdigest()
+
+    def place(self, index: int) -> Span:
+        return self.rows.span(index)
+
+    def cells_of(self, index: int) -> dict[str, str]:
+        """One row's plain cells as text. Arrays and images are left out."""
+        plain = {name: cells for name, cells in self.rows.columns.items() if not isinstance(cells, np.ndarray)}
+        values = {name: cells[index].as_py() for name, cells in plain.items() if name.isprintable()}
+        return {name: "" if cell is None else str(cell) for name, cell in values.items() if not isinstance(cell, bytes)}
+
+    @cached_property
+    def split(self) -> Split:
+        return splits.split(self.config, self.rows, self.seed, self._classes)
+
+    def folds(self, count: int) -> list[Split]:
+        return splits.folds(self.config, self.rows, self.split, count, self.seed, self._classes)
+
+    def scored_fold(self, fold: Split, share: float) -> Split:
+        return splits.scored_fold(self.config, self.rows, fold, share, self.seed, self._classes)
+
+    def for_slots(self, slots: Sequence[Slot], config: DataConfig | None = None) -> Dataset:
+        """The same data under another trial's slots, and perhaps its `data` section, with no needless reading."""
+        config = config or self.config
+        if config == self.config and _asked(slots) == _asked(self.slots):
+            return self
+        columns = {need.column for slot in slots for feature in slot.features for need in needs_of(feature)}
+        if config == self.config and self._read.rest is None and all(map(self._read.head.covers, columns)):
+            return Dataset(config, slots, self.seed, self._read)
+        return read_dataset(config, slots, self._read.data, self.seed)
+
+    def prepare(self, split: Split | None = None) -> Prepared:
+        """Fit the features to the training rows alone, and hold every part against them."""
+        split, tally = split or self.split, Tally()
+        holdings, layout = self._holdings, self._layout
+        if self.config.derive and self._read.rest is None:
+            layout = replace(layout, counts=formulas.learn_counts(self.config, self.rows.take(split.train)))
+            if layout.counts:
+                holdings = holdings.reread(formulas.derived(self.config, self.rows, layout.counts))
+        given = {"training": split.train, "validation": split.validation, "test": split.test}
+        usable = {name: self._usable(holdings, name, indices, tally) for name, indices in given.items()}
+        training = usable["training"]
+        fitted = fit_encoders(self.slots, holdings.encoders, lambda key: holdings.training_cells(key, training))
+        origins = {key: feature.origin for key, (_, feature) in keyed_features(self.slots).items()}
+        warnings = [*self.rows.warnings, *wide_one_hots(fitted, origins)]
+        for name, indices in usable.items():
+            usable[name], found = of_known_classes(fitted, holdings, name, indices, tally)
+            warnings += found
+        try:
+            features = Features(*bind(self.slots, fitted), layout)
+        except DataError as fault:  # a warning may be its cause, such as a class that training lacks
+            raise DataError(*fault.diagnostics, *warnings) from None
+        warnings += leaking_inputs(features, self.config, origins)
+        survey(features, holdings, np.sort(np.concatenate(list(usable.values()))), tally)
+        if not holdings.windows and (identical := identical_rows(holdings.hashes, self.rows, Split(*usable.values()))):
+            warnings.append(identical)
+        if self.config.group and not self.config.time and any(file.role != "main" for file in self.rows.files):
+            warnings += shared_groups(self.config.group, self.rows, split)
+        train, validation, test = (Part(features, holdings, indices) for indices in usable.values())
+        counts = (*self._read.tally.counts(), *self._holdings.tally.counts(), *tally.counts())
+        return Prepared(features, train, validation, test, counts, tuple(warnings))
+
+    def _usable(self, holdings: Holdings, name: str, indices: np.ndarray, tally: Tally) -> np.ndarray:
+        usable = holdings.usable(indices, tally)
+        if len(indices) and not len(usable):
+            message = f"none of the {len(indices):,} {name} rows has a whole window and a target within that part"
+            hint = "shorten `length` or `ahead`, or give the part more rows"
+            raise DataError(error("too-few-rows", message, self.config.origin.at("time"), hint))
+        return usable
+
+    @cached_property
+    def _classes(self) -> np.ndarray | None:
+        """The first target's classes, to stratify on."""
+        holdings = self._holdings
+        for key, encoder in holdings.encoders.items():
+            if key in holdings.targets and encoder.answer == "classes":
+                return np.concatenate([cells.values.ravel() for cells in holdings.pieces(key, np.arange(len(self)))])
+        return None
+
+
+def _asked(slots: Sequence[Slot]) -> list[Slot]:
+    """The slots without their places in the spec."""
+    return [replace(slot, origin=None) for slot in slots]  # type: ignore[arg-type]

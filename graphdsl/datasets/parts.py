@@ -1,0 +1,119 @@
+"""The training, validation or test rows as the engine takes them: compact arrays, or a stream of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from graphdsl.datasets.holdings import Holdings, buffer_rows, piece_rows
+from graphdsl.engine.sources import Arrays, Encode, Source, Stream
+from graphdsl.engine.startup import load_keras
+from graphdsl.features.bindings import Feed, key_of
+from graphdsl.features.fitted import Features, parsed_bytes
+from graphdsl.tables.memory import memory_budget
+from graphdsl.tables.threads import on_all_cores
+
+Parsed = dict[str, np.ndarray]
+
+_RUNS_PER_BUFFER = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    features: Features
+    holdings: Holdings
+    rows: np.ndarray  # indices among the data set's rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, indices: np.ndarray | slice) -> Part:
+        return replace(self, rows=self.rows[indices])
+
+    @property
+    def streams(self) -> bool:
+        return len(self) * parsed_bytes(self.features.encoders) > memory_budget()
+
+    def chunks(self) -> Iterator[Parsed]:
+        """The rows in order, in bounded pieces."""
+        return (self._parsed(rows) for rows in self._pieces())
+
+    def batches(self) -> Iterator[Parsed]:
+        """The rows in order, in pieces that stay bounded when they are encoded."""
+        size = self.features.rows_per_batch
+        for start in range(0, len(self), size):
+            yield from self.take(slice(start, start + size)).chunks()
+
+    def arrays(self) -> Parsed:
+        """All the rows at once. Ask `streams` first."""
+        arrays = {}
+        for key, encoder in self.features.encoders.items():
+            dtype = object if encoder.parsed_dtype == "string" else encoder.parsed_dtype
+            arrays[key] = np.empty((len(self), *encoder.parsed_shape), dtype)
+        chunks = on_all_cores(self._parsed, self._pieces())
+        for start, chunk in zip(range(0, len(self), self._rows_at_once), chunks, strict=True):
+            for key, values in chunk.items():
+                arrays[key][start : start + len(values)] = values
+        return arrays
+
+    def truth(self, output: str) -> np.ndarray:
+        """What perfect predictions would be: numbers in their own units, class ids, marks of tags, or uint8 pixels."""
+        target = self.features.targets[output]
+        if isinstance(target.source, Feed):
+            return np.concatenate([target.copied_truth(chunk) for chunk in self.chunks()])
+        cells = (self.holdings.cells(key_of(output, 0), rows) for rows in self._pieces())
+        return np.concatenate([target.source.truth(piece) for piece in cells])
+
+    def source(self, encode: Encode, batch_size: int, seed: int | None = None) -> Source:
+        """The engine shuffles arrays itself. A stream is shuffled here, if there is a `seed`."""
+        if not self.streams:
+            return Arrays(self.arrays(), encode)
+        return Stream(lambda epoch: self._stream(batch_size, seed, epoch), len(self), encode)
+
+    def shuffled_buffers(self, seed: int, epoch: int) -> Iterator[np.ndarray]:
+        """Every row once, a buffer at a time.
+
+        A disk is quick only at reading neighbours together. So a buffer takes short runs of neighbours from a few
+        thousand random places in the data, and is then shuffled row by row. Large rows, such as images, are runs of
+        one, and their order is wholly random.
+        """
+        random = np.random.default_rng([seed, epoch])
+        buffer = buffer_rows(self._row_bytes)
+        run = max(1, buffer // _RUNS_PER_BUFFER)
+        starts = random.permutation(np.arange(-random.integers(run), len(self), run))
+        # Buffers are of one size, since a small last one would mix too few runs.
+        for chosen in np.array_split(starts, -(-len(self) // buffer)):
+            positions = (chosen[:, None] + np.arange(run)).reshape(-1)
+            yield self.rows[random.permutation(positions[(positions >= 0) & (positions < len(self))])]
+
+    def _stream(self, batch_size: int, seed: int | None, epoch: int) -> Any:
+        load_keras()
+        import tensorflow as tf
+
+        def buffers() -> Iterator[Parsed]:
+            return self.chunks() if seed is None else map(self._parsed, self.shuffled_buffers(seed, epoch))
+
+        signature = {
+            key: tf.TensorSpec((None, *encoder.parsed_shape), encoder.parsed_dtype)
+            for key, encoder in self.features.encoders.items()
+        }
+        batches = tf.data.Dataset.from_generator(buffers, output_signature=signature).prefetch(1).rebatch(batch_size)
+        return batches.apply(tf.data.experimental.assert_cardinality(-(-len(self) // batch_size)))
+
+    @cached_property
+    def _row_bytes(self) -> int:
+        return max(sum(map(self.holdings.row_bytes, self.features.encoders)), parsed_bytes(self.features.encoders))
+
+    @cached_property
+    def _rows_at_once(self) -> int:
+        return piece_rows(self._row_bytes)
+
+    def _pieces(self) -> list[np.ndarray]:
+        return [self.rows[start : start + self._rows_at_once] for start in range(0, len(self), self._rows_at_once)]
+
+    def _parsed(self, rows: np.ndarray) -> Parsed:
+        return {key: encoder.parse(self.holdings.cells(key, rows)) for key, encoder in self.features.encoders.items()}

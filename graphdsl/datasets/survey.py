@@ -1,0 +1,168 @@
+"""Holding rows against what was fitted, before any of them reaches the model: new labels, and values out of range."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphdsl.core.config import DataConfig
+from graphdsl.core.diagnostics import DataError, Diagnostic, Origin, Span, error, listing, warning
+from graphdsl.datasets.counts import Tally
+from graphdsl.datasets.holdings import Holdings
+from graphdsl.features.base import Encoder
+from graphdsl.features.category import CategoryEncoder, ClassEncoder, LabelEncoder
+from graphdsl.features.fitted import Features
+from graphdsl.features.number import NumberEncoder
+from graphdsl.features.raw_values import Cells, word_counts
+from graphdsl.tables.cells import label_of
+from graphdsl.tables.formulas import made_from
+from graphdsl.tables.names import Names
+from graphdsl.tables.needs import Need
+from graphdsl.tables.rows import Rows
+
+_WIDE_ONE_HOT = 1000
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What a layer or a loss can take. Past them a compiled step would go on, with a wrong result."""
+
+    highest: int
+    whole: bool
+    reason: str
+    hint: str
+    ignored: int | None = None
+
+    def check(self, encoder: Encoder, cells: Cells, rows: Rows, indices: np.ndarray) -> None:
+        values = cells.values.reshape(len(cells), -1)
+        wrong = (values < 0) | (values > self.highest)
+        if self.whole and values.dtype.kind == "f":
+            wrong |= values % 1 > 0
+        if self.ignored is not None:
+            wrong &= values != self.ignored
+        if wrong.any():
+            row, place = np.argwhere(wrong)[0]
+            column = encoder.columns[place if encoder.kind == "number" else 0] if encoder.columns else None
+            message = f"{values[row, place]:.10g} is out of range: {self.reason} 0 to {self.highest}"
+            raise DataError(rows.fault("out-of-range", message, int(indices[row]), column, self.hint))
+
+
+def bounds_of(features: Features) -> dict[str, Bounds]:
+    """For the features whose cells reach the model as they are."""
+    bounds = {}
+    for node, feed in features.inputs.items():
+        if feed.ids_below:
+            hint = "raise `input_dim`, or read the column as `category` with `as: index`"
+            limit = Bounds(feed.ids_below - 1, True, f"the Embedding after `{node}` takes whole ids from", hint)
+            bounds.update(dict.fromkeys(feed.by_key, limit))
+    for node, target in features.targets.items():
+        if target.is_classes:
+            hint = "read the column as `category`, or give the output more units"
+            if target.kind == "mask":
+                hint = "a mask's pixels are class ids; give the output a channel for each, or set `ignore_class`"
+            reason = f"the classes of `{node}` go from"
+            limit = Bounds(len(target.names) - 1, True, reason, hint, target.ignore_class)
+            bounds.update(dict.fromkeys(target.by_key, limit))
+        elif target.labels in ("binary", "one_hot"):
+            limit = Bounds(1, False, f"the loss of `{node}` takes targets from", "read labels as `category`")
+            bounds.update(dict.fromkeys(target.by_key, limit))
+    as_read = {key for key, encoder in features.encoders.items() if encoder.passes_values and encoder.kind != "window"}
+    return {key: limit for key, limit in bounds.items() if key in as_read}
+
+
+def survey(features: Features, holdings: Holdings, indices: np.ndarray, tally: Tally) -> None:
+    """Count the inputs' unseen labels in these rows, and raise for a value out of range."""
+    bounds = bounds_of(features)
+    for key, encoder in features.encoders.items():
+        if (encoder.has_vocabulary and not isinstance(encoder, ClassEncoder)) or key in bounds:
+            start = 0
+            for cells in holdings.pieces(key, indices):
+                tally.add("unseen", key, encoder.unseen(cells))
+                if key in bounds:
+                    bounds[key].check(encoder, cells, holdings.rows, indices[start:])
+                start += len(cells)
+
+
+def of_known_classes(
+    encoders: Mapping[str, Encoder], holdings: Holdings, part: str, indices: np.ndarray, tally: Tally
+) -> tuple[np.ndarray, list[Diagnostic]]:
+    """The rows of one part that can be scored, and warnings about those that cannot."""
+    warnings = []
+    for key, encoder in encoders.items():
+        if isinstance(encoder, ClassEncoder) and (unseen := encoder.unseen(cells := holdings.cells(key, indices))):
+            tally.add("unknown class", key, unseen)
+            ((column, unknown),) = unseen.items()
+            span = holdings.rows.span(int(indices[np.argmax(unknown)]), column)
+            new = word_counts([Cells(cells.values[unknown], cells.words)])
+            warnings.append(_unknown_labels(encoder, new, len(indices), part, span))
+            indices = indices[~unknown]
+    return indices, warnings
+
+
+def _unknown_labels(encoder: ClassEncoder, counts: Counter[str], total: int, part: str, span: Span) -> Diagnostic:
+    """A warning; but it raises where the labels look misspelt, or are most of the rows."""
+    new, known = [word for word, _ in counts.most_common()], encoder.vocabularies[0]
+    by_letters = {_letters(word): word for word in known}
+    twins = {word: by_letters[_letters(word)] for word in new if _letters(word) in by_letters}
+    message = (
+        f"{counts.total():,} of {total:,} {part} rows have a label in `{encoder.columns[0]}` that training did not "
+        f"{'keep' if encoder.min_count > 1 else 'see'}: {listing(new, 8)}; the training labels are {listing(known, 8)}"
+    )
+    if part != "training" and (twins or 2 * counts.total() > total):
+        pairs = [f"`{word}` differs from `{twin}` {_difference(word, twin)}" for word, twin in list(twins.items())[:4]]
+        hint = "; ".join([*pairs, "write them alike"]) if twins else "check that the same column holds the labels"
+        raise DataError(error("unknown-label", message, span, hint))
+    hint = "the model cannot give such a class, so these rows are left out, and the scores say nothing of them"
+    return warning("unknown-label", message, span, hint)
+
+
+def _letters(label: str) -> str:
+    """A label without case and without the stops or quotes around it; `<=50K` and `>50K` stay apart."""
+    return re.sub(r"\s+", " ", label_of(label).casefold().strip(" .,;:'\""))
+
+
+def _difference(word: str, twin: str) -> str:
+    if twin in word:
+        return f"by `{word.replace(twin, '', 1)}`"
+    return f"by `{twin.replace(word, '', 1)}`" if word in twin else "in case or punctuation"
+
+
+def wide_one_hots(encoders: Mapping[str, Encoder], origins: Mapping[str, Origin]) -> Iterator[Diagnostic]:
+    for key, encoder in encoders.items():
+        if isinstance(encoder, CategoryEncoder) and encoder.form == "one_hot":
+            for column, words in zip(encoder.columns, encoder.vocabularies, strict=True):
+                if len(words) > _WIDE_ONE_HOT:
+                    message = f"`{column}` has {len(words):,} different labels, and each becomes an input of its own"
+                    hint = "leave an id out; else set `min_count`, or use `as: index` and an Embedding"
+                    yield warning("wide-one-hot", message, origins[key], hint)
+
+
+def leaking_inputs(features: Features, config: DataConfig, origins: Mapping[str, Origin]) -> Iterator[Diagnostic]:
+    """Warns where the inputs hold every column that a target is made from. A window to predict lies ahead."""
+    key_of = Names(features.layout.header, "").key
+
+    def sources(column: str) -> set[str]:
+        return {key_of(need.column) for need in made_from(config, [Need(column)])}
+
+    def columns_of(encoder: Encoder) -> tuple[str, ...]:
+        return encoder.columns if isinstance(encoder, NumberEncoder | LabelEncoder) else ()
+
+    inputs = features.input_encoders
+    targets = (encoder for encoder in features.target_encoders.values() if encoder.kind != "window")
+    answers = {key_of(column): sources(column) for encoder in targets for column in columns_of(encoder)}
+    plain = all(encoder.kind in ("number", "category") for encoder in inputs.values())
+    if plain and all(key_of(column) in answers for encoder in inputs.values() for column in encoder.columns):
+        return  # inputs of nothing but targets are meant so, as in an autoencoder
+    read = {(key, column): sources(column) for key, encoder in inputs.items() for column in columns_of(encoder)}
+    known = set().union(*read.values())
+    given_away = set().union(*(needed for needed in answers.values() if needed <= known))
+    for key in inputs:
+        if leaking := [column for (reader, column), used in read.items() if reader == key and used & given_away]:
+            node = key.rpartition(".")[0]
+            message = f"`{node}` reads {listing(leaking)}, from which the target follows, so the scores mean nothing"
+            hint = "leave out the target and what is derived with it; a range `a..b` takes in every column between"
+            yield warning("leaking-column", message, origins[key], hint)

@@ -1,0 +1,133 @@
+"""The few words that say what a layer, block, input or output is."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from graphdsl import catalog
+from graphdsl.core import feature as features
+from graphdsl.core.graph import UNKNOWN, Graph, Input, Late, Obj, Output, Shape, Unknown, Value
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+_ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
+
+# What bears on training or on bookkeeping rather than on what the model computes.
+_MINOR = re.compile(r"(initializer|regularizer|constraint)$|^(name|seed|dtype|epsilon|momentum|use_bias|include_top)$")
+# Values that speak for themselves.
+_BARE = (
+    *("units", "filters", "rate", "activation", "padding", "layer", "cell", "equation", "subscripts"),
+    *("interpolation", "mode", "weights", "x2"),
+)
+_WINDOWS = {"kernel_size", "pool_size", "size"}
+_SHAPES = {"target_shape", "newshape"}
+_PHRASES = {
+    "strides": "stride {}",
+    "dilation_rate": "dilation {}",
+    "num_heads": "{} heads",
+    "input_dim": "{} ids",
+    "output_dim": "width {}",
+}
+# The order of their two operands does not matter.
+SYMMETRIC = ("ops.add", "ops.multiply", "ops.maximum", "ops.minimum", "ops.equal", "ops.not_equal")
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + _ELLIPSIS
+
+
+def shape_caption(shape: Shape | Unknown) -> str:
+    return "?" if shape is UNKNOWN else TIMES.join(map(str, shape)) or "scalar"
+
+
+def count_caption(count: int | Unknown) -> str:
+    return "?" if count is UNKNOWN else f"{count:,}"
+
+
+def step_name(op: Obj) -> str:
+    return "slice" if op.name == "ops.get_item" else op.name.removeprefix("applications.").removeprefix("ops.")
+
+
+def step_caption(op: Obj, constants: Mapping[str, Value]) -> str:
+    """The arguments that tell this step from others of its name, in the order of Keras' signature."""
+    entry = catalog.lookup(op.kind, op.name)
+    known = {**entry.parameters, **entry.call} if entry else {}
+    given = {**op.args, **constants}
+    if op.name in SYMMETRIC and "x1" in given:
+        return _value(given["x1"])
+    telling = [
+        name
+        for name in {**known, **given}
+        if name in given
+        and not _MINOR.search(name)
+        and (name not in known or known[name].required or name in _WINDOWS or given[name] != known[name].default)
+    ]
+    axes = re.search(r"([123])D", op.name)
+    return _listed(_argument(name, given[name], int(axes[1]) if axes else 1) for name in telling)
+
+
+def block_caption(arguments: Mapping[str, Value]) -> str:
+    return _listed(
+        name if value is True else f"{name} {_value(value)}"
+        for name, value in arguments.items()
+        if value is not False and value is not None
+    )
+
+
+def input_caption(node: Input) -> str:
+    names = {kind: name for name, kind in features.FEATURES.items()}
+    caption = _listed(dict.fromkeys(names[type(feature)] for feature in node.read))
+    return "" if caption == node.name else caption
+
+
+def input_columns(node: Input) -> tuple[str, ...]:
+    """The columns of a table that an input reads, on one line."""
+    columns = [column for feature in node.read for column in getattr(feature, "columns", ())]
+    return (_listed(columns, most=40),) if columns else ()
+
+
+def output_caption(output: Output) -> str:
+    if output.loss is None:
+        return ""
+    name = output.loss.name if isinstance(output.loss, Obj) else output.loss
+    return f"loss: {name}" if output.loss_weight == 1 else f"loss: {output.loss_weight:g} {TIMES} {name}"
+
+
+def _argument(name: str, value: Value, axes: int) -> str:
+    if name in _WINDOWS and isinstance(value, int):
+        value = (value,) * axes
+    if name in _WINDOWS | _SHAPES and isinstance(value, tuple):
+        return TIMES.join(map(_value, value)) if len(value) > 1 or name in _SHAPES else f"size {_value(value[0])}"
+    if name == "key":
+        return _value(value if isinstance(value, tuple) else (value,))
+    if name in _BARE and value is not None:
+        return _value(value)
+    return name if value is True else _PHRASES.get(name, name + " {}").format(_value(value))
+
+
+def _value(value: Value) -> str:
+    match value:
+        case Obj():
+            return f"{step_name(value)} {step_caption(value, {})}".strip()
+        case Graph():
+            return f"{value.name}: {_listed((step_name(call.layer.op) for call in value.calls), most=32)}"
+        case Late():
+            return value.text
+        case float():
+            return f"{value:g}"
+        case tuple() | list():
+            return f"[{_listed(map(_value, value))}]"
+        case dict():
+            return _listed(f"{name} {_value(item)}" for name, item in value.items())
+        case slice():
+            ends = (value.start, value.stop, *([] if value.step is None else [value.step]))
+            return ":".join("" if end is None else _value(end) for end in ends)
+    return "..." if value is Ellipsis else str(value)
+
+
+def _listed(words: Iterable[str], most: int = 48) -> str:
+    """As many whole words as fit."""
+    text = ""
+    for word in words:
+        if text and len(text) + len(word) > most:
+            return f"{text}, {_ELLIPSIS}"
+        text += (", " if text else "") + shortened(word, most)
+    return text

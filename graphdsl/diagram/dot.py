@@ -1,0 +1,143 @@
+"""A figure in Graphviz's DOT language. Users' text enters only through `_words`, never as an id or attribute."""
+
+import html
+import itertools
+from collections.abc import Sequence
+from typing import Literal
+
+import graphviz
+
+from graphdsl.core.diagnostics import printable
+from graphdsl.diagram.captions import TIMES, count_caption, shortened
+from graphdsl.diagram.figure import Arrow, Box, Figure, Frame
+from graphdsl.diagram.kinds import PALETTE
+
+Direction = Literal["down", "right"]
+
+# These three share their widths, so a diagram laid out with one reads the same with another.
+_FONT = "Helvetica,Arial,Liberation Sans,sans-serif"
+_INK, _SOFT, _LINE, _SHARED = "#18202c", "#566173", "#6b7686", "#a3238e"
+_GAP = '<font point-size="9">   </font>'
+_FRAMES = {
+    "node": {"style": "rounded,filled", "fillcolor": "#f5f7fa", "color": "#dde2ea"},
+    "block": {"style": "rounded,filled", "fillcolor": "#ffffff", "color": "#8792a3"},
+    "shared": {"style": "rounded,filled,dashed", "fillcolor": "#fdf7fc", "color": _SHARED},
+    "inset": {"style": "rounded,filled,dashed", "fillcolor": "#fafbfc", "color": "#8792a3"},
+}
+
+
+def to_dot(figure: Figure, direction: Direction) -> str:
+    down = direction == "down"
+    dot = graphviz.Digraph(
+        "model",
+        graph_attr={
+            "label": _label(
+                [_words(figure.title, 15, bold=True)], [_words(figure.caption, 10, _SOFT)], [_words(" ", 4)]
+            ),
+            "labelloc": "t",
+            "rankdir": "TB" if down else "LR",
+            "ranksep": "0.1",
+            "nodesep": "0.3" if down else "0.22",
+            "newrank": "true",  # ranks the whole graph at once, which keeps rows level across frames
+            "pad": "0.2",
+            # A sheet of its own keeps the arrows and their shapes readable on a dark page.
+            "bgcolor": "white",
+            "fontname": _FONT,
+        },
+        node_attr={
+            "shape": "box",
+            "style": "rounded,filled",
+            "height": "0.3",
+            "margin": "0.11,0.03",
+            "fontname": _FONT,
+        },
+        edge_attr={"color": _LINE, "arrowsize": "0.55", "fontname": _FONT},
+    )
+    ids: dict[Box, str] = {}
+    numbers = itertools.count()
+
+    def place(graph: graphviz.Digraph, items: Sequence[Box | Frame]) -> None:
+        for item in items:
+            if isinstance(item, Box):
+                ids[item] = f"box{len(ids)}"
+                graph.node(ids[item], **_box(item, down))
+                continue
+            inner = graphviz.Digraph(f"cluster{next(numbers)}", graph_attr=_frame(item))
+            place(inner, item.items)
+            graph.subgraph(inner)
+
+    place(dot, figure.items)
+    tautness = figure.tautness()
+    for arrow in figure.arrows:
+        dot.edge(
+            ids[arrow.source],
+            ids[arrow.target],
+            label=_arrow(arrow, down),
+            weight=str(tautness[arrow]),
+            arrowhead=None if arrow.target.title else "none",
+        )
+    # Unseen arrows put the insets in one column rather than side by side.
+    insets = [item for item in figure.items if isinstance(item, Frame) and item.kind == "inset"]
+    for before, after in itertools.pairwise(insets):
+        if isinstance(end := before.items[-1], Box) and isinstance(start := after.items[0], Box):
+            dot.edge(ids[end], ids[start], style="invis")
+    return dot.source
+
+
+def _box(box: Box, down: bool) -> dict[str, str]:
+    """Wide and low where the diagram runs down, and narrow and tall where it runs right."""
+    if not box.title:
+        return {"shape": "point", "width": "0.07", "height": "0.07", "color": _LINE, "fillcolor": _LINE}
+    colours = PALETTE[box.kind]
+    title = _words(box.title, 11, colours.text, bold=True)
+    caption = _words(box.caption, 10, colours.text if box.kind not in ("input", "output") else colours.soft_text)
+    unit = "params in all" if box.times > 1 else "params"
+    count = _words(f"{count_caption(box.parameters)} {unit}" if box.parameters else "", 8.5, colours.soft_text)
+    shared = _words("shared" if box.shared else "", 8.5, _SHARED, bold=True)
+    contents = [" \N{RIGHTWARDS ARROW} ".join(box.contents)] if down else box.contents
+    listed = [[_words(line, 8.5, colours.soft_text)] for line in contents]
+    if down:
+        label = _label([title, caption, _times(box.times), count, shared], *listed)
+    else:
+        label = _label([title, _times(box.times)], [caption], *listed, [count, shared])
+    return {
+        "label": label,
+        "fillcolor": colours.fill,
+        "color": colours.outline,
+        "penwidth": "1.8" if box.closed else "0.9",
+        **({"style": "rounded,filled,dashed", "color": _SHARED} if box.shared else {}),
+    }
+
+
+def _frame(frame: Frame) -> dict[str, str]:
+    title = f"inside {frame.title}" if frame.kind == "inset" else frame.title
+    colour = {"shared": _SHARED, "node": _SOFT}.get(frame.kind, _INK)
+    label = _label([_words(title, 10, colour, bold=True), _words(frame.caption, 10, _SOFT), _times(frame.times)])
+    return {"label": label, "labeljust": "l", "margin": "8", **_FRAMES[frame.kind]}
+
+
+def _arrow(arrow: Arrow, down: bool) -> str | None:
+    fills = f"as {', '.join(arrow.fills)}" if arrow.fills else ""
+    words = [_words(arrow.node, 9, _SOFT, bold=True), _words(arrow.shape, 9, _SOFT), _words(fills, 9, _SOFT)]
+    if not any(words):
+        return None
+    return _label([_words(" ", 9) + _GAP.join(filter(None, words))]) if down else _label(*([word] for word in words))
+
+
+def _times(times: int) -> str:
+    return _words(f"{TIMES} {times:,}" if times > 1 else "", 11, bold=True)
+
+
+def _words(text: str, size: float, colour: str = _INK, bold: bool = False) -> str:
+    if not text:
+        return ""
+    # Graphviz expands `\N` and its like even inside an HTML label.
+    escaped = html.escape(printable(shortened(text, 90).replace("\n", " "))).replace("\\", "\\\\")
+    return f'<font point-size="{size}" color="{colour}">{f"<b>{escaped}</b>" if bold else escaped}</font>'
+
+
+def _label(*rows: Sequence[str]) -> str:
+    """Centred rows of spaced words, without those that are empty."""
+    lines = [_GAP.join(filter(None, row)) for row in rows if any(row)]
+    body = "".join(f"<tr><td>{line}</td></tr>" for line in lines)
+    return f'<<table border="0" cellspacing="0" cellpadding="1">{body}</table>>'

@@ -1,0 +1,149 @@
+"""`array`: the cell as it is, or as class ids under a loss that wants them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from graphdsl.core.diagnostics import DataError
+from graphdsl.core.slots import Slot
+from graphdsl.features.base import Answer, Encoder, Masks, Tensor, keras_ops
+from graphdsl.features.cell_files import Reading
+from graphdsl.features.raw_values import Cells
+from graphdsl.tables.cells import arrays, texts
+from graphdsl.tables.rows import Rows
+
+_MOST_CLASSES = 10**6
+
+
+def cell_shape(cells: np.ndarray) -> tuple[int, ...]:
+    """Of the first cell that is there."""
+    if cells.dtype != object:
+        return cells.shape[1:]
+    return next((np.shape(cell) for cell in cells if not _is_absent(cell)), ())
+
+
+def _is_absent(cell: np.ndarray | None) -> bool:
+    return cell is None or not np.size(cell)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArrayEncoder(Encoder):
+    kind = "array"
+
+    cell: tuple[int, ...]  # the shape of each
+    dtype: Literal["uint8", "int32", "float32", "string"]
+    highest_id: int | None = None  # in the training rows, where the values feed an Embedding
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.cell or (1,)
+
+    @property
+    def parsed_dtype(self) -> str:
+        return self.dtype
+
+    @property
+    def id_count(self) -> int | None:
+        return None if self.highest_id is None else self.highest_id + 1
+
+    @property
+    def passes_values(self) -> bool:
+        return self.dtype != "string"
+
+    def cell_bytes(self, rows: Rows) -> int:
+        return 8 * int(np.prod(self.shape))
+
+    def gaps(self, rows: Rows) -> Masks:
+        cells = arrays(rows, self.columns[0])
+        if cells.dtype == object:
+            return {self.columns[0]: np.array([_is_absent(cell) for cell in cells], bool)}
+        return {self.columns[0]: np.isnan(cells).reshape(len(cells), -1).any(axis=1)} if cells.dtype.kind == "f" else {}
+
+    def read(self, rows: Rows, reading: Reading) -> Cells:
+        if self.dtype == "string":
+            words, codes = np.unique(np.array(texts(rows, self.columns[0]), object), return_inverse=True)
+            return Cells(codes.astype(np.int32).reshape(-1, 1), words.tolist())
+        given = self._of_one_shape(rows, arrays(rows, self.columns[0])).reshape(len(rows), *self.shape)
+        if given.dtype.kind not in "buif":
+            raise self._fault(rows, 0, "not-a-number", "this cell is not numbers", "read labels as `category`")
+        with np.errstate(invalid="ignore", over="ignore"):
+            values = given.astype(self.dtype, copy=False)
+        wrong = ~np.isfinite(values) if self.dtype == "float32" else values != given
+        if wrong.any():
+            index, value = int(np.argwhere(wrong)[0, 0]), given[wrong][0]
+            if not np.isfinite(value):
+                hint = "an `array` is never filled; read it as `number`, or leave the row out with `where`"
+                raise self._fault(rows, index, "missing-value", f"this cell holds {value}", hint)
+            raise self._fault(rows, index, "out-of-range", f"{value} is not {_RANGES[self.dtype]}")
+        return Cells(values)
+
+    def _of_one_shape(self, rows: Rows, cells: np.ndarray) -> np.ndarray:
+        shapes = map(np.shape, cells) if cells.dtype == object else [cells.shape[1:]] * bool(len(cells))
+        for index, shape in enumerate(shapes):
+            if [size for size in shape if size != 1] != [size for size in self.cell if size != 1]:
+                message = f"this cell has shape {shape}, where {self.cell} is needed"
+                hint = "for a single row, give x[None]" if cells.shape == self.cell else "pad or cut them to one shape"
+                raise self._fault(rows, index, "uneven-arrays", message, hint)
+        return np.array([np.reshape(cell, self.shape) for cell in cells]) if cells.dtype == object else cells
+
+    def _fault(self, rows: Rows, index: int, code: str, message: str, hint: str | None = None) -> DataError:
+        return DataError(rows.fault(code, message, index, self.columns[0], hint))
+
+    def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
+        if slot.ids_below is None or self.dtype != "int32":
+            return self
+        return replace(self, highest_id=max(int(cells.values.max(initial=0)) for cells in parts))
+
+    def parse(self, cells: Cells) -> np.ndarray:
+        return np.array(cells.words, object)[cells.values] if self.dtype == "string" else cells.values
+
+    def encode(self, parsed: Tensor) -> Tensor:
+        return keras_ops().cast(parsed, "float32") if self.dtype == "uint8" else parsed
+
+
+_RANGES = {
+    "uint8": "a whole number within 0..255, as this column's first values were",
+    "int32": "a whole number that fits in 32 bits, as an id must be",
+    "float32": "within what a 32-bit float can hold",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassIds(Encoder):
+    """What targets have in common whose values are class ids already."""
+
+    classes: int = 0
+
+    @property
+    def id_count(self) -> int:
+        return self.classes
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(str, range(self.classes)))
+
+    def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
+        """As many classes as the output has, or where that is `$target`, as the training rows' ids call for."""
+        if slot.shape and isinstance(slot.shape[-1], int):
+            return replace(self, classes=slot.shape[-1])
+        highest = (cells.values[cells.values != slot.ignore_class].max(initial=0) for cells in parts)
+        return replace(self, classes=min(int(max(highest)) + 1, _MOST_CLASSES))
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdsEncoder(ClassIds, ArrayEncoder):
+    """A target whose numbers are class ids."""
+
+    kind = "ids"
+
+    @property
+    def answer(self) -> Answer:  # type: ignore[override]
+        return "sequence" if self.shape else "classes"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.cell == (1,) else self.cell

@@ -1,0 +1,154 @@
+"""Everything that the features of a model have learned: what a run keeps, and all that new rows need."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from graphdsl.core.diagnostics import SpecError, error
+from graphdsl.core.graph import DataSizes
+from graphdsl.features.base import Encoder, Tensor
+from graphdsl.features.bindings import Batch, Feed, Target
+from graphdsl.features.planning import encoder_from_json, encoder_to_json
+
+VERSION = 1
+
+_BATCH_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the training data showed of its own form, which new rows may be too few to show."""
+
+    header: tuple[str, ...] = ()
+    date_formats: Mapping[str, str] = field(default_factory=dict)  # of the columns that `split` and formulas read
+    counts: Mapping[str, Any] = field(default_factory=dict)  # for `count()` in `derive`
+
+
+@dataclass(frozen=True)
+class Features:
+    inputs: Mapping[str, Feed]
+    targets: Mapping[str, Target]
+    layout: Layout = field(default_factory=Layout)
+
+    @cached_property
+    def input_encoders(self) -> dict[str, Encoder]:
+        """By the key of each one's parsed array."""
+        return {key: encoder for feed in self.inputs.values() for key, encoder in feed.by_key.items()}
+
+    @cached_property
+    def target_encoders(self) -> dict[str, Encoder]:
+        return {key: encoder for target in self.targets.values() for key, encoder in target.by_key.items()}
+
+    @property
+    def encoders(self) -> dict[str, Encoder]:
+        return self.input_encoders | self.target_encoders
+
+    def sizes(self) -> DataSizes:
+        return DataSizes(
+            shapes={node: feed.shape for node, feed in self.inputs.items()},
+            dtypes={node: feed.dtype for node, feed in self.inputs.items()},
+            targets={node: (1, *target.shape)[-1] for node, target in self.targets.items()},
+            vocabularies={node: feed.id_count for node, feed in self.inputs.items() if feed.id_count},
+        )
+
+    @cached_property
+    def rows_per_batch(self) -> int:
+        """How many rows can be encoded at once in modest memory, however wide a one-hot row or an image is."""
+        nodes: list[Feed | Target] = [*self.inputs.values(), *self.targets.values()]
+        return max(1, _BATCH_BYTES // (4 * sum(math.prod(node.shape) for node in nodes)))
+
+    def places(self) -> dict[str, list[tuple[str, int | None]]]:
+        """Where each input column lies when parsed: a key, and an index on the last axis or None for all of it."""
+        places: dict[str, list[tuple[str, int | None]]] = {}
+        for node, feed in self.inputs.items():
+            for key, encoder in feed.by_key.items():
+                if encoder.kind in ("number", "window", "category"):
+                    for index, column in enumerate(encoder.columns):
+                        places.setdefault(column, []).append((key, index))
+                else:
+                    from_files = getattr(encoder, "grid", None) or getattr(encoder, "path", None)
+                    places.setdefault(node if from_files else encoder.columns[0], []).append((key, None))
+        return places
+
+    def encode_inputs(self, batch: Batch) -> dict[str, Tensor]:
+        return {node: feed.encode(batch) for node, feed in self.inputs.items()}
+
+    def encode_targets(self, batch: Batch) -> dict[str, Tensor]:
+        return {node: target.encode(batch) for node, target in self.targets.items()}
+
+    def decode(self, answers: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """An output with no target is left as it is."""
+        return {node: self.targets[node].decode(y) if node in self.targets else y for node, y in answers.items()}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "version": VERSION,
+            "inputs": {node: _feed_to_json(feed) for node, feed in self.inputs.items()},
+            "targets": {node: _target_to_json(target) for node, target in self.targets.items()},
+            "layout": _stated(
+                header=list(self.layout.header),
+                date_formats=dict(self.layout.date_formats) or None,
+                counts=dict(self.layout.counts) or None,
+            ),
+        }
+
+    @classmethod
+    def from_json(cls, state: Mapping[str, Any]) -> Self:
+        try:
+            if state["version"] > VERSION:
+                message = "the run's features were saved by a later release of graphdsl"
+                raise SpecError(error("bad-run", message, hint="upgrade graphdsl"))
+            inputs = {node: _feed_from_json(node, **saved) for node, saved in state["inputs"].items()}
+            targets = {node: _target_from_json(node, inputs, **saved) for node, saved in state["targets"].items()}
+            return cls(inputs, targets, Layout(**{**state["layout"], "header": tuple(state["layout"]["header"])}))
+        except (AttributeError, KeyError, TypeError, ValueError) as fault:
+            raise SpecError(error("bad-run", f"the run's saved features are damaged: {fault!r}")) from None
+
+
+def parsed_bytes(encoders: Mapping[str, Encoder]) -> int:
+    """The size of one parsed row."""
+    return max(1, sum(math.prod(encoder.parsed_shape) * _item_bytes(encoder) for encoder in encoders.values()))
+
+
+def _item_bytes(encoder: Encoder) -> int:
+    return 64 if encoder.parsed_dtype == "string" else np.dtype(encoder.parsed_dtype).itemsize
+
+
+def _stated(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _feed_to_json(feed: Feed) -> dict[str, Any]:
+    features = [encoder_to_json(encoder) for encoder in feed.encoders]
+    free = list(feed.free) or None
+    return _stated(shape=list(feed.shape), dtype=feed.dtype, ids_below=feed.ids_below, free=free, features=features)
+
+
+def _feed_from_json(
+    node: str, features: list[dict[str, Any]], shape: list[int], free: Sequence[int] = (), **rest: Any
+) -> Feed:
+    return Feed(node, tuple(map(encoder_from_json, features)), tuple(shape), free=tuple(free), **rest)
+
+
+def _target_to_json(target: Target) -> dict[str, Any]:
+    source = target.source
+    return _stated(
+        shape=list(target.shape),
+        labels=target.labels,
+        logits=target.logits,
+        ignore_class=target.ignore_class,
+        feature={"kind": "input", "input": source.node} if isinstance(source, Feed) else encoder_to_json(source),
+    )
+
+
+def _target_from_json(
+    node: str, inputs: Mapping[str, Feed], feature: dict[str, Any], shape: list[int], **rest: Any
+) -> Target:
+    source = inputs[feature["input"]] if feature["kind"] == "input" else encoder_from_json(feature)
+    return Target(node, source, tuple(shape), **rest)

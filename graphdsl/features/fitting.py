@@ -1,0 +1,181 @@
+"""Fitting every slot's features to the training rows, and holding what they give against what the model declares."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from graphdsl.analysis import shape_text
+from graphdsl.analysis.widths import fits, joinable, joined
+from graphdsl.core.diagnostics import DataError, Diagnostic, Origin, error, listing
+from graphdsl.core.feature import Feature, InputCopy
+from graphdsl.core.graph import Shape
+from graphdsl.core.slots import Labels, Slot
+from graphdsl.features.array import ArrayEncoder
+from graphdsl.features.base import Encoder
+from graphdsl.features.bindings import Feed, Target, key_of
+from graphdsl.features.planning import plan
+from graphdsl.features.raw_values import Cells
+from graphdsl.tables.rows import Rows
+
+
+def keyed_features(slots: Sequence[Slot]) -> dict[str, tuple[Slot, Feature]]:
+    """The features that read something, by the key of their parsed arrays."""
+    return {
+        key_of(slot.node, position): (slot, feature)
+        for slot in slots
+        for position, feature in enumerate(slot.features)
+        if not isinstance(feature, InputCopy)
+    }
+
+
+@contextmanager
+def gathered(faults: list[Diagnostic], origin: Origin | None = None) -> Iterator[None]:
+    """Add a failure to `faults` and go on. What has no place in the data is placed in the spec."""
+    try:
+        yield
+    except DataError as failure:
+        span = origin.span if origin else None
+        faults += [replace(fault, span=fault.span or span) for fault in failure.diagnostics]
+
+
+def raise_any(faults: Sequence[Diagnostic]) -> None:
+    if faults:
+        raise DataError(*dict.fromkeys(faults))
+
+
+def plan_encoders(slots: Sequence[Slot], rows: Rows) -> dict[str, Encoder]:
+    planned = {}
+    faults: list[Diagnostic] = []
+    for key, (slot, feature) in keyed_features(slots).items():
+        with gathered(faults, feature.origin):
+            planned[key] = plan(feature, slot, rows)
+    raise_any(faults)
+    return planned
+
+
+def fit_encoders(
+    slots: Sequence[Slot], planned: Mapping[str, Encoder], training_cells: Callable[[str], Iterator[Cells]]
+) -> dict[str, Encoder]:
+    keyed = keyed_features(slots)
+    fitted = {}
+    faults: list[Diagnostic] = []
+    for keys in _fitted_together(keyed, planned):
+        for key in keys:
+            slot, feature = keyed[key]
+            with gathered(faults, feature.origin):
+                fitted[key] = planned[key].fit(itertools.chain.from_iterable(map(training_cells, keys)), slot)
+    raise_any(faults)
+    return fitted
+
+
+def _fitted_together(keyed: Mapping[str, tuple[Slot, Feature]], planned: Mapping[str, Encoder]) -> list[list[str]]:
+    """Within a group, the first `number` of each input goes with the others' first `number`, and so on."""
+    together = defaultdict(list)
+    met: Counter[tuple[str, str]] = Counter()
+    for key, (slot, _) in keyed.items():
+        kind = planned[key].kind
+        met[slot.node, kind] += 1
+        width = len(planned[key].columns) if kind in ("number", "window") else None
+        together[(slot.group, kind, met[slot.node, kind], width) if slot.group else key].append(key)
+    return list(together.values())
+
+
+def bind(slots: Sequence[Slot], fitted: Mapping[str, Encoder]) -> tuple[dict[str, Feed], dict[str, Target]]:
+    inputs: dict[str, Feed] = {}
+    targets: dict[str, Target] = {}
+    faults: list[Diagnostic] = []
+    for slot in (slot for slot in slots if slot.role == "input"):
+        with gathered(faults, slot.origin.at("shape")):
+            inputs[slot.node] = _feed(slot, tuple(fitted[key] for key in keyed_features([slot])))
+    for slot in (slot for slot in slots if slot.role == "target"):
+        feature = slot.features[0]
+        source = inputs.get(feature.input) if isinstance(feature, InputCopy) else fitted[key_of(slot.node, 0)]
+        if source is not None:
+            with gathered(faults, feature.origin):
+                targets[slot.node] = _target(slot, source)
+    raise_any(faults)
+    return inputs, targets
+
+
+def _feed(slot: Slot, encoders: tuple[Encoder, ...]) -> Feed:
+    shapes = [encoder.shape for encoder in encoders]
+    notes = tuple(map(_described, encoders))
+    if not joinable(shapes):
+        message = f"the features of `{slot.node}` cannot be joined along their last axis"
+        raise DataError(replace(error("shape-mismatch", message, hint="give each its own input"), notes=notes))
+    given = joined(shapes)
+    if 0 in given:
+        message = f"the training rows hold nothing for `{slot.node}`: every cell is empty, or rarer than `min_count`"
+        raise DataError(replace(error("empty-feature", message), notes=notes))
+    shape = _filled_in(slot.shape, given)
+    if shape is None:
+        message = f"`{slot.node}` is declared as {shape_text(slot.shape or ())}, but the data gives {shape_text(given)}"
+        hint = f"write `shape: {list(given)}`, or leave `shape` out"
+        raise DataError(replace(error("shape-mismatch", message, hint=hint), notes=notes))
+    is_ids = all(encoder.id_count is not None for encoder in encoders)
+    feed = Feed(slot.node, encoders, shape, slot.dtype or ("int32" if is_ids else "float32"))
+    if len(encoders) == 1 and isinstance(encoders[0], ArrayEncoder) and encoders[0].cell == shape:
+        feed = replace(feed, free=tuple(axis for axis, size in enumerate(slot.shape or ()) if size is None))
+    if not isinstance(slot.ids_below, int):
+        return replace(feed, ids_below=feed.id_count if slot.ids_below else None)
+    if (feed.id_count or 0) > slot.ids_below and not any(encoder.passes_values for encoder in encoders):
+        message = f"`{slot.node}` gives {feed.id_count:,} different ids, and its Embedding takes {slot.ids_below:,}"
+        raise DataError(error("out-of-range", message, slot.origin.at("read"), "write `input_dim: $vocabulary`"))
+    return replace(feed, ids_below=slot.ids_below)
+
+
+def _target(slot: Slot, source: Encoder | Feed) -> Target:
+    target = Target(slot.node, source, source.shape, slot.labels, slot.logits, slot.ignore_class)
+    if target.is_classes:
+        count = len(target.names)
+        labels = _labels(slot, target.kind, count)
+        if labels in ("binary", "sign") and count > 2:
+            message = f"`{slot.node}` tells two classes apart, but the training rows have {listing(target.names)}"
+            hint = "name the one to look for with `positive`, or use `Dense: $target`, softmax and a categorical loss"
+            raise DataError(error("too-many-classes", message, hint=hint))
+        target = replace(target, labels=labels, shape=(*source.shape, count if labels in ("index", "one_hot") else 1))
+    shape = _filled_in(slot.shape, target.shape)
+    if shape and target.is_classes and target.shape[-1] not in (1, shape[-1]):
+        shape = None
+    if shape is None or 0 in shape:
+        gives = shape_text(slot.shape or ())
+        message = f"output `{slot.node}` gives {gives}, but its target needs {shape_text(target.shape)}"
+        note = f"the training rows give {listing(target.names) or 'nothing'}"
+        hint = "end it with `Dense: $target`" if len(target.shape) == 1 else "make the last layers give that shape"
+        raise DataError(replace(error("shape-mismatch", message, hint=hint), notes=(note,)))
+    return replace(target, shape=shape)
+
+
+def _labels(slot: Slot, kind: str, count: int) -> Labels:
+    """The loss decides, unless it leaves the matter open or the output has a unit for each class."""
+    width = slot.shape[-1] if slot.shape else None
+    if kind != "classes":
+        return slot.labels if slot.labels == "one_hot" else "index"
+    if slot.labels is None:
+        return "binary" if width == 1 else "one_hot"
+    return "one_hot" if slot.labels != "index" and width == count else slot.labels
+
+
+def _filled_in(declared: Shape | None, given: Shape) -> tuple[int, ...] | None:
+    """The declared shape with the data's sizes where it leaves them open, or None if the two disagree."""
+    sizes = tuple(size for size in given if isinstance(size, int))
+    if declared is None:
+        return sizes
+    if len(declared) == len(sizes):
+        shape = tuple(own if isinstance(own, int) else size for own, size in zip(declared, sizes, strict=True))
+    else:
+        rest = math.prod(sizes) // math.prod(size for size in declared if isinstance(size, int))
+        shape = tuple(own if isinstance(own, int) else rest for own in declared)
+    return shape if fits(sizes, shape) and math.prod(sizes) == math.prod(shape) else None
+
+
+def _described(encoder: Encoder) -> str:
+    sizes = [len(words) for words in getattr(encoder, "vocabularies", ())]
+    counted = f", from {' + '.join(map(str, sizes))} labels in the training rows" if sizes else ""
+    columns = f" of {listing(encoder.columns, 6)}" if encoder.columns else ""
+    return f"`{encoder.kind}`{columns} gives {shape_text(encoder.shape)}{counted}"

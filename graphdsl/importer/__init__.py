@@ -1,0 +1,95 @@
+"""Write a Keras model as a spec: read it into an outline, condense what repeats, and lay it out."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphdsl.analysis import analyse
+from graphdsl.compiler.keras_state import deep_graphs, fresh_names, keras
+from graphdsl.compiler.model import model_name, trace
+from graphdsl.compiler.model_files import compile_settings, open_model, saved_by
+from graphdsl.compiler.uses import functional
+from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, has_errors, warning
+from graphdsl.importer.blocks import condense
+from graphdsl.importer.layout import spec_text
+from graphdsl.importer.original_names import chosen_name, end_names
+from graphdsl.importer.reader import read_model
+from graphdsl.importer.training import CompileSettings
+from graphdsl.importer.writer import Writer
+from graphdsl.language import read_spec
+
+_FIRST_KERAS_WITHOUT_DEFAULTS = (3, 16)
+_LONGEST_NAME = 100
+
+
+@dataclass(frozen=True)
+class Imported:
+    text: str
+    document: dict[str, Any]  # what the text holds, as plain values
+    diagnostics: tuple[Diagnostic, ...]  # warnings of what was left out
+
+
+def import_model(source: Any) -> Imported:
+    """`source` is a Keras model, or the path of a `.keras`, `.h5` or JSON file."""
+    path = Path(source) if isinstance(source, str | Path) else None
+    place = Span(str(path)) if path else None
+    model = open_model(path, compiled=False) if path else source
+    graph = functional(model, place)
+    compiled, left_out = (
+        compile_settings(path) if path else (model._compile_config.config if model.compiled else {}, [])
+    )
+    with fresh_names(), deep_graphs():
+        outline, tables = read_model(model, place, bool(path and saved_by(path) < _FIRST_KERAS_WITHOUT_DEFAULTS))
+        condense(outline)
+        inputs, outputs = end_names(graph)
+        name = chosen_name(model) or (path.stem if path else "model")
+        document = {
+            "name": model_name(name)[:_LONGEST_NAME],
+            "inputs": dict(zip(inputs, map(_input, graph.inputs), strict=True)),
+            **Writer(outline).sections(inputs, outputs),
+        }
+        settings = CompileSettings(compiled, graph, place)
+        for output, entries in zip(outputs, settings.outputs(), strict=True):
+            document["outputs"][output].update(entries)
+        freezing = {"freeze": [f"*.{name}" for name in outline.frozen]} if outline.frozen else {}
+        if train := settings.train() | freezing:
+            document["train"] = train
+    _require_same_size(document, model, place)
+    comment = f"Imported from Keras: {model.count_params():,} parameters."
+    diagnostics = dict.fromkeys([*left_out, *tables, *_input_warnings(model, place), *settings.diagnostics])
+    return Imported(spec_text(document, comment), document, tuple(diagnostics))
+
+
+def _require_same_size(document: dict[str, Any], model: Any, place: Span | None) -> None:
+    """Weights can be tied in ways that the wiring does not show, such as one cell in two RNNs."""
+    definition = read_spec(document)
+    faults, expected = definition.diagnostics, model.count_params()
+    if not has_errors(faults) and analyse(definition).total_parameters != expected:
+        traced = trace(definition.graph)
+        faults = traced.diagnostics
+        sizes = {id(weight): math.prod(weight.shape) for layer in traced.layers.values() for weight in layer.weights}
+        if not faults and sum(sizes.values()) != expected:
+            message = f"the spec would have {sum(sizes.values()):,} parameters, and the model has {expected:,}"
+            hint = "a spec shares whole layers and models; share those rather than their cells or weights"
+            raise SpecError(error("no-spec-form", message, place, hint))
+    if has_errors(faults):
+        said = "this model has no form in a spec"
+        raise SpecError(*(error("no-spec-form", f"{said}: {each.message}", place, each.hint) for each in faults))
+
+
+def _input(tensor: Any) -> dict[str, Any]:
+    return {"shape": list(tensor.shape[1:])} | ({} if tensor.dtype == "float32" else {"dtype": tensor.dtype})
+
+
+def _input_warnings(model: Any, place: Span | None) -> Iterator[Diagnostic]:
+    for tensor in model.inputs:
+        layer = tensor._keras_history.operation
+        traits = [trait for trait in ("sparse", "ragged", "optional") if getattr(layer, trait, False)]
+        # A Sequential without an Input notes the size of its first batch, which nobody chose.
+        if tensor.shape[0] is not None and not isinstance(model, keras.Sequential):
+            traits.append(f"fixed at {tensor.shape[0]} rows")
+        if traits:
+            message = f"the input `{layer.name}` is {' and '.join(traits)}; in the spec it is a plain batch of any size"
+            yield warning("left-out", message, place)

@@ -1,0 +1,126 @@
+"""Shorten runs of like steps: `repeat` where they are the same, `each` where a few values change."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+
+from graphdsl.compiler.syntax import unique
+from graphdsl.core.graph import find
+from graphdsl.importer.generalise import differences, same
+from graphdsl.importer.outline import CALL, REPEAT, Defined, Node, Outline, Step, Symbol
+
+_FEWEST_LAYERS_IN_EACH = 3
+
+
+def _can_fold(node: Node, at: int) -> bool:
+    step = node.steps[at]
+    return not (step.pinned or step.several or step.body or step.kind == "application") and (at > 0 or node.continues)
+
+
+def _settings(step: Step) -> str:
+    return repr(
+        (step.kind, step.name, sorted((key, repr(value)) for key, value in step.values.items() if key != REPEAT))
+    )
+
+
+def fold_repeats(outline: Outline) -> None:
+    for node in outline.nodes():
+        keys = {
+            step: _settings(step) if _can_fold(node, at) and isinstance(step.values.get(REPEAT, 1), int) else step
+            for at, step in enumerate(node.steps)
+        }
+        runs = [list(run) for _, run in itertools.groupby(node.steps, keys.get)]
+        for run in (run for run in runs if len(run) > 1):
+            run[-1].values[REPEAT] = sum(step.values.get(REPEAT, 1) for step in run)
+        node.steps = [run[-1] for run in runs]
+
+
+def fold_each(outline: Outline, shape: Callable[[Step], Hashable]) -> None:
+    arguments = {block.body: block.parameters for block in outline.blocks.values()}
+    for body in outline.bodies():
+        for node in body.nodes:
+            keys = {step: shape(step) if _can_fold(node, at) else step for at, step in enumerate(node.steps)}
+            runs = [list(run) for _, run in itertools.groupby(node.steps, keys.get)]
+            node.steps = [step for run in runs for step in _folded(outline, run, arguments.get(body, []))]
+
+
+def _varying(outline: Outline, run: list[Step]) -> dict[str, tuple]:
+    found = differences(outline, [[step] for step in run])
+    keys = dict.fromkeys(difference.key for difference in found if not same(difference.column))
+    return {key: tuple(step.values.get(key, outline.default(step, key)) for step in run) for key in keys}
+
+
+def _folded(outline: Outline, run: list[Step], taken: list[str]) -> list[Step]:
+    """A block's uses go into one `each`. A plain layer's do while one argument changes, and there are enough."""
+    pieces = [run] if run[0].kind == "block" else _stretches(outline, run)
+    folded = []
+    for piece in map(_with_few_repeats_spelt_out, pieces):
+        varying = _varying(outline, piece)
+        # Two uses are clearer apart, unless only one value tells them from each other.
+        fewest = 2 if piece[0].kind == "block" and len(varying) == 1 else _FEWEST_LAYERS_IN_EACH
+        if len(piece) < fewest or not varying:
+            folded += piece
+            continue
+        step = replace(piece[-1], values=dict(piece[-1].values), each={})
+        for key, column in varying.items():
+            name = unique("times" if key == REPEAT else key.removeprefix(CALL), {*taken, *step.each, "target"})
+            step.each[name], step.values[key] = column, Symbol(f"${name}")
+        folded.append(step)
+    return folded
+
+
+def _with_few_repeats_spelt_out(run: list[Step]) -> list[Step]:
+    """`each: {n: [64, 128, 128]}` is plainer than a second list that says how often each value comes."""
+    counts = [step.values.get(REPEAT, 1) for step in run]
+    if len(run) < _FEWEST_LAYERS_IN_EACH or not all(type(count) is int for count in counts):
+        return run
+    if same(counts) or sum(counts) > len(run) + _FEWEST_LAYERS_IN_EACH:
+        return run
+    singles = (replace(step, values={**step.values, REPEAT: 1}) for step in run)
+    return [step for step, count in zip(singles, counts, strict=True) for _ in range(count)]
+
+
+def _stretches(outline: Outline, run: list[Step]) -> list[list[Step]]:
+    stretches, changing = [run[:1]], set()
+    for before, step in itertools.pairwise(run):
+        changing |= _varying(outline, [before, step]).keys() - {REPEAT}
+        if len(changing) > 1:
+            stretches.append([])
+            changing = set()
+        stretches[-1].append(step)
+    return stretches
+
+
+def lengthen_shared(outline: Outline) -> None:
+    """Where a shared step is always followed by the same step, that is part of it: twin towers become one tower."""
+    for name in list(outline.shared):
+        while name in outline.shared and _lengthen(outline, name):
+            pass
+
+
+def _lengthen(outline: Outline, name: str) -> bool:
+    places: dict[str, list[tuple[Node, Step]]] = defaultdict(list)
+    wrapped: set[str] = set()
+    for node in outline.nodes():
+        for step in node.steps:
+            wrapped.update(defined.name for defined in find(step.values, Defined))
+            if step.kind == "shared":
+                places[step.name].append((node, step))
+    following = [after for node, step in places[name] for after in node.steps[node.steps.index(step) + 1 :][:1]]
+    if name in wrapped or len(following) != len(places[name]) or not same([*map(_settings, following)]):
+        return False
+    body, after = outline.shared[name], following[0]
+    if len(body.nodes) != 1 or len(body.outputs) != 1 or any(step.values or step.keywords for _, step in places[name]):
+        return False
+    if after.kind == "shared" and after.name not in (name, *wrapped) and len(places[after.name]) == len(following):
+        if after.values or len(outline.shared[after.name].nodes) != 1 or any(step.several for step in following):
+            return False
+        body.nodes[0].steps += outline.shared.pop(after.name).nodes[0].steps
+    elif all(step.weightless and not step.several and not step.pinned for step in following):
+        body.nodes[0].steps.append(after)
+    else:
+        return False
+    for (node, _), step in zip(places[name], following, strict=True):
+        node.steps.remove(step)
+    return True

@@ -1,0 +1,1 @@
+"""From records to a model's answers, and from answers to files."""

@@ -1,0 +1,130 @@
+"""Predictions as CSV, Parquet or JSON Lines, written a chunk at a time, with pictures as PNG files beside them."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from graphdsl.core.config import DataConfig, Table
+from graphdsl.core.diagnostics import DataError, Span, error
+from graphdsl.core.writing import replacing, write_faults
+from graphdsl.serving.prediction_json import as_text, json_objects
+from graphdsl.serving.predictions import Predictions
+from graphdsl.serving.spreadsheets import as_inert_text
+from graphdsl.tables.locating import for_predicting, locate
+
+
+def refuse_data_file(path: Path, config: DataConfig, data: list[Path]) -> None:
+    """The answers may replace neither a table that `data` stands for, nor one that the run was trained on."""
+    if not path.exists():
+        return
+    config = replace(config, downloads=())
+    located = locate(for_predicting(config), data)
+    with contextlib.suppress(DataError):  # the training data may be gone
+        located += locate(config, None)
+    if any(isinstance(each.source, Table) and path.samefile(each.source.path) for each in located):
+        message = f"`{path}` holds the data itself, which would be lost"
+        raise DataError(error("path-taken", message, Span(str(path)), "choose another path"))
+
+
+def write_predictions(chunks: Iterable[Predictions], path: Path) -> int:
+    """Write the format that the suffix names, and give the number of rows."""
+    write = _WRITERS.get(path.suffix.lower())
+    if write is None:
+        message = f"`{path.name}` does not say which format to write"
+        raise DataError(error("unknown-format", message, hint=f"end the name with one of {', '.join(_WRITERS)}"))
+    rows = 0
+
+    def with_pictures_saved() -> Iterator[Predictions]:
+        nonlocal rows
+        for chunk in chunks:
+            yield _save_pictures(chunk, path, first=rows + 1)
+            rows += len(chunk)
+
+    with replacing(path) as draft:
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        write(with_pictures_saved(), draft)
+    return rows
+
+
+def _save_pictures(chunk: Predictions, table: Path, first: int) -> Predictions:
+    """The chunk with each picture replaced by the path of its file, relative to the table."""
+    columns = dict(chunk.columns)
+    for output in chunk.pictures:
+        from PIL import Image
+
+        names = [f"{table.stem}-{output}/{number:06}.png" for number in range(first, first + len(chunk))]
+        folder = table.with_name(f"{table.stem}-{output}")
+        with write_faults(folder):
+            folder.mkdir(exist_ok=True)
+            for name, pixels in zip(names, columns[output], strict=True):
+                if pixels is not None:
+                    Image.fromarray(pixels).save(table.parent / name)
+        columns[output] = np.where([pixels is None for pixels in columns[output]], np.array(None), names)
+    return replace(chunk, columns=columns, pictures=())
+
+
+def _write_csv(chunks: Iterator[Predictions], path: Path) -> None:
+    with path.open("wb") as file:
+        for number, chunk in enumerate(chunks):
+            columns = dict(flat for name, cells in chunk.columns.items() for flat in _flattened(name, cells))
+            names = as_inert_text(pa.array(list(columns))).to_pylist()
+            table = pa.table([_for_csv(_arrow(cells)) for cells in columns.values()], names=names)
+            csv.write_csv(table, file, csv.WriteOptions(include_header=number == 0))
+
+
+def _for_csv(cells: pa.Array) -> pa.Array:
+    if pa.types.is_nested(cells.type) or pa.types.is_binary(cells.type):
+        cells = pa.array([None if cell is None else as_text(cell) for cell in cells.to_pylist()], pa.string())
+    return as_inert_text(cells)
+
+
+def _flattened(name: str, cells: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """A column for each element of an array cell: `name.0`, `name.1`, ..."""
+    for position in np.ndindex(cells.shape[1:]):
+        yield ".".join([name, *map(str, position)]), cells[:, *position]
+
+
+def _write_parquet(chunks: Iterator[Predictions], path: Path) -> None:
+    from pyarrow import parquet
+
+    tables = (pa.table({name: _arrow(cells) for name, cells in chunk.columns.items()}) for chunk in chunks)
+    first = next(tables)
+    with parquet.ParquetWriter(path, first.schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(_like(table, first.schema))
+
+
+def _like(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    try:
+        return table.cast(schema)
+    except pa.ArrowException as fault:
+        message = f"a kept column changes its type from one file to the next, which Parquet cannot hold: {fault}"
+        raise DataError(error("cannot-write", message, hint="write .csv or .jsonl, or predict file by file")) from None
+
+
+def _arrow(cells: np.ndarray) -> pa.Array:
+    if cells.ndim > 1:
+        inner = _arrow(cells.reshape(-1, *cells.shape[2:]))
+        return pa.FixedSizeListArray.from_arrays(inner, cells.shape[1])
+    try:
+        array = pa.array(cells, from_pandas=True)
+    except OverflowError:  # Arrow takes Python's integers for signed ones, and an id may be a hash of 64 bits
+        array = pa.array(cells, pa.uint64(), from_pandas=True)
+    return array.cast(pa.string()) if pa.types.is_null(array.type) else array
+
+
+def _write_json_lines(chunks: Iterator[Predictions], path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for chunk in chunks:
+            file.writelines(f"{line}\n" for line in json_objects(chunk))
+
+
+_WRITERS = {".csv": _write_csv, ".parquet": _write_parquet, ".jsonl": _write_json_lines}

@@ -1,0 +1,172 @@
+"""A column's cells as moments. One spelling must fit all those of a file, and it must be the only one that does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphdsl.core.config import DataConfig
+from graphdsl.core.diagnostics import DataError
+from graphdsl.tables.cells import as_text, cell_fault, distinct, scalars
+from graphdsl.tables.date_spellings import ISO, NO_MOMENT, RARE_DAYS, in_format, readings_of
+from graphdsl.tables.names import folded
+from graphdsl.tables.notation import MISSING_NUMBERS, PROBED_CELLS
+from graphdsl.tables.rows import Rows
+
+_OPEN_DAY = r"(^|\s)\d\d?[-/. ]\d\d?[-/. ]\d\d"  # the only kind whose parts could be in another order
+_PROBED_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class Dates:
+    values: np.ndarray  # datetime64[us], in UTC where a cell has an offset, and NaT where it is missing
+    format: str | None  # how the day is spelled, where the cells are text and show it
+
+
+def dates(rows: Rows, column: str, format: str | None = None, usual: str | None = None) -> Dates:
+    """`format` is the spec's. `usual` is the spelling of the training rows, which settles an otherwise open case."""
+    typed = scalars(rows, column)
+    if pa.types.is_timestamp(typed.type) or pa.types.is_date(typed.type):
+        return Dates(typed.cast(pa.timestamp("us"), safe=False).to_numpy(), None)
+    if format is None and (plain := _plain_moments(as_text(rows, column))) is not None:
+        return Dates(plain, ISO)
+    try:
+        return _WrittenDates(rows, column).read(format, {usual})
+    except DataError:
+        if len(rows.files) == 1:
+            raise
+    return _file_by_file(rows.only(column), column, format, usual)
+
+
+def _file_by_file(rows: Rows, column: str, format: str | None, usual: str | None) -> Dates:
+    """A file that leaves day and month open follows the others, unless they disagree."""
+    values, shown, unread = np.full(len(rows), NO_MOMENT), [usual], []
+    for own in (np.flatnonzero(rows.file_indices == index) for index in np.unique(rows.file_indices)):
+        try:
+            found = _WrittenDates(rows.take(own), column).read(format, {usual})
+        except DataError:
+            unread.append(own)
+        else:
+            values[own] = found.values
+            shown.append(found.format)
+    for own in unread:
+        values[own] = _WrittenDates(rows.take(own), column).read(format, shown).values
+    orders = [day for day in dict.fromkeys(shown) if day and re.match(r"%[dmy][-/. ]%[dm]", day)]
+    agreed = (day for day in orders if sum(_parts_of(other) == _parts_of(day) for other in orders) == 1)
+    return Dates(values, next(agreed, None))
+
+
+def _parts_of(spelling: str) -> str:
+    """The same for spellings that differ only in their order."""
+    return "".join(sorted(spelling))
+
+
+class _WrittenDates:
+    """Cells of text that are all spelled one way. Each different one is read once."""
+
+    def __init__(self, rows: Rows, column: str) -> None:
+        self._rows, self._column = rows, column
+        different, self._indices = distinct(as_text(rows, column))
+        cells = np.array([cell.strip() for cell in different], object)
+        self._present = np.array([cell.lower() not in (*MISSING_NUMBERS, "nat") for cell in cells], bool)
+        self._cells = cells[self._present]
+
+    def read(self, format: str | None, usual: Collection[str | None]) -> Dates:
+        values = np.full(len(self._present), NO_MOMENT)
+        if not len(self._cells):
+            return Dates(values[self._indices], format)
+        readings = self._readings(format)
+        spelling = self._settled(readings, usual)
+        values[self._present] = readings[spelling or next(iter(readings))]
+        return Dates(values[self._indices], spelling)
+
+    def _readings(self, format: str | None) -> dict[str, np.ndarray]:
+        """The moments under each spelling that fits every cell. A `format` that fits none is meant for another file."""
+        try:
+            readings = {format: in_format(self._cells, format)} if format else {}
+        except (ValueError, re.error) as reason:
+            raise self._fault(True, "bad-date-format", f"cannot be read as `{format}`", str(reason)) from None
+        if not format or np.isnat(readings[format]).all():
+            readings = {**readings, **readings_of(self._cells)}
+        if complete := {spelling: moments for spelling, moments in readings.items() if not np.isnat(moments).any()}:
+            return complete
+        closest = min(readings, key=lambda spelling: np.isnat(readings[spelling]).sum())
+        wrong = np.isnat(readings[closest])
+        what = f"is not a date in the form `{closest}`" if format or not wrong.all() else "is not a date"
+        hint = 'write every date one way, and give that as `format`, such as "%d/%m/%Y"'
+        if re.fullmatch(r"\d{5}(\.\d+)?", self._cells[wrong][0]):
+            hint = "this looks like a spreadsheet's count of days; format the column as dates there and save it again"
+        elif re.fullmatch(r"\d{9,19}", self._cells[wrong][0]):
+            hint = 'if this counts from 1970, read it as `number`, or save it as text: `date_format="iso"` in pandas'
+        raise self._fault(wrong, "not-a-date", what, hint)
+
+    def _settled(self, readings: Mapping[str, np.ndarray], usual: Collection[str | None]) -> str | None:
+        """The spelling that is meant, or None where it makes no difference. A file is held to it from then on."""
+        files = [self._rows.files[index] for index in np.flatnonzero(np.bincount(self._rows.file_indices))]
+        key = folded(self._column), _parts_of(next(iter(readings)))
+        earlier = {file.day_spellings.get(key) for file in files}
+        known = readings.keys() & (earlier if len(earlier) == 1 else ()) or readings.keys() & usual
+        first, *others = [day for day in readings if day in known] or _likely(readings)
+        for other in others:
+            if (differs := readings[other] != readings[first]).any():
+                hint = f'say which, with `format: "{first}"` or `format: "{other}"`, or write dates as 2024-01-31'
+                raise self._fault(differs, "ambiguous-date", "can be read as more than one date", hint)
+        if others:
+            return None
+        for file in files:
+            if (held := file.day_spellings.setdefault(key, first)) != first:
+                wrong = np.isnat(in_format(self._cells, held))
+                what = f"is not a date in the form `{held}`, in which other rows of this file were read"
+                raise self._fault(wrong, "not-a-date", what, "write every date one way, best as 2024-01-31")
+        return first
+
+    def _fault(self, wrong: np.ndarray | bool, code: str, what: str, hint: str) -> DataError:
+        flagged = np.zeros(len(self._present), bool)
+        flagged[self._present] = wrong
+        return DataError(cell_fault(self._rows, self._column, flagged[self._indices], code, what, hint))
+
+
+def _likely(readings: Mapping[str, np.ndarray]) -> list[str]:
+    """Most days before a short year also fit a year-first spelling, but mistaken for years they lie further apart."""
+    closest = min(readings, key=lambda spelling: (np.ptp(readings[spelling]), spelling in RARE_DAYS))
+    return [day for day in readings if day not in RARE_DAYS or day == closest]
+
+
+def stated_format(config: DataConfig, column: str) -> str | None:
+    return _of_column(config.date_formats, column)
+
+
+def moments_of(config: DataConfig, rows: Rows, column: str) -> np.ndarray:
+    """A column's dates, spelled as the spec says or else as earlier rows were."""
+    return dates(rows, column, stated_format(config, column), _of_column(config.usual_formats, column)).values
+
+
+def shown_formats(rows: Rows, columns: Iterable[str]) -> dict[str, str]:
+    """Of the columns that hold dates such as `01/02/2024`, the order of day and month where these rows show it."""
+    found = {}
+    for column in filter(rows.has, columns):
+        spread = rows.only(column).take(np.arange(0, len(rows), len(rows) // _PROBED_ROWS + 1))
+        with suppress(DataError):
+            if pc.any(pc.match_substring_regex(as_text(spread, column), _OPEN_DAY)).as_py():
+                found[column] = dates(spread, column).format
+    return {column: format for column, format in found.items() if format}
+
+
+def _of_column(formats: Mapping[str, str], column: str) -> str | None:
+    return {folded(name): format for name, format in formats.items()}.get(folded(column))
+
+
+def _plain_moments(cells: pa.ChunkedArray) -> np.ndarray | None:
+    """The quick way, for a column of bare ISO dates or times and empty cells; None for any other."""
+    try:
+        cells = pc.if_else(pc.equal(cells, ""), None, cells)
+        cells[:PROBED_CELLS].cast(pa.timestamp("us"))
+        return cells.cast(pa.timestamp("us")).to_numpy() if cells.null_count < len(cells) else None
+    except pa.ArrowInvalid:
+        return None

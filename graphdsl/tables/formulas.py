@@ -1,0 +1,134 @@
+"""`derive` and `where`: which columns they read, and their effect on rows."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphdsl.core import expressions
+from graphdsl.core.config import DataConfig, Formula
+from graphdsl.core.diagnostics import SpecError, error
+from graphdsl.tables.cells import labels
+from graphdsl.tables.column_dialect import ColumnDialect, Counts
+from graphdsl.tables.dates import shown_formats, stated_format
+from graphdsl.tables.names import Names, folded
+from graphdsl.tables.needs import Need
+from graphdsl.tables.rows import Rows
+
+# Where a derived column takes the name of one that was read, the original stays under this prefix.
+_AS_READ = "\0as read "
+
+
+def source_needs(config: DataConfig, needs: Sequence[Need]) -> list[Need]:
+    """The needs and those of `where`, as columns of the source."""
+    return made_from(config, [*needs, *_reads(config.where)])
+
+
+def made_from(config: DataConfig, needs: Sequence[Need]) -> list[Need]:
+    """The needs, with each derived column replaced by the columns that it is made from."""
+    derived_names = Names(config.derive, "`derive`")
+    found = [need for need in needs if not derived_names.covers(need.column)]
+    for need in (need for need in needs if derived_names.covers(need.column)):
+        found += [replace(need, column=derived_names.all[at]) for at in derived_names.indices(need.column, need.place)]
+    for name, formula in reversed(list(config.derive.items())):
+        if users := [need for need in found if folded(need.column) == folded(name)]:
+            optional = all(need.optional for need in users)
+            found = [need for need in found if need not in users]
+            found += [replace(need, optional=optional) for need in _reads(formula)]
+    return found
+
+
+def applied(config: DataConfig, rows: Rows, counts: Counts) -> Rows:
+    """`where` goes first, so that it can leave out the rows on which a derived column could not be worked out."""
+    if config.where:
+        visible = _derive(config, rows, _making(config, [need.column for need in _reads(config.where)]), counts)
+        keep = _evaluate(config, config.where, visible, counts, ColumnDialect.condition)
+        rows = rows if keep.all() else rows.take(keep)
+    return _derive(config, rows, config.derive, counts)
+
+
+def count_all(config: DataConfig, chunks: Iterable[Rows]) -> Counts:
+    """What `count` gives, over all of these rows. They are not read unless a formula counts."""
+    columns = _counted([*config.derive.values(), *filter(None, [config.where])])
+    totals: dict[str, Counter[str]] = {}
+    for chunk in chunks if columns else ():
+        for column, counts in _count(_derive(config, chunk, _making(config, columns), {}), columns).items():
+            totals.setdefault(column, Counter()).update(counts)
+    return totals
+
+
+def learn_counts(config: DataConfig, training_rows: Rows) -> Counts:
+    """In `derive`, a count is a statistic like any other: it comes from the training rows and stays with the run."""
+    return _count(training_rows, _counted(config.derive.values()))
+
+
+def derived(config: DataConfig, rows: Rows, counts: Counts) -> Rows:
+    """The rows with their derived columns worked out again from the counts that were learned."""
+    return _derive(config, _as_read(rows), config.derive, counts) if counts else rows
+
+
+def usual_formats(config: DataConfig, rows: Rows) -> dict[str, str]:
+    """The spellings of dates that are known, and those that these rows add, for rows too few to show their own."""
+    read = [need.column for formula in (config.where, *config.derive.values()) for need in _reads(formula)]
+    unstated = (column for column in [*read, config.time] if column and not stated_format(config, column))
+    return {**shown_formats(_as_read(rows), dict.fromkeys(unstated)), **config.usual_formats}
+
+
+def _as_read(rows: Rows) -> Rows:
+    kept = {name.removeprefix(_AS_READ): cells for name, cells in rows.columns.items() if name.startswith(_AS_READ)}
+    return replace(rows, columns={**rows.columns, **kept})
+
+
+def _reads(formula: Formula | None) -> list[Need]:
+    return [Need(name, formula.span) for name in expressions.parse(formula.text).names] if formula else []
+
+
+def _making(config: DataConfig, columns: Iterable[str]) -> dict[str, Formula]:
+    """The entries of `derive` that these columns depend on, in order."""
+    wanted = set(map(folded, columns))
+    chosen = {}
+    for name, formula in reversed(list(config.derive.items())):
+        if folded(name) in wanted:
+            chosen[name] = formula
+            wanted.update(folded(need.column) for need in _reads(formula))
+    return dict(reversed(chosen.items()))
+
+
+def _counted(formulas: Iterable[Formula]) -> list[str]:
+    calls = (node for formula in formulas for node in ast.walk(expressions.parse(formula.text).tree))
+    counts = (node for node in calls if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "count")
+    return list(dict.fromkeys(column.id for call in counts for column in call.args if isinstance(column, ast.Name)))
+
+
+def _count(rows: Rows, columns: Iterable[str]) -> Counts:
+    found = {column: labels(rows, column) for column in columns if rows.has(column)}
+    return {
+        column: dict(zip(cells.names, np.bincount(cells.codes[cells.codes >= 0]).tolist(), strict=True))
+        for column, cells in found.items()
+    }
+
+
+def _derive(config: DataConfig, rows: Rows, formulas: Mapping[str, Formula], counts: Counts) -> Rows:
+    """A formula whose columns were not read is one that nothing needs, such as a target's in rows to predict."""
+    for name, formula in formulas.items():
+        if all(rows.has(need.column) for need in _reads(formula)):
+            cells = _evaluate(config, formula, rows, counts, ColumnDialect.column)
+            alike = (column for column in rows.columns if folded(column) == folded(name))
+            own = name if name in rows.columns else next(alike, None)
+            kept = {} if own is None or _AS_READ + own in rows.columns else {_AS_READ + own: rows.columns[own]}
+            rows = replace(rows, columns={**rows.columns, own or name: cells, **kept})
+    return rows
+
+
+def _evaluate(config: DataConfig, formula: Formula, rows: Rows, counts: Counts, finish: Callable[..., Any]) -> Any:
+    dialect = ColumnDialect(config, rows, counts)
+    try:
+        with np.errstate(all="ignore"):
+            return finish(dialect, expressions.evaluate(expressions.parse(formula.text), dialect))
+    except expressions.ExpressionError as fault:
+        raise SpecError(error(fault.code, str(fault), formula.span, fault.hint)) from None

@@ -1,0 +1,206 @@
+"""Which files a spec's sources stand for, once `--data` and `download` have had their say."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from graphdsl.core.config import Arrays, DataConfig, Files, LibraryDataset, Source, Table
+from graphdsl.core.diagnostics import DataError, Span, error
+from graphdsl.tables.rows import Role
+from graphdsl.tables.sources.arrays import array_files
+from graphdsl.tables.sources.download import downloaded
+from graphdsl.tables.sources.files import IMAGE_SUFFIXES, files_under, matching_files
+from graphdsl.tables.sources.request import missing_file
+from graphdsl.tables.sources.table import table_files
+
+
+@dataclass(frozen=True)
+class InMemory:
+    data: Any
+    table: Table | None
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Files that are each a row, given one by one or as a folder."""
+
+    paths: tuple[Path, ...]
+    suffixes: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Located:
+    source: Source | InMemory | Listed  # a table is now one file
+    base: Path
+    role: Role = "main"
+    taken: frozenset[Path] = frozenset()  # files that match, but belong to validation or test
+
+
+def locate(config: DataConfig, data: Any) -> list[Located]:
+    """What to read, in order: the main source, then any for validation and test."""
+    paths = _as_paths(data)
+    base = config.base
+    if paths:
+        main = [found for path in paths for found in _given(config, path)]
+        base = paths[0] if paths[0].is_dir() else paths[0].parent
+        if all(isinstance(found.source, Listed) for found in main):
+            main = [Located(Listed(tuple(paths), _row_suffixes(config)), Path())]
+    elif data is not None:
+        main = [Located(InMemory(data, config.source if isinstance(config.source, Table) else None), base)]
+    elif config.source is None:
+        hint = "add a `table`, `arrays`, `files` or `dataset` under `data`, or pass --data"
+        raise DataError(error("no-data", "this spec does not say where its data is", config.origin, hint))
+    else:
+        main = list(_in_folders(config.source, _own_folders(config, config.source, base), "main"))
+    others: list[tuple[Role, Any]] = [("validation", config.validation), ("test", config.test)]
+    held_out: list[Located] = []
+    for role, source in others:
+        if isinstance(source, Source):
+            folders = _own_folders(config, source, base) if data is None else iter([base])
+            held_out += _in_folders(_like(source, config.source), folders, role)
+    # A pattern such as `*.csv` may also match the test files, which must not be trained on.
+    taken = frozenset(path for found in held_out for path in _files_of(found))
+    apart = [replace(found, taken=taken) for found in main if not (taken and _is_among(found, taken))]
+    return (apart or main) + held_out
+
+
+def _is_among(found: Located, files: frozenset[Path]) -> bool:
+    return isinstance(found.source, Table | Files) and _files_of(found) <= files
+
+
+def _files_of(found: Located) -> set[Path]:
+    if isinstance(found.source, Files):
+        return {found.base / path for path, _ in matching_files(found.source, found.base)}
+    return {Path(found.source.path)} if isinstance(found.source, Table) else set()
+
+
+def _as_paths(data: Any) -> list[Path]:
+    items = data if isinstance(data, list | tuple) else [data]
+    are_paths = all(isinstance(item, str | os.PathLike) for item in items)
+    return [Path(item).expanduser() for item in items] if are_paths else []
+
+
+def _given(config: DataConfig, path: Path) -> Iterator[Located]:
+    """What one `--data` path stands for."""
+    source = config.source
+    if not path.exists():
+        raise missing_file(path, None)
+    if not path.is_dir() and path.suffix.lower() in _row_suffixes(config):
+        yield Located(Listed((path,), _row_suffixes(config)), Path())
+    elif path.suffix.lower() in (".npz", ".npy"):
+        yield Located(Arrays(path.name, Span(str(path))), path.parent)
+    elif not path.is_dir() or (path.suffix.lower() == ".parquet"):
+        table = source if isinstance(source, Table) else Table("", Span(str(path)))
+        if table.sheet is not None and Path(table.path).name != path.name and _has_one_sheet(path):
+            table = replace(table, sheet=None)
+        yield from _in_folders(replace(table, path=path.name), iter([path.parent]), "main")
+    elif isinstance(source, Files) and not _is_in(source, path) and _is_in(inner := _from_wildcard(source), path):
+        yield Located(inner, path)
+    elif isinstance(source, Files) and not _is_in(source, path) and _holds_rows(config, path):
+        yield Located(Listed((path,), _row_suffixes(config)), Path())
+    elif source is None or isinstance(source, LibraryDataset):
+        message = f"{path} is a folder, but the spec names no file to look for in it"
+        raise DataError(error("no-data", message, source.span if source else config.origin, "give the file itself"))
+    else:
+        yield from _in_folders(source, iter([path]), "main")
+
+
+def _has_one_sheet(path: Path) -> bool:
+    """Then that one is meant, whatever the spec's own workbook calls its sheet."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as book:
+        return len(fnmatch.filter(book.namelist(), "xl/worksheets/*.xml")) == 1
+    return False
+
+
+def _from_wildcard(source: Files) -> Files:
+    """`{label}/*.jpg` for `train/{label}/*.jpg`, to read a folder that is itself such a `train`."""
+    return replace(source, pattern=re.sub(r"^([^{*?/]*/)+", "", source.pattern))
+
+
+def _row_suffixes(config: DataConfig) -> frozenset[str]:
+    """The kinds of file that are a row each, rather than a table."""
+    own = Path(config.source.pattern).suffix.lower() if isinstance(config.source, Files) else ""
+    return IMAGE_SUFFIXES | {own} if own[1:].isalnum() else IMAGE_SUFFIXES
+
+
+def _holds_rows(config: DataConfig, folder: Path) -> bool:
+    """Whether this is a folder of new files to answer for, which are not sorted into the pattern's classes."""
+    unsplit = config.validation == 0 and config.test == 0 and config.where is None
+    suffixes = _row_suffixes(config)
+    return unsplit and any(path.suffix.lower() in suffixes for path in files_under(folder))
+
+
+def _own_folders(config: DataConfig, source: Source, base: Path) -> Iterator[Path]:
+    """Where the spec's files may be. Nothing is downloaded unless they are not beside the spec."""
+    yield base
+    if config.downloads:
+        folders = list(_nested(downloaded(config.downloads)))
+        if isinstance(source, Files):  # a logo beside the class folders also matches, from the folder above
+            folders.sort(key=lambda folder: -len(matching_files(source, folder)))
+        yield from folders
+
+
+def _nested(folder: Path) -> Iterator[Path]:
+    """A folder and those in it, nearest first."""
+    level = [folder]
+    while level:
+        yield from level
+        level = [inner for outer in level for inner in sorted(outer.iterdir()) if inner.is_dir()]
+        level = [inner for inner in level if not inner.name.startswith((".", "__MACOSX"))]
+
+
+def _in_folders(source: Source, folders: Iterator[Path], role: Role) -> Iterator[Located]:
+    """The source in the first folder that has it; failing that, where it should have been, for the error to name."""
+    tried = []
+    for base in folders:
+        if _is_in(source, base):
+            break
+        tried.append(base)
+    else:
+        base = tried[min(1, len(tried) - 1)]
+    if not isinstance(source, Table):
+        yield Located(source, base, role)
+        return
+    files = table_files(source, base)
+    if not files:
+        raise missing_file(base / source.path, source.span)
+    yield from (Located(replace(source, path=str(file)), base, role) for file in files)
+
+
+def _is_in(source: Source, base: Path) -> bool:
+    if isinstance(source, Table):
+        return bool(table_files(source, base))
+    if isinstance(source, Arrays):
+        return all(path.is_file() for path in array_files(source, base))
+    return not isinstance(source, Files) or bool(matching_files(source, base))
+
+
+def _like(source: Source, main: Source | None) -> Source:
+    """A table for validation or test is laid out as the main one, unless it says otherwise."""
+    if not isinstance(source, Table) or not isinstance(main, Table):
+        return source
+    if source.columns is None and source.header is None:
+        source = replace(source, columns=main.columns, header=main.header)
+    return replace(source, encoding=source.encoding or main.encoding, decimal=source.decimal or main.decimal)
+
+
+def for_evaluating(config: DataConfig, names: Sequence[str] = ()) -> DataConfig:
+    """The config under which a run reads new rows. `names` are the columns that it was trained on."""
+    source = config.source
+    if isinstance(config.test, Table | Arrays | Files):  # in a folder that has both, the training rows are not meant
+        source = _like(config.test, source)
+    if isinstance(source, Table) and source.header is False and source.columns is None and names:
+        source = replace(source, columns=tuple(names))  # so that a file without the target is not read shifted
+    return replace(config, source=source, validation=0, test=0)
+
+
+def for_predicting(config: DataConfig, names: Sequence[str] = ()) -> DataConfig:
+    return replace(for_evaluating(config, names), where=None)

@@ -1,0 +1,115 @@
+"""Finding where a table starts among the first rows of a text file or a sheet, and what its columns are called."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphdsl.core.config import Table
+from graphdsl.core.diagnostics import DataError, Span, error
+from graphdsl.tables.names import Names
+from graphdsl.tables.sources.request import Request
+
+MOST_TITLE_ROWS = 100
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str]
+    height: int = 1  # in lines
+
+
+@dataclass(frozen=True)
+class Header:
+    names: tuple[str, ...]
+    start: int  # how many records lie above the data
+    width: int  # the fields in a row: one for each name, and any empty ones that end every row
+    found: int = 0  # how many of the needed columns the file itself names
+
+
+def is_empty(cells: Sequence[str]) -> bool:
+    return not "".join(cells).strip()
+
+
+def line_below(records: Sequence[Record]) -> int:
+    return records[-1].line + records[-1].height if records else 1
+
+
+def find_header(records: Sequence[Record], table: Table, request: Request) -> Header:
+    """`records` are the first that are not empty."""
+    given = table.columns is not None or table.header is False
+    if not given or not table.header:
+        row, found = _best_named_row(records[:MOST_TITLE_ROWS], request)
+        if found and (not given or _repeats_names(records[row].cells, table, request)):
+            return _named_by(records, row, found)
+    usual = Counter(len(record.cells) for record in records).most_common(1)[0][0]
+    if not given:
+        return _named_by(records, _first_full_row(records, usual))
+    start = _first_full_row(records, usual) + 1 if table.header else _titles_above(records, usual)
+    names = request.names_by_position(table, usual)
+    if table.columns and _ends_empty(records[start:], usual - 1):
+        shorter = request.names_by_position(table, usual - 1)
+        if names and shorter and names[:-1] != shorter:
+            message = f"every row ends in an empty field: either `{names[-1]}` is missing, or the targets are left out"
+            hint = "give the file a header row"
+            raise DataError(error("wrong-field-count", message, Span(str(table.path), records[start].line), hint))
+        names = names or shorter
+    if names:
+        return Header(names, start, usual)
+    assert table.columns is not None
+    return Header(table.columns, start, len(table.columns))
+
+
+def _best_named_row(records: Sequence[Record], request: Request) -> tuple[int, int]:
+    """The first row with the most needed names, and how many. A title may name one too, but is less full."""
+    everything = len({need.column for need in request.needs})
+    ranks = []
+    for _, cells, _ in records:
+        ranks.append((request.found_in(cells), sum(bool(cell.strip()) for cell in cells)))
+        if ranks[-1] == (everything, len(cells)) and len(cells) > 1:
+            break
+    row = ranks.index(max(ranks))
+    return row, ranks[row][0]
+
+
+def _repeats_names(cells: Sequence[str], table: Table, request: Request) -> bool:
+    """Whether this row is a header after all, in a file for which the spec names the columns."""
+    names = Names(cells, "")
+    required = [need.column for need in request.needs if not need.optional]
+    given = Names(table.columns or (), "")
+    return all(map(names.covers, required)) or 2 * sum(cell in given for cell in cells) > len(cells)
+
+
+def _named_by(records: Sequence[Record], row: int, found: int = 0) -> Header:
+    names = tuple(cell.strip() for cell in records[row].cells)
+    body = records[row + 1 :]
+    if body and not names[-1] and all(len(record.cells) == len(names) - 1 for record in body):
+        names = names[:-1]
+    return Header(names, row + 1, len(names) + _ends_empty(body, len(names)), found)
+
+
+def _ends_empty(body: Sequence[Record], width: int) -> bool:
+    """Whether a separator closes every row."""
+    return bool(body) and all(len(record.cells) == width + 1 and not record.cells[-1].strip() for record in body)
+
+
+def _first_full_row(records: Sequence[Record], usual: int) -> int:
+    """The first row that names nearly every column in use. pandas leaves the name of its index empty."""
+    used = {index for record in records for index, cell in enumerate(record.cells[:usual]) if cell.strip()}
+    for row, record in enumerate(records[:MOST_TITLE_ROWS]):
+        unnamed = [index for index in used if index >= len(record.cells) or not record.cells[index].strip()]
+        if unnamed in ([], [0]) or (len(unnamed) * 3 < len(used) and len(record.cells) >= usual - 1):
+            return row
+    return 0
+
+
+def _titles_above(records: Sequence[Record], usual: int) -> int:
+    """Without a header to mark the start, only what cannot be a damaged row of data is passed over."""
+
+    def is_title(cells: Sequence[str]) -> bool:
+        wordy = not any(cell.strip().lstrip("+-.")[:1].isdigit() for cell in cells)
+        return cells[0].startswith("#") or ((len(cells) == 1 or wordy) and cells[0][:1].isalpha())
+
+    return next(row for row, record in enumerate(records) if len(record.cells) == usual or not is_title(record.cells))

@@ -1,0 +1,1 @@
+"""Train a spec stage by stage, score it, and write its run."""

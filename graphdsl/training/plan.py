@@ -1,0 +1,149 @@
+"""What a run will be, settled before any model is built: its rows, features, folds and record."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphdsl.check import Checked, check, read_data
+from graphdsl.core.config import Definition, Files
+from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, listing, warning
+from graphdsl.core.writing import replacing, write_text
+from graphdsl.datasets.dataset import Dataset, Prepared
+from graphdsl.datasets.splits import Split
+from graphdsl.language import read_spec, write_yaml
+from graphdsl.runs import folder, resuming
+from graphdsl.runs.record import Record
+from graphdsl.runs.saved_spec import differences, plugins_needed, portable_document
+from graphdsl.tables.cells import texts
+from graphdsl.tables.progress import announce
+
+
+def prepare(definition: Definition, dataset: Dataset, split: Split | None = None) -> tuple[Checked, Prepared]:
+    """Fit the features to a split's training rows, and hold the graph to the sizes that they give."""
+    prepared = dataset.prepare(split)
+    return check(definition, prepared.features.sizes()).sound(), prepared
+
+
+def scored_folds(definition: Definition, dataset: Dataset, count: int) -> list[Split]:
+    """Splits of the non-test rows whose `test` is the fold to score.
+
+    Callbacks get validation rows of their own, since stopping early on the fold would flatter its score.
+    """
+    if count < 2:
+        raise SpecError(error("bad-folds", f"cross-validation needs at least 2 folds, not {count}"))
+    whole = dataset.split
+    is_watched = any(stage.callbacks for stage in definition.train.stages)
+    share = len(whole.validation) / (len(whole.train) + len(whole.validation)) if is_watched else 0.0
+    return [dataset.scored_fold(fold, share) for fold in dataset.folds(count)]
+
+
+@dataclass(frozen=True)
+class Plan:
+    checked: Checked
+    data: Any  # as the user gave it
+    dataset: Dataset
+    prepared: Prepared
+    folds: list[Split]
+    weights: Path | None
+    record: Record
+
+    @property
+    def definition(self) -> Definition:
+        return self.checked.definition
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        return (*self.checked.diagnostics, *self.prepared.diagnostics, *self._refitted_inputs())
+
+    def _refitted_inputs(self) -> Iterator[Diagnostic]:
+        """A run's weights were learned for its own scales and ids, and features are always fitted anew."""
+        if self.weights is None or not (saved := self.weights.with_name(folder.FEATURES)).is_file():
+            return
+        with folder.reading(saved):
+            then = json.loads(saved.read_bytes())["inputs"]
+        now = json.loads(json.dumps(self.prepared.features.to_json()["inputs"]))
+        if changed := [node for node in now if node in then and now[node] != then[node]]:
+            message = f"these weights were trained with other scales or vocabularies for {listing(changed)}"
+            hint = "the same data and `seed` give the same features; otherwise training has to adapt the weights"
+            yield warning("refitted-features", message, Span(str(self.weights)), hint)
+
+    @property
+    def rows(self) -> dict[str, int]:
+        return {name: len(getattr(self.prepared, name)) for name in folder.PARTS}
+
+    def announce(self) -> None:
+        for diagnostic in self.diagnostics:
+            announce(f"{diagnostic}\n")
+        announce("rows: " + ", ".join(f"{count:,} {name}" for name, count in self.rows.items()))
+        for count in self.prepared.counts:
+            announce(f"  {count}")
+
+    def refuse_changes(self, run: Path, earlier: Record) -> None:
+        if (spec := run / folder.SPEC).exists():
+            given = portable_document(self.definition, self.data, run)
+            resuming.refuse_other_spec(run, differences(read_spec(spec).document, given))
+        resuming.refuse_other_data(run, earlier.fingerprint, self.record.fingerprint)
+        if earlier.folds != self.record.folds:
+            raise resuming.other_options(run, f"--folds {earlier.folds}" if earlier.folds else "no --folds")
+        if earlier.first_weights != self.record.first_weights:
+            raise resuming.other_options(run, "another --weights file" if earlier.first_weights else "no --weights")
+
+    def write(self, run: Path) -> None:
+        """The files that training does not change."""
+        write_text(run / folder.SPEC, write_yaml(portable_document(self.definition, self.data, run)))
+        write_text(run / folder.FEATURES, json.dumps(self.prepared.features.to_json(), indent=1) + "\n")
+        with replacing(run / folder.SPLITS) as draft:
+            np.savez(draft, allow_pickle=False, **self._splits())
+
+    def _splits(self) -> dict[str, Any]:
+        """For each part, its rows' positions in their files, and which files those are."""
+        rows = self.dataset.rows
+        arrays = {"files": np.array(_short_names([Path(file.name) for file in rows.files]))}
+        for name in folder.PARTS:
+            indices = getattr(self.prepared, name).rows
+            arrays[name] = rows.positions[indices].astype(np.min_scalar_type(rows.positions.max()))
+            arrays[f"{name}_files"] = rows.file_indices[indices].astype(np.min_scalar_type(len(rows.files)))
+            if isinstance(self.dataset.config.source, Files) and rows.has("path"):
+                arrays[f"{name}_paths"] = np.array(texts(rows.take(indices), "path"), str)
+        return arrays
+
+
+def make_plan(
+    checked: Checked, data: Any, folds: int | None = None, weights: Path | None = None, dataset: Dataset | None = None
+) -> Plan:
+    """`dataset` is `data` as it has been read already, if it has."""
+    definition = checked.definition
+    dataset = read_data(checked, data) if dataset is None else dataset
+    checked, prepared = prepare(definition, dataset)
+    record = Record(
+        name=definition.name,
+        seed=definition.train.seed,
+        fingerprint=dataset.fingerprint,
+        plugins=plugins_needed(definition.document),
+        folds=folds,
+        first_weights=_digest(weights) if weights else None,
+    )
+    splits = [] if folds is None else scored_folds(definition, dataset, folds)
+    return Plan(checked, data, dataset, prepared, splits, weights, record)
+
+
+def _short_names(files: list[Path]) -> list[str]:
+    """With as few of their folders as tell them apart, since a run may be shared."""
+    for depth in itertools.count(1):
+        names = [Path(*file.parts[-depth:]).as_posix() for file in files]
+        if len(set(names)) == len(set(files)):
+            break
+    return names
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,111 @@
+"""Gather what a finished run tells its report."""
+
+from __future__ import annotations
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphdsl.core.config import Files
+from graphdsl.core.wording import duration, number
+from graphdsl.datasets.parts import Part
+from graphdsl.features.bindings import Target
+from graphdsl.features.fitted import parsed_bytes
+from graphdsl.report.answers import Answers, Classes, Masks, Numbers, Pictures, Tags
+from graphdsl.report.charts import evenly
+from graphdsl.report.content import Probe, Report, Row
+from graphdsl.scoring.evaluator import Examiner, Scored
+from graphdsl.training import history
+from graphdsl.training.plan import Plan
+
+_PROBE_BYTES = 32 * 2**20
+_PROBE_ROWS = 2000
+
+
+def report_of(
+    plan: Plan, stages: list[history.StageLogs], metrics: dict[str, Any], examiner: Examiner, scored: Scored
+) -> Report:
+    part, targets = getattr(plan.prepared, metrics["scored_on"]), plan.prepared.features.targets
+    answered = part.take(slice(min(map(len, scored.answers.values()), default=0)))
+    notices = [diagnostic.message for diagnostic in plan.diagnostics]
+    if 0 < len(answered) < len(part):
+        notices.append(f"The scores cover every row; the charts show the first {len(answered):,}.")
+    return Report(
+        name=plan.definition.name,
+        description=plan.definition.description,
+        metrics=metrics,
+        facts={
+            "parameters": number(examiner.model.count_params()),
+            "epochs": number(metrics["epochs"]),
+            "time": duration(metrics["seconds"]),
+            "seed": str(plan.record.seed),
+        },
+        versions=plan.record.versions,
+        notices=notices,
+        history=history.joined(stages),
+        stage_starts=list(itertools.accumulate(map(history.epochs_in, stages[:-1]))),
+        answers={
+            name: _answers(targets[name], answered, decoded)
+            for name, decoded in scored.answers.items()
+            if targets[name].kind != "sequence"
+        },
+        row=lambda index: _row(plan, answered, index),
+        probe=_probe(answered, examiner, metrics["epochs"] * plan.rows["train"]),
+        repairs=plan.prepared.counts,
+    )
+
+
+def _answers(target: Target, part: Part, decoded: np.ndarray) -> Answers:
+    truth, predicted = part.truth(target.node), _as_shown(target, decoded)
+    if target.kind == "classes":
+        unnamed = map(str, range(len(target.names), predicted.shape[-1]))
+        return Classes([*target.names, *unnamed], truth.reshape(-1), predicted)
+    if target.kind == "tags":
+        return Tags(target.names, truth, predicted)
+    if target.kind == "picture":
+        return Pictures(truth.reshape(predicted.shape), predicted)
+    if target.kind == "mask":
+        return Masks(truth.reshape(predicted.shape), predicted)
+    names = target.names
+    if len(names) != predicted.shape[-1]:
+        names = tuple(f"{target.node}.{index}" for index in range(predicted.shape[-1]))
+    return Numbers(names, truth.reshape(predicted.shape), predicted)
+
+
+def _as_shown(target: Target, decoded: np.ndarray) -> np.ndarray:
+    if target.kind == "mask":
+        return decoded.argmax(axis=-1)
+    return decoded[:, None] if decoded.ndim == 1 else decoded
+
+
+def _row(plan: Plan, part: Part, index: int) -> Row:
+    row, parsed = int(part.rows[index]), part.take(np.array([index])).arrays()
+    span, cells = plan.dataset.place(row), plan.dataset.cells_of(row)
+    if isinstance(plan.definition.data.source, Files) and "path" in cells:
+        place = cells["path"]
+    else:
+        file = Path(span.file).name
+        place = f"{file}:{span.line}" if span.line else f"{file}, row {plan.dataset.rows.positions[row]}"
+    pictures = {
+        node: parsed[key][0]
+        for node, feed in part.features.inputs.items()
+        for key, encoder in feed.by_key.items()
+        if encoder.kind == "image"
+    }
+    return Row(place, cells, pictures)
+
+
+def _probe(part: Part, examiner: Examiner, rows_trained: int) -> Probe | None:
+    features, places = part.features, part.features.places()
+    if len(places) < 2:
+        return None
+    positions = evenly(len(part), max(2, min(_PROBE_ROWS, _PROBE_BYTES // parsed_bytes(features.encoders))))
+    arrays = part.take(positions).arrays()
+
+    def predict(batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        answers = examiner.answers(batch)
+        return {name: _as_shown(target, answers[name]) for name, target in features.targets.items()}
+
+    return Probe({key: arrays[key] for key in features.input_encoders}, positions, places, predict, rows_trained)

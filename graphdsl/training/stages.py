@@ -1,0 +1,174 @@
+"""One model from start to finish: built on prepared rows, and trained stage by stage. Nothing here writes a run."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphdsl.check import Checked
+from graphdsl.compiler.freezing import freeze
+from graphdsl.compiler.keras_state import complaint, deep_graphs, keras
+from graphdsl.compiler.model import Built, build_model
+from graphdsl.compiler.objects import compile_model, implied_targets
+from graphdsl.compiler.room import require_room
+from graphdsl.core.config import Stage
+from graphdsl.core.diagnostics import SpecError, error
+from graphdsl.datasets.dataset import Prepared
+from graphdsl.engine.libraries import tf
+from graphdsl.engine.parallel import Cluster
+from graphdsl.engine.trainer import NonFiniteLoss, Trainer
+from graphdsl.features.bindings import Batch
+from graphdsl.scoring.class_weights import sample_weights, weights_by_class
+from graphdsl.training import divergence
+from graphdsl.training.callbacks import make_callbacks
+from graphdsl.training.history import StageLogs, as_numbers, epochs_in
+from graphdsl.training.plugin_layers import refuse_lost_arguments
+
+_ROWS_TO_BLAME = 1000
+
+
+class Diverged(SpecError):
+    """The loss stopped being a finite number."""
+
+
+class Supervisor:
+    """Sees each stage through. This one only waits; others show progress, save checkpoints or stop a poor trial."""
+
+    def callback_folder(self, stage: int) -> Path | None:
+        return None
+
+    def run_stage(self, fit: Fit, trainer: Trainer) -> None:
+        """Train `fit.stage`. Leaving `trainer` interrupted ends the fit."""
+        trainer.train(fit.stage.epochs)
+
+
+class Fit:
+    """`checked` must be sound for the sizes of `prepared`. `weights` is a saved model to start from."""
+
+    def __init__(
+        self, checked: Checked, prepared: Prepared, weights: Path | None = None, cluster: Cluster | None = None
+    ) -> None:
+        self.checked, self.prepared, self.cluster = checked, prepared, cluster or Cluster()
+        self._graph, self._settings = checked.definition.graph, checked.definition.train
+        self._class_weights = {
+            output.name: weights_by_class(output, prepared.train)
+            for output in self._graph.outputs
+            if output.class_weight
+        }
+        with self.cluster.scope():
+            self.built = self._build(pretrained=weights is None)
+            refuse_lost_arguments(self.built)
+            self._refuse_other_widths()
+            if weights is not None:
+                from graphdsl.compiler.weights import load_weights
+
+                load_weights(self.built, weights)
+            for stage in self._settings.stages:  # so that a later stage's mistake does not cost the earlier ones
+                freeze(self.built, stage.freeze, stage.origin.at("freeze"))
+                # With `weights`, freezing everything is a way to make a run of a model as it is.
+                if stage.freeze and not self.built.model.trainable_weights and weights is None:
+                    message, hint = "`freeze` leaves no weights to train", 'make an exception, as in `["*", "!head"]`'
+                    raise SpecError(error("nothing-to-learn", message, stage.origin.at("freeze"), hint))
+                make_callbacks(self._graph, stage, None)
+        self.stages: list[StageLogs] = []  # those that are finished, then any that was interrupted
+        self.kept_epoch: int | None = None  # from 1, where early stopping went back to earlier weights
+        self.interrupted = False
+
+    @property
+    def stage(self) -> Stage:
+        """The stage in training."""
+        return self._settings.stages[len(self.stages)]
+
+    def train(self, supervisor: Supervisor | None = None) -> None:
+        """Go through the stages that `stages` does not hold yet."""
+        supervisor = supervisor or Supervisor()
+        while len(self.stages) < len(self._settings.stages) and not self.interrupted:
+            callbacks = make_callbacks(self._graph, self.stage, supervisor.callback_folder(len(self.stages)))
+            try:
+                with deep_graphs(), warnings.catch_warnings():
+                    # Keras takes the layers of an output that is only computed for a forgotten loss.
+                    warnings.filterwarnings("ignore", "Gradients do not exist")
+                    warnings.filterwarnings("ignore", "The model does not have any trainable weights")
+                    trainer = self._trainer(callbacks)
+                    supervisor.run_stage(self, trainer)
+            except NonFiniteLoss as fault:
+                raise self._diverged(fault) from fault
+            except (tf.errors.OpError, ValueError, TypeError) as fault:
+                message = f"Keras cannot train this model: {complaint(fault)}"
+                raise SpecError(error("training-failed", message, self.stage.origin)) from fault
+            self.kept_epoch = self._kept_epoch(callbacks, trainer.epoch)
+            self.stages.append(as_numbers(self.built.model.history.history))
+            self.interrupted = trainer.interrupted
+
+    def local_model(self) -> Any:
+        """The model, free of the cluster that trained it. Every worker must ask at the same point."""
+        if self.cluster.strategy is None:
+            return self.built.model
+        local, last = self._build(pretrained=False), self._settings.stages[max(0, len(self.stages) - 1)]
+        freeze(local, last.freeze)
+        local.model.set_weights(self.built.model.get_weights())
+        compile_model(local.model, self._graph, last)
+        return local.model
+
+    def _build(self, pretrained: bool) -> Built:
+        require_room(self.checked.analysis)
+        return build_model(self._graph, self.checked.analysis.sizes, self._settings.seed, pretrained)
+
+    def _refuse_other_widths(self) -> None:
+        """A width such as `$vocabulary` was not known yet when the features were fitted to the outputs."""
+        for output in self._graph.outputs:
+            target = self.prepared.features.targets.get(output.name)
+            if target is None or not target.is_classes:
+                continue
+            width, needed = self.built.model.output[output.name].shape[-1], target.shape[-1]
+            if width not in (None, needed):
+                message = f"output `{output.name}` has {width:,} units, but its target needs {needed:,}"
+                raise SpecError(error("shape-mismatch", message, output.origin, "end it with `Dense: $target`"))
+
+    def _trainer(self, callbacks: list[Any]) -> Trainer:
+        stage, seed = self.stage, (self._settings.seed + len(self.stages)) % 2**32
+        with self.cluster.scope():
+            freeze(self.built, stage.freeze)
+            compile_model(self.built.model, self._graph, stage)
+        held_out = self.prepared.validation
+        return Trainer(
+            self.built.model,
+            self.prepared.train.source(self._weighted_examples, stage.batch_size, seed),
+            held_out.source(self._examples, stage.batch_size) if len(held_out) else None,
+            batch_size=stage.batch_size,
+            seed=seed,
+            callbacks=callbacks,
+            cluster=self.cluster,
+        )
+
+    def _examples(self, batch: Batch) -> tuple[Any, Any, Any]:
+        features = self.prepared.features
+        x, y = features.encode_inputs(batch), features.encode_targets(batch)
+        rows = keras.ops.shape(next(iter(x.values())))[0]
+        for name, value in implied_targets(self._graph).items():
+            if value is not None:
+                rank = max(2, len(self.built.model.output[name].shape))
+                y[name] = keras.ops.full((rows, *[1] * (rank - 1)), value)
+        return x, y, None
+
+    def _weighted_examples(self, batch: Batch) -> tuple[Any, Any, Any]:
+        x, y, _ = self._examples(batch)
+        targets = self.prepared.features.targets
+        weights = {name: sample_weights(targets[name], y[name], table) for name, table in self._class_weights.items()}
+        return x, y, weights or None
+
+    def _kept_epoch(self, callbacks: list[Any], epochs: int) -> int | None:
+        stoppers = [callback for callback in callbacks if isinstance(callback, keras.callbacks.EarlyStopping)]
+        kept = [stopper.best_epoch + 1 for stopper in stoppers if stopper.best_weights is not None]
+        earlier = sum(map(epochs_in, self.stages))
+        return earlier + kept[-1] if kept and kept[-1] < epochs else None
+
+    def _diverged(self, fault: NonFiniteLoss) -> Diverged:
+        where = f" of stage {len(self.stages) + 1}" if len(self._settings.stages) > 1 else ""
+        what = f"the loss became {fault.logs['loss']} in epoch {fault.epoch + 1}{where}"
+        x, y, _ = self._examples(next(self.prepared.train.take(slice(_ROWS_TO_BLAME)).batches()))
+        inputs, targets = ({name: np.asarray(tensor) for name, tensor in some.items()} for some in (x, y))
+        return Diverged(divergence.explain(what, self._graph, self.stage, inputs, targets))

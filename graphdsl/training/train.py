@@ -1,0 +1,83 @@
+"""`train`: everything that can be refused is refused first, while TensorFlow loads; then the run is carried out."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graphdsl.check import check, check_statically
+from graphdsl.compiler.random_state import keeping_random_state
+from graphdsl.core.config import Definition
+from graphdsl.core.diagnostics import Span, SpecError, error
+from graphdsl.engine.startup import preload_keras
+from graphdsl.runs import folder
+from graphdsl.tables.progress import silenced
+
+if TYPE_CHECKING:
+    from graphdsl.engine.parallel import Cluster
+    from graphdsl.runs.run import Run
+
+
+@keeping_random_state()
+def train(
+    definition: Definition,
+    data: Any = None,
+    output: str | Path | None = None,
+    resume: bool = False,
+    folds: int | None = None,
+    weights: str | Path | None = None,
+    devices: int = 1,
+    verbose: bool = True,
+) -> Run:
+    """Train, score on the test rows and write a run. With `resume`, a run that does not exist yet is started."""
+    started = time.monotonic()
+    check_statically(definition).sound()
+    refuse_untrainable(definition)
+    if weights is not None and not Path(weights).is_file():
+        raise SpecError(error("missing-file", f"there is no file `{weights}`", Span(str(weights))))
+    # A cluster has to be set up before TensorFlow's first operation, which checking may be.
+    cluster = _find_cluster(devices) if devices != 1 or os.environ.get("TF_CONFIG") else None
+    place = Path(output) if output is not None else folder.latest_run(definition.name) if resume else None
+    earlier = folder.read_record(place) if resume and place and folder.is_run(place) else None
+    if cluster and not cluster.is_chief:
+        verbose = False
+    elif place and not earlier:
+        folder.refuse_taken(place)
+    preload_keras()
+
+    from graphdsl.training.plan import make_plan
+
+    with contextlib.nullcontext() if verbose else silenced():
+        plan = make_plan(check(definition).sound(), data, folds, Path(weights) if weights else None)
+    if place and earlier:
+        plan.refuse_changes(place, earlier)
+    if verbose:
+        plan.announce()
+
+    from graphdsl.runs.run import open_run
+
+    if place and earlier and earlier.status == "finished":
+        return open_run(place)
+
+    from graphdsl.training.session import carry_out
+
+    return carry_out(plan, place, earlier, cluster, started, verbose)
+
+
+def refuse_untrainable(definition: Definition) -> None:
+    outputs = definition.graph.outputs
+    if all(output.loss is None for output in outputs):
+        message = "no output has a loss, so there is nothing to train"
+        raise SpecError(error("nothing-to-learn", message, outputs[0].origin, "give an output a `loss` and a `target`"))
+
+
+def _find_cluster(devices: int) -> Cluster:
+    from graphdsl.engine.parallel import Cluster
+
+    try:
+        return Cluster.find(devices)
+    except (ValueError, RuntimeError) as fault:
+        raise SpecError(error("bad-cluster", f"cannot set up the devices to train on: {fault}")) from fault

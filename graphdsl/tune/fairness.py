@@ -1,0 +1,88 @@
+"""Trials can be ranked only if they answer the same question about the same rows."""
+
+from __future__ import annotations
+
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+from graphdsl.analysis import log_names
+from graphdsl.core.config import Definition
+from graphdsl.core.diagnostics import Place, SpecError, choices_hint, error, has_errors
+from graphdsl.core.feature import Feature, InputCopy, Number, Window
+from graphdsl.core.graph import Graph, Output
+from graphdsl.core.slots import labels_for
+from graphdsl.tune.space import Space, described
+
+DEFAULT_METRIC = "val_loss"
+
+_ROW_SETTINGS = ("source", "base", "downloads", "where", "validation", "test", "group", "time", "seed")
+
+
+def ranked_scores(graph: Graph, metric: str, place: Place = None) -> list[tuple[Output, int | None]]:
+    """The scores that a log's name stands for: each an output and the place of its metric, or None for its loss."""
+    learning = [output for output in graph.outputs if output.loss is not None]
+    losses: list[tuple[Output, int | None]] = [(output, None) for output in learning]
+    meanings = [losses, *([loss] for loss in losses if len(losses) > 1)]
+    meanings += [[(output, position)] for output in learning for position in range(len(output.metrics))]
+    by_name = dict(zip(log_names(graph), meanings, strict=True))
+    if scores := by_name.get(metric.removeprefix("val_")) or by_name.get(metric):
+        return scores
+    hint = choices_hint(metric, (f"val_{name}" for name in by_name))
+    raise SpecError(error("unknown-monitor", f"`{metric}` is not a loss or a metric to rank trials by", place, hint))
+
+
+def refuse_unfair_space(space: Space) -> None:
+    """Find now what would otherwise fail trial after trial. A value that makes a faulty spec is left to its trial."""
+    for path, value in space.extremes():
+        try:
+            variant = space.spec_with({path: value})
+        except SpecError:
+            continue
+        if not has_errors(variant.diagnostics):
+            refuse_unfair(space, variant, f"`{described({path: value})}`", space.settings.origin.at(path))
+
+
+def refuse_unfair(space: Space, variant: Definition, subject: str, place: Place) -> None:
+    base, metric = space.base, space.settings.metric or DEFAULT_METRIC
+    if any(unplaced(getattr(base.data, key)) != unplaced(getattr(variant.data, key)) for key in _ROW_SETTINGS):
+        raise other_rows(subject, place)
+    ours = ranked_scores(base.graph, metric, space.settings.origin.at("metric"))
+    theirs = ranked_scores(variant.graph, metric, place)
+    if _measures(ours) != _measures(theirs):
+        message = f"{subject} changes what `{metric}` measures, so trials could not be ranked by it"
+        hint = "set `tune.metric` to a metric that every trial has under `metrics`, such as `val_mae` or `val_accuracy`"
+        raise SpecError(error("incomparable-trials", message, place, hint))
+    for (output, _), (other, _) in zip(ours, theirs, strict=True):
+        if _question(base.graph, output) != _question(variant.graph, other):
+            message = f"{subject} changes what `{output.name}` has to predict, so trials could not be ranked by it"
+            raise SpecError(error("incomparable-trials", message, place, "train each such variant with --set"))
+
+
+def other_rows(subject: str, place: Place) -> SpecError:
+    message = f"{subject} changes which rows are held out, and all trials must be ranked on the same ones"
+    return SpecError(error("incomparable-trials", message, place, "train each such variant with --set"))
+
+
+def unplaced(value: Any) -> Any:
+    """A setting without the places where it was written."""
+    if isinstance(value, dict):
+        return {key: unplaced(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(unplaced, value))
+    if is_dataclass(value):
+        kept = (field.name for field in fields(value) if field.name not in ("span", "origin"))
+        return type(value), {name: unplaced(getattr(value, name)) for name in kept}
+    return value
+
+
+def _measures(scores: list[tuple[Output, int | None]]) -> list[Any]:
+    return [(output.name, output.loss if at is None else output.metrics[at]) for output, at in scores]
+
+
+def _question(graph: Graph, output: Output) -> list[Feature | None]:
+    """Numbers are scored in their own units, so their scale is no part of it."""
+    features: tuple[Feature | None, ...] = (output.target,)
+    if isinstance(output.target, InputCopy):
+        features = next(node.read or () for node in graph.inputs if node.name == output.target.input)
+    unscaled = len(features) == 1 and labels_for(output.loss) is None
+    return [replace(it, scale="none") if unscaled and isinstance(it, Number | Window) else it for it in features]

@@ -1,0 +1,96 @@
+"""Every trial's rows: read once and split once, with features fitted again only where a trial asks for others."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from graphdsl.analysis import data_slots
+from graphdsl.check import Checked
+from graphdsl.core.config import Definition
+from graphdsl.datasets.dataset import Dataset, Prepared
+from graphdsl.datasets.parts import Part
+from graphdsl.features.fitted import parsed_bytes
+from graphdsl.runs import folder
+from graphdsl.tables.memory import memory_budget
+from graphdsl.training.plan import make_plan, scored_folds
+from graphdsl.tune.fairness import other_rows, unplaced
+
+_MOST_VARIANTS = 8
+
+
+@dataclass(frozen=True)
+class Round:
+    """One model's rows. `ranked` are the validation rows or a fold, and never test rows."""
+
+    prepared: Prepared
+    ranked: Part
+
+
+@dataclass
+class _Variant:
+    asked: Any
+    dataset: Dataset
+    # By whether there are callbacks, for which a fold sets rows aside.
+    rounds: dict[bool, list[Round]] = field(default_factory=dict)
+
+
+class TrialData:
+    """`plan` is that of the spec as it was written."""
+
+    def __init__(self, base: Checked, data: Any, folds: int | None) -> None:
+        self.plan, self.folds = make_plan(base, data), folds
+        self._base = _Variant(_asked_by(base), self.plan.dataset)
+        self._others: list[_Variant] = []  # the one last used comes last
+        size = len(self.plan.dataset) * parsed_bytes(self.plan.prepared.features.encoders)
+        self._most_others = max(1, min(_MOST_VARIANTS, memory_budget() // max(1, size) - 1))
+        self.rounds(base)  # too few rows for the folds is no one trial's fault
+
+    def dataset(self, checked: Checked) -> Dataset:
+        return self._variant(checked).dataset
+
+    def rounds(self, checked: Checked) -> list[Round]:
+        variant = self._variant(checked)
+        is_watched = self.folds is not None and any(stage.callbacks for stage in checked.definition.train.stages)
+        if is_watched not in variant.rounds:
+            variant.rounds[is_watched] = self._prepare(checked.definition, variant.dataset)
+        return variant.rounds[is_watched]
+
+    def _prepare(self, definition: Definition, dataset: Dataset) -> list[Round]:
+        if self.folds is None:
+            prepared = self.plan.prepared if dataset is self.plan.dataset else dataset.prepare()
+            return [Round(prepared, prepared.validation)]
+        folds = map(dataset.prepare, scored_folds(definition, dataset, self.folds))
+        return [Round(prepared, prepared.test) for prepared in folds]  # a scored fold's `test` is the fold itself
+
+    def _variant(self, checked: Checked) -> _Variant:
+        asked = _asked_by(checked)
+        if asked == self._base.asked:
+            return self._base
+        found = next((variant for variant in self._others if variant.asked == asked), None)
+        self._others = [variant for variant in self._others if variant is not found]
+        if found is None:
+            del self._others[: max(0, len(self._others) + 1 - self._most_others)]
+            found = _Variant(asked, self._read(checked))
+        self._others.append(found)
+        return found
+
+    def _read(self, checked: Checked) -> Dataset:
+        definition, base = checked.definition, self.plan.dataset
+        config = None if unplaced(definition.data) == unplaced(base.config) else definition.data
+        dataset = base.for_slots(data_slots(definition, checked.analysis), config)
+        if not all(np.array_equal(_rows_of(dataset, part), _rows_of(base, part)) for part in folder.PARTS):
+            raise other_rows("this trial", definition.data.origin)
+        return dataset
+
+
+def _asked_by(checked: Checked) -> Any:
+    definition = checked.definition
+    return unplaced((definition.data, data_slots(definition, checked.analysis)))
+
+
+def _rows_of(dataset: Dataset, part: str) -> np.ndarray:
+    indices = getattr(dataset.split, part)
+    return np.stack([dataset.rows.file_indices[indices], dataset.rows.positions[indices]])

@@ -1,0 +1,76 @@
+"""Short ways from a spec's features to what the model would be given."""
+
+import json
+
+import numpy as np
+import pytest
+
+import graphdsl
+from graphdsl.analysis import analyse, data_slots
+from graphdsl.core.diagnostics import DataError
+from graphdsl.datasets.dataset import read_dataset
+from graphdsl.datasets.new_rows import read_for_prediction
+from graphdsl.features.fitted import Features
+
+UNSPLIT = {"validation": 0, "test": 0}
+TRAINS_ON_NOTHING = {"from": "x", "apply": {"Dense": 1}, "loss": "minimize"}
+
+
+def spec_of(read, output=None, data=UNSPLIT, **node):
+    return {"data": data, "inputs": {"x": {"read": read, **node}}, "outputs": {"y": output or TRAINS_ON_NOTHING}}
+
+
+def classifier(target="y", loss="sparse_categorical_crossentropy", units="$target", activation=None):
+    activation = activation or ("softmax" if "categorical" in loss else "tanh" if loss == "hinge" else "sigmoid")
+    target = {"category": target} if isinstance(target, str) else target
+    return {"from": "x", "apply": {"Dense": {"units": units, "activation": activation}}, "target": target, "loss": loss}
+
+
+def regressor(target, units=1):
+    return {"from": "x", "apply": ["Flatten", {"Dense": units}], "target": target, "loss": "mse"}
+
+
+def slots_of(definition):
+    assert [str(found) for found in definition.diagnostics if found.severity == "error"] == []
+    return data_slots(definition, analyse(definition))
+
+
+def dataset_of(spec, data=None):
+    definition = graphdsl.load(spec).definition
+    return read_dataset(definition.data, slots_of(definition), data)
+
+
+def prepare(spec, data=None):
+    """Every test thereby also shows that the saved state reopens as the same features."""
+    prepared = dataset_of(spec, data).prepare()
+    saved = json.dumps(prepared.features.to_json(), allow_nan=False)
+    assert Features.from_json(json.loads(saved)) == prepared.features
+    return prepared
+
+
+def inputs(part, node="x"):
+    return np.asarray(part.features.encode_inputs(part.arrays())[node])
+
+
+def targets(part, node="y"):
+    return np.asarray(part.features.encode_targets(part.arrays())[node])
+
+
+def parse(spec, prepared, data):
+    return list(read_for_prediction(prepared.features, graphdsl.load(spec).definition.data, data))
+
+
+def new_inputs(spec, prepared, data, node="x"):
+    (parsed,) = parse(spec, prepared, data)
+    return np.asarray(prepared.features.encode_inputs(parsed.arrays)[node])
+
+
+def counts(result):
+    return {(count.what, count.column): count.rows for count in result.counts}
+
+
+def fault(spec, data=None):
+    with pytest.raises(DataError) as caught:
+        prepare(spec, data)
+    (diagnostic,) = caught.value.diagnostics
+    return diagnostic

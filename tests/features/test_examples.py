@@ -1,0 +1,49 @@
+"""The bundled examples of each kind of data, on the data that they name."""
+
+import shutil
+import tarfile
+
+import pytest
+
+import graphdsl
+from tests.features.samples import prepare
+
+
+@pytest.fixture(scope="module")
+def folders(shared, tmp_path_factory):
+    """Where each example's data is. Photos of rooms stand in for those of flowers."""
+    scratch = tmp_path_factory.mktemp("examples")
+    with tarfile.open(shared / "data/wild/review_polarity.tar.gz") as archive:
+        archive.extractall(scratch, filter="data")
+    for room in ("bathroom", "bedroom", "kitchen"):
+        (scratch / "rooms" / room).mkdir(parents=True)
+        for house in range(1, 11):
+            shutil.copy(shared / f"data/houses/{house}_{room}.jpg", scratch / "rooms" / room)
+    wild = shared / "data/wild"
+    return {"census": wild, "temperatures": wild, "reviews": scratch / "txt_sentoken", "flowers": scratch / "rooms"}
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "targets"),
+    [
+        ("census", 32_561, {"income": 1}),
+        ("temperatures", 3650 - 27 - 3 * 3, {"forecast": 3}),  # less the first history, and each part's last days
+        ("reviews", 2000, {"verdict": 2}),
+        ("flowers", 30, {"kind": 3}),
+    ],
+)
+def test_an_example_reads_its_data(folders, name, rows, targets):
+    prepared = prepare(name, folders[name])
+    assert len(prepared.train) + len(prepared.validation) + len(prepared.test) == rows
+    assert prepared.features.sizes().targets == targets
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "metric", "low", "high"),
+    [("census", "accuracy", 0.85, 1), ("temperatures", "mae", 0, 2), ("reviews", "accuracy", 0.8, 1)],
+)
+def test_an_example_learns(folders, tmp_path, name, metric, low, high):
+    run = graphdsl.load(name).train(data=folders[name], output=tmp_path / "run", verbose=False)
+    (scores,) = run.metrics["test"].values()
+    assert low < scores[metric] < high

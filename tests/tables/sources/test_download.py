@@ -1,0 +1,129 @@
+import functools
+import hashlib
+import http.server
+import io
+import tarfile
+import threading
+import zipfile
+
+import pytest
+
+from tests.tables.asking import config_of, fault_of, needs, read_rows, words
+
+TABLE = b"a,b\n1,2\n"
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves its `folder` on loopback, and notes what is asked for."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *arguments):
+            self.server.asked.append(self.path)
+
+    monkeypatch.setenv("GRAPHDSL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    folder = tmp_path / "served"
+    folder.mkdir()
+    with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as serving:
+        serving.folder, serving.asked, serving.url = folder, [], f"http://127.0.0.1:{serving.server_port}"
+        threading.Thread(target=serving.serve_forever, args=(0.01,)).start()
+        yield serving
+        serving.shutdown()
+
+
+def pack(path, members, link=None):
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, content in members.items():
+                archive.writestr(name, content)
+        return
+    with tarfile.open(path, "w:gz") as archive:
+        if link:
+            member = tarfile.TarInfo("link")
+            member.type, member.linkname = tarfile.SYMTYPE, str(link)
+            archive.addfile(member)
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+
+
+@pytest.mark.parametrize("name", ["all.zip", "all.tar.gz"])
+def test_an_archive_is_fetched_once_and_its_folder_found(server, tmp_path, capsys, name):
+    pack(server.folder / name, {"repo-1/My Data/t.csv": TABLE, "repo-1/README": b""})
+    config = config_of(tmp_path, table="t.csv", download=f"{server.url}/{name}")
+    for _ in range(2):
+        rows = read_rows(config, needs("b"))
+        assert words(rows, "b") == ["2"]
+    assert rows.files[0].base.name == "My Data" and rows.files[0].base.is_relative_to(tmp_path / "cache")
+    assert server.asked == [f"/{name}"]
+    assert capsys.readouterr() == ("", f"Downloading {server.url}/{name}\n")
+
+
+def test_a_pattern_is_read_from_the_folder_where_it_matches_most(server, tmp_path):
+    pack(server.folder / "a.zip", dict.fromkeys(["pets/logo.png", "pets/cat/1.png", "pets/dog/1.png"], b""))
+    config = config_of(tmp_path, files="{label}/*.png", download=f"{server.url}/a.zip")
+    assert words(read_rows(config, needs("label")), "label") == ["cat", "dog"]
+
+
+def test_archives_are_merged_but_no_file_replaces_another(server, tmp_path):
+    pack(server.folder / "a.zip", {"d/1.csv": TABLE, "d/README": b"one"})
+    pack(server.folder / "b.zip", {"d/1.csv": TABLE, "d/2.csv": b"a,b\n3,4\n", "d/README": b"two"})
+    pack(server.folder / "c.zip", {"d/1.csv": b"a,b\n5,6\n"})
+    a, b, c = (f"{server.url}/{name}.zip" for name in "abc")
+    assert words(read_rows(config_of(tmp_path, table="*.csv", download=[a, b]), needs("a")), "a") == ["1", "3"]
+    fault = fault_of(read_rows, config_of(tmp_path, table="*.csv", download=[a, c]), needs("a"))
+    assert fault.message == "this and an earlier download each bring a different `1.csv`"
+
+
+def test_several_files_come_together_and_are_held_to_their_hashes(server, tmp_path):
+    for name in ("train.csv", "test.csv"):
+        (server.folder / name).write_bytes(TABLE)
+    downloads = [
+        f"{server.url}/train.csv",
+        {"url": f"{server.url}/test.csv", "sha256": hashlib.sha256(TABLE).hexdigest()},
+    ]
+    assert (
+        len(
+            read_rows(
+                config_of(tmp_path, table="train.csv", test={"table": "test.csv"}, download=downloads), needs("a")
+            )
+        )
+        == 2
+    )
+    downloads[1]["sha256"] = "a" * 64
+    fault = fault_of(read_rows, config_of(tmp_path, table="train.csv", download=downloads), needs("a"))
+    assert "does not have the `sha256` given" in fault.message
+
+
+def test_nothing_is_fetched_when_the_files_are_there_or_data_is_given(server, tmp_path):
+    config = config_of(tmp_path, table="t.csv", download=f"{server.url}/t.csv")
+    assert fault_of(read_rows, config, needs("a"), tmp_path).code == "missing-file"
+    (tmp_path / "t.csv").write_bytes(TABLE)
+    assert len(read_rows(config, needs("a"))) == 1
+    assert server.asked == []
+
+
+def test_a_failed_download_is_placed_and_not_remembered(server, tmp_path):
+    config = config_of(tmp_path, table="t.csv", download=f"{server.url}/t.csv?token=secret")
+    fault = fault_of(read_rows, config, needs("a"))
+    assert (fault.code, fault.span) == ("download-failed", config.downloads[0].span)
+    assert "answered 404" in fault.message and "secret" not in fault.message
+    (server.folder / "t.csv").write_bytes(TABLE)
+    assert len(read_rows(config, needs("a"))) == 1
+
+
+@pytest.mark.parametrize("name", ["bad.zip", "bad.tgz"])
+def test_an_archive_never_writes_outside_the_cache(server, tmp_path, name):
+    for escape in ("../../../../escaped", str(tmp_path / "escaped")):
+        pack(server.folder / name, {"t.csv": TABLE, escape: b""})
+        fault = fault_of(read_rows, config_of(tmp_path, table="t.csv", download=f"{server.url}/{name}"), needs("a"))
+        assert "would land outside the cache" in fault.message
+    assert not (tmp_path / "escaped").exists()
+
+
+def test_links_in_an_archive_are_not_followed(server, tmp_path):
+    pack(server.folder / "links.tgz", {"t.csv": TABLE, "link/escaped": b""}, link=tmp_path)
+    read_rows(config_of(tmp_path, table="t.csv", download=f"{server.url}/links.tgz"), needs("a"))
+    assert not (tmp_path / "escaped").exists()
