@@ -22,7 +22,7 @@ class Checked:
     analysis: Analysis
     diagnostics: tuple[Diagnostic, ...]
 
-    def sound(self) -> Checked:
+    def raise_on_error(self) -> Checked:
         """Itself, unless it holds an error."""
         if has_errors(self.diagnostics):
             raise SpecError(*self.diagnostics)
@@ -47,8 +47,8 @@ def check_with_data(definition: Definition, data: Any = None) -> Checked:
 
 def buildable(checked: Checked, data: Any = None) -> Checked:
     """With every size known, which may take reading the data."""
-    if checked.sound().analysis.needs_data or data is not None:
-        return _with_data(_with_keras(checked, None), data).sound()
+    if checked.raise_on_error().analysis.needs_data or data is not None:
+        return _with_data(_with_keras(checked, None), data).raise_on_error()
     return checked
 
 
@@ -93,5 +93,5 @@ def _with_data(checked: Checked, data: Any) -> Checked:
         prepared = read_data(checked, data).prepare()
     except DataError as fault:
         raise DataError(*checked.diagnostics, *fault.diagnostics) from None
-    checked = check(checked.definition, prepared.features.sizes())
+    checked = check(checked.definition, prepared.preprocessor.sizes())
     return replace(checked, diagnostics=(*checked.diagnostics, *prepared.diagnostics))

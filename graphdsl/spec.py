@@ -26,7 +26,7 @@ class Spec:
 
     def __init__(self, definition: Definition, text: str | None = None) -> None:
         self.definition = definition
-        self.checked = check.check_statically(definition).sound()
+        self.checked = check.check_statically(definition).raise_on_error()
         self._text = text
 
     @property
@@ -41,8 +41,8 @@ class Spec:
     def check(self, data: Any = None, *, with_data: bool = False) -> tuple[Diagnostic, ...]:
         """Check as the command does, asking Keras where no rule answers. Raises on an error; gives the warnings."""
         if with_data or data is not None:
-            return check.check_with_data(self.definition, data).sound().diagnostics
-        return check.check(self.definition).sound().diagnostics
+            return check.check_with_data(self.definition, data).raise_on_error().diagnostics
+        return check.check(self.definition).raise_on_error().diagnostics
 
     def build(self, data: Any = None, *, weights: PathLike | None = None) -> Any:
         """A compiled functional `keras.Model`. The data is read only where a size depends on it."""

@@ -72,7 +72,7 @@ def _run_as_model(path: Path, output: Path) -> Outcome:
     format_of(output)  # before the seconds that TensorFlow takes to load
     from graphdsl.export.exporting import export
 
-    written = export(run.model, run.features, run.definition.data.derive, output)
+    written = export(run.model, run.preprocessor, run.definition.data.derive, output)
     fields = {"path": str(output), "description": str(written.description_path)}
     return Outcome(_summary(written), fields, written.diagnostics)
 

@@ -57,7 +57,7 @@ def summary(run: Run) -> str:
         paragraphs.append(score_table(run, each | {"mean": folds["mean"], "spread": folds["spread"]}))
     paragraphs.append(score_table(run, {part: metrics[part], "always guessing": metrics["guessing"]}))
     notes = [f"{output}: the guess is {what}" for output, what in metrics["guesses"].items()]
-    if scaled := scaled_targets(run.features):
+    if scaled := scaled_targets(run.preprocessor):
         notes.append(
             f"{', '.join(scaled)}: scored in the data's own units; the loss during training was of scaled values"
         )

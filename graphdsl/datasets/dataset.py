@@ -16,14 +16,14 @@ from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error
 from graphdsl.core.feature import Feature, Text
 from graphdsl.core.slots import Slot
 from graphdsl.datasets import splits
+from graphdsl.datasets.column_store import ColumnStore
 from graphdsl.datasets.counts import Count, Tally
-from graphdsl.datasets.holdings import Holdings
 from graphdsl.datasets.identity import identical_rows, shared_groups
-from graphdsl.datasets.parts import Part
-from graphdsl.datasets.splits import Split
+from graphdsl.datasets.parts import Split
+from graphdsl.datasets.splits import Partition
 from graphdsl.datasets.survey import leaking_inputs, of_known_classes, survey, wide_one_hots
-from graphdsl.features.fitted import Features, Layout
 from graphdsl.features.fitting import bind, fit_encoders, keyed_features, plan_encoders
+from graphdsl.features.preprocessor import Layout, Preprocessor
 from graphdsl.tables import formulas
 from graphdsl.tables.memory import memory_budget
 from graphdsl.tables.needs import needs_of
@@ -33,10 +33,10 @@ from graphdsl.tables.rows import Rows, concatenate
 
 @dataclass(frozen=True)
 class Prepared:
-    features: Features
-    train: Part
-    validation: Part
-    test: Part
+    preprocessor: Preprocessor
+    train: Split
+    validation: Split
+    test: Split
     counts: tuple[Count, ...]
     diagnostics: tuple[Diagnostic, ...]  # warnings
 
@@ -85,10 +85,10 @@ class Dataset:
         self._layout = Layout(read.head.names, formulas.usual_formats(config, read.head))
         meant = [replace(slot, features=tuple(_as_meant(part, config) for part in slot.features)) for slot in slots]
         targets = {key for key, (slot, _) in keyed_features(slots).items() if slot.role == "target"}
-        self._holdings = Holdings(config, plan_encoders(meant, read.head), targets)
+        self._store = ColumnStore(config, plan_encoders(meant, read.head), targets)
         for chunk in itertools.chain([read.head], read.rest or ()):
-            self._holdings.add(chunk, keep_columns=read.rest is None)
-        self._holdings.finish()
+            self._store.add(chunk, keep_columns=read.rest is None)
+        self._store.finish()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -96,13 +96,13 @@ class Dataset:
     @property
     def rows(self) -> Rows:
         """Each row's file and position, and its cells too unless the data is large."""
-        return self._holdings.rows
+        return self._store.rows
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes with any value that reaches the model, the pixels of an image file included."""
         parts = (self.split.train, self.split.validation, self.split.test)
-        digest = hashlib.sha256(self._holdings.hashes.data)
+        digest = hashlib.sha256(self._store.hashes.data)
         for indices in parts:
             digest.update(indices.astype(np.int64).tobytes() + b"\0")
         return digest.hexdigest()
@@ -117,13 +117,13 @@ class Dataset:
         return {name: "" if cell is None else str(cell) for name, cell in values.items() if not isinstance(cell, bytes)}
 
     @cached_property
-    def split(self) -> Split:
+    def split(self) -> Partition:
         return splits.split(self.config, self.rows, self.seed, self._classes)
 
-    def folds(self, count: int) -> list[Split]:
+    def folds(self, count: int) -> list[Partition]:
         return splits.folds(self.config, self.rows, self.split, count, self.seed, self._classes)
 
-    def scored_fold(self, fold: Split, share: float) -> Split:
+    def scored_fold(self, fold: Partition, share: float) -> Partition:
         return splits.scored_fold(self.config, self.rows, fold, share, self.seed, self._classes)
 
     def for_slots(self, slots: Sequence[Slot], config: DataConfig | None = None) -> Dataset:
@@ -136,39 +136,39 @@ class Dataset:
             return Dataset(config, slots, self.seed, self._read)
         return read_dataset(config, slots, self._read.data, self.seed)
 
-    def prepare(self, split: Split | None = None) -> Prepared:
+    def prepare(self, split: Partition | None = None) -> Prepared:
         """Fit the features to the training rows alone, and hold every part against them."""
         split, tally = split or self.split, Tally()
-        holdings, layout = self._holdings, self._layout
+        store, layout = self._store, self._layout
         if self.config.derive and self._read.rest is None:
             layout = replace(layout, counts=formulas.learn_counts(self.config, self.rows.take(split.train)))
             if layout.counts:
-                holdings = holdings.reread(formulas.derived(self.config, self.rows, layout.counts))
+                store = store.reread(formulas.derived(self.config, self.rows, layout.counts))
         given = {"training": split.train, "validation": split.validation, "test": split.test}
-        usable = {name: self._usable(holdings, name, indices, tally) for name, indices in given.items()}
+        usable = {name: self._usable(store, name, indices, tally) for name, indices in given.items()}
         training = usable["training"]
-        fitted = fit_encoders(self.slots, holdings.encoders, lambda key: holdings.training_cells(key, training))
+        fitted = fit_encoders(self.slots, store.encoders, lambda key: store.training_cells(key, training))
         origins = {key: feature.origin for key, (_, feature) in keyed_features(self.slots).items()}
         warnings = [*self.rows.warnings, *wide_one_hots(fitted, origins)]
         for name, indices in usable.items():
-            usable[name], found = of_known_classes(fitted, holdings, name, indices, tally)
+            usable[name], found = of_known_classes(fitted, store, name, indices, tally)
             warnings += found
         try:
-            features = Features(*bind(self.slots, fitted), layout)
+            preprocessor = Preprocessor(*bind(self.slots, fitted), layout)
         except DataError as fault:  # a warning may be its cause, such as a class that training lacks
             raise DataError(*fault.diagnostics, *warnings) from None
-        warnings += leaking_inputs(features, self.config, origins)
-        survey(features, holdings, np.sort(np.concatenate(list(usable.values()))), tally)
-        if not holdings.windows and (identical := identical_rows(holdings.hashes, self.rows, Split(*usable.values()))):
+        warnings += leaking_inputs(preprocessor, self.config, origins)
+        survey(preprocessor, store, np.sort(np.concatenate(list(usable.values()))), tally)
+        if not store.windows and (identical := identical_rows(store.hashes, self.rows, Partition(*usable.values()))):
             warnings.append(identical)
         if self.config.group and not self.config.time and any(file.role != "main" for file in self.rows.files):
             warnings += shared_groups(self.config.group, self.rows, split)
-        train, validation, test = (Part(features, holdings, indices) for indices in usable.values())
-        counts = (*self._read.tally.counts(), *self._holdings.tally.counts(), *tally.counts())
-        return Prepared(features, train, validation, test, counts, tuple(warnings))
+        train, validation, test = (Split(preprocessor, store, indices) for indices in usable.values())
+        counts = (*self._read.tally.counts(), *self._store.tally.counts(), *tally.counts())
+        return Prepared(preprocessor, train, validation, test, counts, tuple(warnings))
 
-    def _usable(self, holdings: Holdings, name: str, indices: np.ndarray, tally: Tally) -> np.ndarray:
-        usable = holdings.usable(indices, tally)
+    def _usable(self, store: ColumnStore, name: str, indices: np.ndarray, tally: Tally) -> np.ndarray:
+        usable = store.usable(indices, tally)
         if len(indices) and not len(usable):
             message = f"none of the {len(indices):,} {name} rows has a whole window and a target within that part"
             hint = "shorten `length` or `ahead`, or give the part more rows"
@@ -178,10 +178,10 @@ class Dataset:
     @cached_property
     def _classes(self) -> np.ndarray | None:
         """The first target's classes, to stratify on."""
-        holdings = self._holdings
-        for key, encoder in holdings.encoders.items():
-            if key in holdings.targets and encoder.answer == "classes":
-                return np.concatenate([cells.values.ravel() for cells in holdings.pieces(key, np.arange(len(self)))])
+        store = self._store
+        for key, encoder in store.encoders.items():
+            if key in store.targets and encoder.answer == "classes":
+                return np.concatenate([cells.values.ravel() for cells in store.pieces(key, np.arange(len(self)))])
         return None
 
 

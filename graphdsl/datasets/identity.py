@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from graphdsl.core.diagnostics import Diagnostic, warning
-from graphdsl.datasets.splits import Split
+from graphdsl.datasets.splits import Partition
 from graphdsl.tables.cells import labels
 from graphdsl.tables.rows import Rows
 
@@ -26,7 +26,7 @@ def row_hashes(array: np.ndarray) -> np.ndarray:
     return np.concatenate(hashes)
 
 
-def identical_rows(hashes: np.ndarray, rows: Rows, split: Split) -> Diagnostic | None:
+def identical_rows(hashes: np.ndarray, rows: Rows, split: Partition) -> Diagnostic | None:
     """A warning if rows that are scored are also trained on."""
     known = np.sort(hashes[split.train])
     repeats = {}
@@ -48,7 +48,7 @@ def identical_rows(hashes: np.ndarray, rows: Rows, split: Split) -> Diagnostic |
     return warning("identical-rows", message, rows.span(example), hint)
 
 
-def shared_groups(column: str, rows: Rows, split: Split) -> Iterator[Diagnostic]:
+def shared_groups(column: str, rows: Rows, split: Partition) -> Iterator[Diagnostic]:
     """A split keeps groups whole, but a source of its own for `test` or `validation` may hold any."""
     groups, scored = labels(rows, column).codes, np.append(split.test, split.validation)
     if (shared := scored[np.isin(groups[scored], groups[split.train])]).size:

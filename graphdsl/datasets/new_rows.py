@@ -11,17 +11,17 @@ import numpy as np
 
 from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error, listing, warning
+from graphdsl.datasets.column_store import ColumnStore, complete_rows, piece_rows
 from graphdsl.datasets.counts import Count, Tally
-from graphdsl.datasets.holdings import Holdings, complete_rows, piece_rows
-from graphdsl.datasets.parts import Part
+from graphdsl.datasets.parts import Split
 from graphdsl.datasets.survey import bounds_of, of_known_classes, survey
 from graphdsl.datasets.windows import Windows, has_windows
 from graphdsl.features.base import Encoder
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.fitted import Features, parsed_bytes
 from graphdsl.features.image import ImageEncoder
 from graphdsl.features.number import WindowEncoder
-from graphdsl.features.raw_values import Cells
+from graphdsl.features.preprocessor import Preprocessor, parsed_bytes
+from graphdsl.features.raw_values import RawValues
 from graphdsl.features.text import TextEncoder
 from graphdsl.tables import formulas
 from graphdsl.tables.locating import Listed, for_evaluating, for_predicting, locate
@@ -40,59 +40,59 @@ class Parsed:
 
 @dataclass(frozen=True, eq=False)
 class Scorable:
-    part: Part
+    part: Split
     rows: Rows  # what `part.rows` are indices of
     counts: tuple[Count, ...]
     diagnostics: tuple[Diagnostic, ...]  # warnings
 
 
-def read_for_scoring(features: Features, config: DataConfig, data: Any = None) -> Scorable:
+def read_for_scoring(preprocessor: Preprocessor, config: DataConfig, data: Any = None) -> Scorable:
     """All the rows that `where` keeps and that have a target, as one part."""
-    config = replace(for_evaluating(config, features.layout.header), usual_formats=features.layout.date_formats)
+    config = replace(for_evaluating(config, preprocessor.layout.header), usual_formats=preprocessor.layout.date_formats)
     if isinstance(locate(config, data)[0].source, Listed):
-        _require_only_paths(features)
+        _require_only_paths(preprocessor)
     tally = Tally()
-    chunks = read_chunks(config, _needs(features.encoders.values()), data, tally.refused)
-    features, chunks = _for_cells_of(features, chunks)
-    holdings = Holdings(config, features.encoders, features.target_encoders)
+    chunks = read_chunks(config, _needs(preprocessor.encoders.values()), data, tally.refused)
+    preprocessor, chunks = _for_cells_of(preprocessor, chunks)
+    store = ColumnStore(config, preprocessor.encoders, preprocessor.target_encoders)
     for rows in chunks:
-        holdings.add(formulas.derived(config, rows, features.layout.counts), keep_columns=False)
-    holdings.finish()
-    usable = holdings.usable(np.arange(len(holdings.rows)), tally)
-    indices, warnings = of_known_classes(features.encoders, holdings, "given", usable, tally)
-    survey(features, holdings, indices, tally)
+        store.add(formulas.derived(config, rows, preprocessor.layout.counts), keep_columns=False)
+    store.finish()
+    usable = store.usable(np.arange(len(store.rows)), tally)
+    indices, warnings = of_known_classes(preprocessor.encoders, store, "given", usable, tally)
+    survey(preprocessor, store, indices, tally)
     if not len(indices):
-        message = f"none of the {len(holdings.rows):,} rows has a whole window and a target"
-        raise DataError(error("too-few-rows", message, holdings.rows.span(0), "give more rows of each series"))
-    counts = (*holdings.tally.counts(), *tally.counts())
-    return Scorable(Part(features, holdings, indices), holdings.rows, counts, (*holdings.rows.warnings, *warnings))
+        message = f"none of the {len(store.rows):,} rows has a whole window and a target"
+        raise DataError(error("too-few-rows", message, store.rows.span(0), "give more rows of each series"))
+    counts = (*store.tally.counts(), *tally.counts())
+    return Scorable(Split(preprocessor, store, indices), store.rows, counts, (*store.rows.warnings, *warnings))
 
 
 def read_for_prediction(
-    features: Features, config: DataConfig, data: Any = None, keep: Sequence[str] = ()
+    preprocessor: Preprocessor, config: DataConfig, data: Any = None, keep: Sequence[str] = ()
 ) -> Iterator[Parsed]:
     """Every row in order, in bounded pieces. `data` may be bare files, where the model reads one file for each row."""
-    config = replace(for_predicting(config, features.layout.header), usual_formats=features.layout.date_formats)
+    config = replace(for_predicting(config, preprocessor.layout.header), usual_formats=preprocessor.layout.date_formats)
     if isinstance(locate(config, data)[0].source, Listed):
-        features = _for_bare_files(features)
-    needs = [*_needs(features.input_encoders.values()), *map(Need, keep)]
+        preprocessor = _for_bare_files(preprocessor)
+    needs = [*_needs(preprocessor.input_encoders.values()), *map(Need, keep)]
     # A file without a header may have the targets' columns or not; naming them lets either be read.
-    needs += [replace(need, optional=True) for need in _needs(features.target_encoders.values())]
+    needs += [replace(need, optional=True) for need in _needs(preprocessor.target_encoders.values())]
     chunks: Iterable[Rows] = (
-        formulas.derived(config, _with_gaps_told(rows), features.layout.counts)
+        formulas.derived(config, _with_gaps_told(rows), preprocessor.layout.counts)
         for rows in read_chunks(config, needs, data)
     )
-    if has_windows(features.input_encoders.values()):
+    if has_windows(preprocessor.input_encoders.values()):
         chunks = [concatenate(list(chunks))]
-    features, chunks = _for_cells_of(features, iter(chunks))
-    return itertools.chain.from_iterable(parse_rows(features, config, rows) for rows in chunks)
+    preprocessor, chunks = _for_cells_of(preprocessor, iter(chunks))
+    return itertools.chain.from_iterable(parse_rows(preprocessor, config, rows) for rows in chunks)
 
 
-def parse_rows(features: Features, config: DataConfig, rows: Rows) -> Iterator[Parsed]:
+def parse_rows(preprocessor: Preprocessor, config: DataConfig, rows: Rows) -> Iterator[Parsed]:
     """The inputs of these rows, which are all the history that their windows have."""
-    encoders = features.input_encoders
+    encoders = preprocessor.input_encoders
     windowed = {key: encoder for key, encoder in encoders.items() if isinstance(encoder, WindowEncoder)}
-    tally, reading, bounds = Tally(), Reading(), bounds_of(features)
+    tally, reading, bounds = Tally(), Reading(), bounds_of(preprocessor)
     answerable = complete_rows(encoders, (), rows, tally)
     windows = Windows(config, rows) if windowed else None
     history = {key: encoder.read(rows, reading) for key, encoder in windowed.items()}
@@ -103,9 +103,9 @@ def parse_rows(features: Features, config: DataConfig, rows: Rows) -> Iterator[P
         tally.add("filled", key, encoder.filled(history[key]))
         answerable &= whole
 
-    def cells_of(key: str, encoder: Encoder, indices: np.ndarray, chosen: Rows) -> Cells:
+    def cells_of(key: str, encoder: Encoder, indices: np.ndarray, chosen: Rows) -> RawValues:
         if windows and key in windowed:
-            return Cells(history[key].values[windows.members(indices, windowed[key].offsets)])
+            return RawValues(history[key].values[windows.members(indices, windowed[key].offsets)])
         cells = encoder.read(chosen, reading)
         tally.add("filled", key, encoder.filled(cells))
         tally.add("unseen", key, encoder.unseen(cells))
@@ -126,12 +126,14 @@ def parse_rows(features: Features, config: DataConfig, rows: Rows) -> Iterator[P
     reading.finish()
 
 
-def _for_cells_of(features: Features, chunks: Iterator[Rows]) -> tuple[Features, Iterator[Rows]]:
+def _for_cells_of(preprocessor: Preprocessor, chunks: Iterator[Rows]) -> tuple[Preprocessor, Iterator[Rows]]:
     """Where an input's shape is free, the first row sets the lengths for all, so that the answers form one table."""
     first = next(chunks)
-    if any(feed.free for feed in features.inputs.values()):
-        features = replace(features, inputs={node: feed.for_cells_of(first) for node, feed in features.inputs.items()})
-    return features, itertools.chain([first], chunks)
+    if any(feed.free for feed in preprocessor.inputs.values()):
+        preprocessor = replace(
+            preprocessor, inputs={node: feed.for_cells_of(first) for node, feed in preprocessor.inputs.items()}
+        )
+    return preprocessor, itertools.chain([first], chunks)
 
 
 def _with_gaps_told(rows: Rows) -> Rows:
@@ -148,14 +150,14 @@ def _needs(encoders: Iterable[Encoder]) -> list[Need]:
     return [Need(column) for encoder in encoders for column in encoder.columns]
 
 
-def _require_only_paths(features: Features) -> None:
-    if others := dict.fromkeys(need.column for need in _needs(features.encoders.values()) if need.column != "path"):
+def _require_only_paths(preprocessor: Preprocessor) -> None:
+    if others := dict.fromkeys(need.column for need in _needs(preprocessor.encoders.values()) if need.column != "path"):
         message = f"to be scored, a row needs {listing(others, 6)}, and these files alone do not give that"
         hint = "give a table or a folder laid out as the training data was; `predict` answers for single files"
         raise DataError(error("no-data", message, hint=hint))
 
 
-def _for_bare_files(features: Features) -> Features:
+def _for_bare_files(preprocessor: Preprocessor) -> Preprocessor:
     """The same features with their one input read from the column `path`, wherever it came from in training."""
 
     def from_path(encoder: Encoder) -> Encoder:
@@ -165,13 +167,13 @@ def _for_bare_files(features: Features) -> Features:
             return replace(encoder, columns=("path",), path="{path}")
         return encoder
 
-    if len(features.input_encoders) == 1:
-        ((node, feed),) = features.inputs.items()
-        features = replace(features, inputs={node: replace(feed, encoders=(from_path(feed.encoders[0]),))})
-    encoders = features.input_encoders.values()
+    if len(preprocessor.input_encoders) == 1:
+        ((node, feed),) = preprocessor.inputs.items()
+        preprocessor = replace(preprocessor, inputs={node: replace(feed, encoders=(from_path(feed.encoders[0]),))})
+    encoders = preprocessor.input_encoders.values()
     if any(encoder.columns != ("path",) for encoder in encoders):
         columns = dict.fromkeys(column for encoder in encoders for column in encoder.columns)
         hint = f"give a table with {listing(columns, 6)}" if columns else "give the table that the files lie beside"
         message = "this model does not read a single image or text file for each row"
         raise DataError(error("no-data", message, hint=hint))
-    return features
+    return preprocessor

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.datasets.holdings import Holdings, buffer_rows, piece_rows
+from graphdsl.datasets.column_store import ColumnStore, buffer_rows, piece_rows
 from graphdsl.engine.sources import Arrays, Encode, Source, Stream
 from graphdsl.engine.startup import load_keras
-from graphdsl.features.bindings import Feed, key_of
-from graphdsl.features.fitted import Features, parsed_bytes
+from graphdsl.features.inputs import FittedInput, key_of
+from graphdsl.features.preprocessor import Preprocessor, parsed_bytes
 from graphdsl.tables.memory import memory_budget
 from graphdsl.tables.threads import on_all_cores
 
@@ -23,20 +23,20 @@ _RUNS_PER_BUFFER = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
-    features: Features
-    holdings: Holdings
+class Split:
+    preprocessor: Preprocessor
+    store: ColumnStore
     rows: np.ndarray  # indices among the data set's rows
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, indices: np.ndarray | slice) -> Part:
+    def take(self, indices: np.ndarray | slice) -> Split:
         return replace(self, rows=self.rows[indices])
 
     @property
     def streams(self) -> bool:
-        return len(self) * parsed_bytes(self.features.encoders) > memory_budget()
+        return len(self) * parsed_bytes(self.preprocessor.encoders) > memory_budget()
 
     def chunks(self) -> Iterator[Parsed]:
         """The rows in order, in bounded pieces."""
@@ -44,14 +44,14 @@ class Part:
 
     def batches(self) -> Iterator[Parsed]:
         """The rows in order, in pieces that stay bounded when they are encoded."""
-        size = self.features.rows_per_batch
+        size = self.preprocessor.rows_per_batch
         for start in range(0, len(self), size):
             yield from self.take(slice(start, start + size)).chunks()
 
     def arrays(self) -> Parsed:
         """All the rows at once. Ask `streams` first."""
         arrays = {}
-        for key, encoder in self.features.encoders.items():
+        for key, encoder in self.preprocessor.encoders.items():
             dtype = object if encoder.parsed_dtype == "string" else encoder.parsed_dtype
             arrays[key] = np.empty((len(self), *encoder.parsed_shape), dtype)
         chunks = on_all_cores(self._parsed, self._pieces())
@@ -62,10 +62,10 @@ class Part:
 
     def truth(self, output: str) -> np.ndarray:
         """What perfect predictions would be: numbers in their own units, class ids, marks of tags, or uint8 pixels."""
-        target = self.features.targets[output]
-        if isinstance(target.source, Feed):
+        target = self.preprocessor.targets[output]
+        if isinstance(target.source, FittedInput):
             return np.concatenate([target.copied_truth(chunk) for chunk in self.chunks()])
-        cells = (self.holdings.cells(key_of(output, 0), rows) for rows in self._pieces())
+        cells = (self.store.cells(key_of(output, 0), rows) for rows in self._pieces())
         return np.concatenate([target.source.truth(piece) for piece in cells])
 
     def source(self, encode: Encode, batch_size: int, seed: int | None = None) -> Source:
@@ -99,14 +99,14 @@ class Part:
 
         signature = {
             key: tf.TensorSpec((None, *encoder.parsed_shape), encoder.parsed_dtype)
-            for key, encoder in self.features.encoders.items()
+            for key, encoder in self.preprocessor.encoders.items()
         }
         batches = tf.data.Dataset.from_generator(buffers, output_signature=signature).prefetch(1).rebatch(batch_size)
         return batches.apply(tf.data.experimental.assert_cardinality(-(-len(self) // batch_size)))
 
     @cached_property
     def _row_bytes(self) -> int:
-        return max(sum(map(self.holdings.row_bytes, self.features.encoders)), parsed_bytes(self.features.encoders))
+        return max(sum(map(self.store.row_bytes, self.preprocessor.encoders)), parsed_bytes(self.preprocessor.encoders))
 
     @cached_property
     def _rows_at_once(self) -> int:
@@ -116,4 +116,4 @@ class Part:
         return [self.rows[start : start + self._rows_at_once] for start in range(0, len(self), self._rows_at_once)]
 
     def _parsed(self, rows: np.ndarray) -> Parsed:
-        return {key: encoder.parse(self.holdings.cells(key, rows)) for key, encoder in self.features.encoders.items()}
+        return {key: encoder.parse(self.store.cells(key, rows)) for key, encoder in self.preprocessor.encoders.items()}

@@ -20,7 +20,7 @@ _YEAR_THEN_MONTH = rf"^\s*{_YEAR}(0[1-9]|1[0-2])\s*$"  # 201012
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class Partition:
     """Indices of rows, each in ascending order."""
 
     train: np.ndarray
@@ -28,7 +28,7 @@ class Split:
     test: np.ndarray
 
 
-def split(config: DataConfig, rows: Rows, seed: int, classes: np.ndarray | None = None) -> Split:
+def split(config: DataConfig, rows: Rows, seed: int, classes: np.ndarray | None = None) -> Partition:
     """`classes` has a class id for each row, to stratify on."""
     pool = rows.with_role("main")
     test_size, validation_size = (_size(share, len(pool)) for share in (config.test, config.validation))
@@ -44,23 +44,25 @@ def split(config: DataConfig, rows: Rows, seed: int, classes: np.ndarray | None 
             unit = "times" if config.time else "groups" if config.group else "rows of each class"
             message = f"there are too few different {unit} to set some aside for `{key}`"
             raise DataError(error("too-few-rows", message, config.origin.at(key), f"add data, or set `{key}: 0`"))
-    return Split(train, np.append(validation, rows.with_role("validation")), np.append(test, rows.with_role("test")))
+    return Partition(
+        train, np.append(validation, rows.with_role("validation")), np.append(test, rows.with_role("test"))
+    )
 
 
 def folds(
-    config: DataConfig, rows: Rows, whole: Split, count: int, seed: int, classes: np.ndarray | None = None
-) -> list[Split]:
+    config: DataConfig, rows: Rows, whole: Partition, count: int, seed: int, classes: np.ndarray | None = None
+) -> list[Partition]:
     """Splits of the non-test rows. Each row validates once; in time, each fold trains on all that came before it."""
     cutter = _Cutter(config, rows, seed, classes)
     pool = rest = np.sort(np.append(whole.train, whole.validation))
-    found: list[Split] = []
+    found: list[Partition] = []
     for left in range(count, 0, -1):
         if config.time:
             rest, held = cutter.cut(rest, len(rest) // (left + 1))
-            found.insert(0, Split(rest, held, whole.test))
+            found.insert(0, Partition(rest, held, whole.test))
         else:
             rest, held = cutter.deal(rest, left)
-            found.append(Split(np.setdiff1d(pool, held, assume_unique=True), held, whole.test))
+            found.append(Partition(np.setdiff1d(pool, held, assume_unique=True), held, whole.test))
         if not len(held) or len(held) == len(pool):
             unit = "times" if config.time else "groups" if config.group else "rows"
             message = f"there are too few different {unit} outside the test set for {count} folds"
@@ -69,11 +71,11 @@ def folds(
 
 
 def scored_fold(
-    config: DataConfig, rows: Rows, fold: Split, share: float, seed: int, classes: np.ndarray | None = None
-) -> Split:
+    config: DataConfig, rows: Rows, fold: Partition, share: float, seed: int, classes: np.ndarray | None = None
+) -> Partition:
     """The fold's own rows as the test, with a share of the others to validate on, so that no callback sees them."""
     cutter = _Cutter(config, rows, seed, classes)
-    return Split(*cutter.cut(fold.train, min(_size(share, len(fold.train)), len(fold.train) - 1)), fold.validation)
+    return Partition(*cutter.cut(fold.train, min(_size(share, len(fold.train)), len(fold.train) - 1)), fold.validation)
 
 
 def _size(share: object, total: int) -> int:

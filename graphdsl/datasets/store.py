@@ -11,14 +11,14 @@ import weakref
 import numpy as np
 
 from graphdsl.core.diagnostics import DataError, error
-from graphdsl.features.raw_values import Cells, places_in_rows
+from graphdsl.features.raw_values import RawValues, places_in_rows
 from graphdsl.tables.cache import cache_folder
 
 _SKIPPABLE_BYTES = 16 * 2**10  # reading past this much is quicker than a seek and another call
 _LONGEST_READ = 4 * 2**20
 
 
-class CellStore:
+class ValueStore:
     """One feature's cells, appended a piece at a time under one list of words."""
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class CellStore:
         self.rows = 0
         self.nbytes = 0
 
-    def append(self, cells: Cells) -> None:
+    def append(self, cells: RawValues) -> None:
         values = cells.values
         if cells.words:
             values = cells.looked_up((self._codes.setdefault(word, len(self._codes)) for word in cells.words), -1)
@@ -49,12 +49,12 @@ class CellStore:
             held, self._values = self._values, _OnDisk()
             self._values.append(held.array)
 
-    def take(self, indices: np.ndarray) -> Cells:
+    def take(self, indices: np.ndarray) -> RawValues:
         if not self._counts.used:
-            return Cells(self._values.take(indices), self._words)
+            return RawValues(self._values.take(indices), self._words)
         counts = self._counts.take(indices)
         entries = np.repeat(self._starts.take(indices), counts) + places_in_rows(counts)
-        return Cells(self._values.take(entries), self._words, counts)
+        return RawValues(self._values.take(entries), self._words, counts)
 
 
 class _InMemory:

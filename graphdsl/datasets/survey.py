@@ -11,13 +11,13 @@ import numpy as np
 
 from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError, Diagnostic, Origin, Span, error, listing, warning
+from graphdsl.datasets.column_store import ColumnStore
 from graphdsl.datasets.counts import Tally
-from graphdsl.datasets.holdings import Holdings
 from graphdsl.features.base import Encoder
 from graphdsl.features.category import CategoryEncoder, ClassEncoder, LabelEncoder
-from graphdsl.features.fitted import Features
 from graphdsl.features.number import NumberEncoder
-from graphdsl.features.raw_values import Cells, word_counts
+from graphdsl.features.preprocessor import Preprocessor
+from graphdsl.features.raw_values import RawValues, word_counts
 from graphdsl.tables.cells import label_of
 from graphdsl.tables.formulas import made_from
 from graphdsl.tables.names import Names
@@ -37,7 +37,7 @@ class Bounds:
     hint: str
     ignored: int | None = None
 
-    def check(self, encoder: Encoder, cells: Cells, rows: Rows, indices: np.ndarray) -> None:
+    def check(self, encoder: Encoder, cells: RawValues, rows: Rows, indices: np.ndarray) -> None:
         values = cells.values.reshape(len(cells), -1)
         wrong = (values < 0) | (values > self.highest)
         if self.whole and values.dtype.kind == "f":
@@ -51,15 +51,15 @@ class Bounds:
             raise DataError(rows.fault("out-of-range", message, int(indices[row]), column, self.hint))
 
 
-def bounds_of(features: Features) -> dict[str, Bounds]:
+def bounds_of(preprocessor: Preprocessor) -> dict[str, Bounds]:
     """For the features whose cells reach the model as they are."""
     bounds = {}
-    for node, feed in features.inputs.items():
+    for node, feed in preprocessor.inputs.items():
         if feed.ids_below:
             hint = "raise `input_dim`, or read the column as `category` with `as: index`"
             limit = Bounds(feed.ids_below - 1, True, f"the Embedding after `{node}` takes whole ids from", hint)
             bounds.update(dict.fromkeys(feed.by_key, limit))
-    for node, target in features.targets.items():
+    for node, target in preprocessor.targets.items():
         if target.is_classes:
             hint = "read the column as `category`, or give the output more units"
             if target.kind == "mask":
@@ -70,34 +70,36 @@ def bounds_of(features: Features) -> dict[str, Bounds]:
         elif target.labels in ("binary", "one_hot"):
             limit = Bounds(1, False, f"the loss of `{node}` takes targets from", "read labels as `category`")
             bounds.update(dict.fromkeys(target.by_key, limit))
-    as_read = {key for key, encoder in features.encoders.items() if encoder.passes_values and encoder.kind != "window"}
+    as_read = {
+        key for key, encoder in preprocessor.encoders.items() if encoder.passes_values and encoder.kind != "window"
+    }
     return {key: limit for key, limit in bounds.items() if key in as_read}
 
 
-def survey(features: Features, holdings: Holdings, indices: np.ndarray, tally: Tally) -> None:
+def survey(preprocessor: Preprocessor, store: ColumnStore, indices: np.ndarray, tally: Tally) -> None:
     """Count the inputs' unseen labels in these rows, and raise for a value out of range."""
-    bounds = bounds_of(features)
-    for key, encoder in features.encoders.items():
+    bounds = bounds_of(preprocessor)
+    for key, encoder in preprocessor.encoders.items():
         if (encoder.has_vocabulary and not isinstance(encoder, ClassEncoder)) or key in bounds:
             start = 0
-            for cells in holdings.pieces(key, indices):
+            for cells in store.pieces(key, indices):
                 tally.add("unseen", key, encoder.unseen(cells))
                 if key in bounds:
-                    bounds[key].check(encoder, cells, holdings.rows, indices[start:])
+                    bounds[key].check(encoder, cells, store.rows, indices[start:])
                 start += len(cells)
 
 
 def of_known_classes(
-    encoders: Mapping[str, Encoder], holdings: Holdings, part: str, indices: np.ndarray, tally: Tally
+    encoders: Mapping[str, Encoder], store: ColumnStore, part: str, indices: np.ndarray, tally: Tally
 ) -> tuple[np.ndarray, list[Diagnostic]]:
     """The rows of one part that can be scored, and warnings about those that cannot."""
     warnings = []
     for key, encoder in encoders.items():
-        if isinstance(encoder, ClassEncoder) and (unseen := encoder.unseen(cells := holdings.cells(key, indices))):
+        if isinstance(encoder, ClassEncoder) and (unseen := encoder.unseen(cells := store.cells(key, indices))):
             tally.add("unknown class", key, unseen)
             ((column, unknown),) = unseen.items()
-            span = holdings.rows.span(int(indices[np.argmax(unknown)]), column)
-            new = word_counts([Cells(cells.values[unknown], cells.words)])
+            span = store.rows.span(int(indices[np.argmax(unknown)]), column)
+            new = word_counts([RawValues(cells.values[unknown], cells.words)])
             warnings.append(_unknown_labels(encoder, new, len(indices), part, span))
             indices = indices[~unknown]
     return indices, warnings
@@ -141,9 +143,11 @@ def wide_one_hots(encoders: Mapping[str, Encoder], origins: Mapping[str, Origin]
                     yield warning("wide-one-hot", message, origins[key], hint)
 
 
-def leaking_inputs(features: Features, config: DataConfig, origins: Mapping[str, Origin]) -> Iterator[Diagnostic]:
+def leaking_inputs(
+    preprocessor: Preprocessor, config: DataConfig, origins: Mapping[str, Origin]
+) -> Iterator[Diagnostic]:
     """Warns where the inputs hold every column that a target is made from. A window to predict lies ahead."""
-    key_of = Names(features.layout.header, "").key
+    key_of = Names(preprocessor.layout.header, "").key
 
     def sources(column: str) -> set[str]:
         return {key_of(need.column) for need in made_from(config, [Need(column)])}
@@ -151,8 +155,8 @@ def leaking_inputs(features: Features, config: DataConfig, origins: Mapping[str,
     def columns_of(encoder: Encoder) -> tuple[str, ...]:
         return encoder.columns if isinstance(encoder, NumberEncoder | LabelEncoder) else ()
 
-    inputs = features.input_encoders
-    targets = (encoder for encoder in features.target_encoders.values() if encoder.kind != "window")
+    inputs = preprocessor.input_encoders
+    targets = (encoder for encoder in preprocessor.target_encoders.values() if encoder.kind != "window")
     answers = {key_of(column): sources(column) for encoder in targets for column in columns_of(encoder)}
     plain = all(encoder.kind in ("number", "category") for encoder in inputs.values())
     if plain and all(key_of(column) in answers for encoder in inputs.values() for column in encoder.columns):

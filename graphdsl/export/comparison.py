@@ -11,8 +11,8 @@ from graphdsl.engine.libraries import tf
 from graphdsl.export.interface import Output
 from graphdsl.export.probes import Probes
 from graphdsl.export.serving import Runner, Serving
-from graphdsl.features.bindings import Target
 from graphdsl.features.number import NumberEncoder
+from graphdsl.features.targets import Target
 
 Answers = Mapping[str, np.ndarray]
 
@@ -22,9 +22,9 @@ _RELATIVE, _ABSOLUTE = 1e-3, 1e-4
 
 def predictions(serving: Serving, probes: Probes) -> Answers:
     """By output node."""
-    features = serving.features
+    preprocessor = serving.preprocessor
     with tf.device("/CPU:0"):  # a GPU may multiply with fewer bits than any runtime here
-        return Predictor(serving.model, features.encode_inputs, features.decode)(probes.parsed)
+        return Predictor(serving.model, preprocessor.encode_inputs, preprocessor.decode)(probes.parsed)
 
 
 def differences(run: Runner, serving: Serving, probes: Probes, expected: Answers) -> Iterator[str]:
@@ -33,7 +33,7 @@ def differences(run: Runner, serving: Serving, probes: Probes, expected: Answers
         answers = run({name: cells[rows] for name, cells in probes.given.items()})
         answered = probes.answered[rows]
         for output in serving.interface.outputs:
-            target = serving.features.targets.get(output.node)
+            target = serving.preprocessor.targets.get(output.node)
             found, wanted = answers[output.name], expected[output.node]
             if found.dtype.kind == "f" and not np.isnan(found[~answered]).all():
                 yield f"`{output.name}` has an answer for a row that `predict` leaves empty"

@@ -16,8 +16,8 @@ from graphdsl.core.config import Formula
 from graphdsl.engine.libraries import tf
 from graphdsl.features.base import Tensor
 from graphdsl.features.category import CategoryEncoder
-from graphdsl.features.fitted import Features
 from graphdsl.features.number import NumberEncoder
+from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.tables.names import folded
 
 _OF_ONE = {"log": tf.math.log, "sqrt": tf.sqrt, "abs": tf.abs}
@@ -32,9 +32,9 @@ class Derived:
     far_from_zero: frozenset[str] = frozenset()  # the columns whose differences float32 would blur
 
     @classmethod
-    def of(cls, derive: Mapping[str, Formula], features: Features, has_doubles: bool) -> Derived:
+    def of(cls, derive: Mapping[str, Formula], preprocessor: Preprocessor, has_doubles: bool) -> Derived:
         numbers, far, categories = set[str](), set[str](), set[str]()
-        for encoder in features.input_encoders.values():
+        for encoder in preprocessor.input_encoders.values():
             columns = list(map(folded, encoder.columns))
             if isinstance(encoder, NumberEncoder):
                 numbers.update(columns)

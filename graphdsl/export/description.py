@@ -13,11 +13,11 @@ from graphdsl.export.interface import Input, Output, no_label
 from graphdsl.export.serving import Serving
 from graphdsl.features.array import ArrayEncoder
 from graphdsl.features.base import Encoder
-from graphdsl.features.bindings import Target
 from graphdsl.features.date import DateEncoder
 from graphdsl.features.image import ImageEncoder
 from graphdsl.features.number import WindowEncoder
 from graphdsl.features.tags import TagsEncoder
+from graphdsl.features.targets import Target
 from graphdsl.features.text import TextEncoder
 from graphdsl.tables.names import folded
 
@@ -43,26 +43,26 @@ _DATE = (
 
 def description(serving: Serving, derive: Mapping[str, Formula], answers: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """`answers` are some of the export's own, which show its outputs' types and shapes."""
-    features, interface = serving.features, serving.interface
+    preprocessor, interface = serving.preprocessor, serving.interface
     return {
         "version": VERSION,
         "inputs": {
             each.name: {"dtype": each.dtype, "shape": each.batch_shape}
-            | (_parsed(features.input_encoders[each.key]) if each.key else _column(each))
+            | (_parsed(preprocessor.input_encoders[each.key]) if each.key else _column(each))
             for each in interface.inputs
         },
         "outputs": {
-            each.name: _tensor(serving, each, answers[each.name]) | _output(each, features.targets.get(each.node))
+            each.name: _tensor(serving, each, answers[each.name]) | _output(each, preprocessor.targets.get(each.node))
             for each in interface.outputs
         },
         "derive": {name: derive[name].text for name in left_to_the_caller(serving, derive)},
-        "counts": dict(features.layout.counts),
+        "counts": dict(preprocessor.layout.counts),
     }
 
 
 def left_to_the_caller(serving: Serving, derive: Mapping[str, Formula]) -> list[str]:
     """The derived columns that the export takes ready-made, alone or within a parsed tensor."""
-    interface, encoders = serving.interface, serving.features.input_encoders
+    interface, encoders = serving.interface, serving.preprocessor.input_encoders
     taken = {folded(column) for each in interface.inputs if each.key for column in encoders[each.key].columns}
     taken |= set(map(folded, interface.columns)) - set(interface.derived.formulas)
     return [name for name in derive if folded(name) in taken]

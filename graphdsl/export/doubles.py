@@ -14,24 +14,24 @@ import numpy as np
 
 from graphdsl.engine.libraries import tf
 from graphdsl.features.base import Encoder, Tensor
-from graphdsl.features.bindings import Feed
-from graphdsl.features.fitted import Features
+from graphdsl.features.inputs import FittedInput
 from graphdsl.features.number import NumberEncoder, WindowEncoder
+from graphdsl.features.preprocessor import Preprocessor
 
 _CENTRE_BITS = 60  # of an int64; the rest is room for what lies near the centre
 _MOST_FRACTION_BITS = 100  # so that the scale is a float32 too
 _EXPONENT_ONE = 2**52  # added to the bits of a float64, this doubles it
 
 
-def without_double_arithmetic(features: Features) -> Features:
-    inputs = {node: _feed(feed) for node, feed in features.inputs.items()}
+def without_double_arithmetic(preprocessor: Preprocessor) -> Preprocessor:
+    inputs = {node: _feed(feed) for node, feed in preprocessor.inputs.items()}
     targets = {
         node: dataclasses.replace(
-            target, source=_feed(target.source) if isinstance(target.source, Feed) else _encoder(target.source)
+            target, source=_feed(target.source) if isinstance(target.source, FittedInput) else _encoder(target.source)
         )
-        for node, target in features.targets.items()
+        for node, target in preprocessor.targets.items()
     }
-    return dataclasses.replace(features, inputs=inputs, targets=targets)
+    return dataclasses.replace(preprocessor, inputs=inputs, targets=targets)
 
 
 def side_by_side(columns: list[Tensor]) -> Tensor:
@@ -106,5 +106,5 @@ def _encoder(encoder: Encoder) -> Encoder:
     return _Window(**state) if isinstance(encoder, WindowEncoder) else _Number(**state)
 
 
-def _feed(feed: Feed) -> Feed:
+def _feed(feed: FittedInput) -> FittedInput:
     return dataclasses.replace(feed, encoders=tuple(map(_encoder, feed.encoders)))

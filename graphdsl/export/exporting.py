@@ -25,7 +25,7 @@ from graphdsl.export.interface import interface_of
 from graphdsl.export.probes import Probes, probes_for
 from graphdsl.export.quiet import quiet
 from graphdsl.export.serving import Serving
-from graphdsl.features.fitted import Features
+from graphdsl.features.preprocessor import Preprocessor
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,14 @@ class Export:
         return self.format.description_of(self.path)
 
 
-def export(model: Any, features: Features, derive: Mapping[str, Formula], path: Path) -> Export:
+def export(model: Any, preprocessor: Preprocessor, derive: Mapping[str, Formula], path: Path) -> Export:
     """ONNX or TFLite by the path's suffix, and otherwise a SavedModel folder."""
     chosen = format_of(path)
     require_free(path, chosen)
-    interface = interface_of(features, answering_outputs(model), Derived.of(derive, features, chosen.has_doubles))
-    serving = Serving(model, features, interface.with_distinct_names() if chosen is ONNX else interface)
+    interface = interface_of(
+        preprocessor, answering_outputs(model), Derived.of(derive, preprocessor, chosen.has_doubles)
+    )
+    serving = Serving(model, preprocessor, interface.with_distinct_names() if chosen is ONNX else interface)
     if free := [each.name for each in interface.inputs if each.free]:
         try:
             return _written(serving, derive, path, chosen)
@@ -64,7 +66,7 @@ def _written(serving: Serving, derive: Mapping[str, Formula], path: Path, chosen
             converter = importlib.import_module(f"graphdsl.export.{chosen.module}")
             converter.write(serving, draft)
         with _failures(chosen, "`predict` fails on the rows made to check the export"):
-            probes = probes_for(serving.features, serving.interface, converter.STRAY_SPACES)
+            probes = probes_for(serving.preprocessor, serving.interface, converter.STRAY_SPACES)
             expected = predictions(serving, probes)
         with _failures(chosen, f"{chosen.runtime} cannot run this model as {chosen.title}"):
             run = converter.load(draft)

@@ -10,10 +10,10 @@ from typing import Literal
 from graphdsl.export.derived import Derived
 from graphdsl.features.array import ArrayEncoder
 from graphdsl.features.base import Encoder
-from graphdsl.features.bindings import Target
 from graphdsl.features.category import CategoryEncoder
-from graphdsl.features.fitted import Features
 from graphdsl.features.number import NumberEncoder
+from graphdsl.features.preprocessor import Preprocessor
+from graphdsl.features.targets import Target
 from graphdsl.tables.cells import label_of
 from graphdsl.tables.names import Names
 
@@ -82,9 +82,9 @@ def takes_columns(encoder: Encoder) -> bool:
     return encoder.kind in (NumberEncoder.kind, CategoryEncoder.kind)
 
 
-def unfilled(features: Features) -> list[str]:
+def unfilled(preprocessor: Preprocessor) -> list[str]:
     """The keys of the features with `missing: drop` or `error`."""
-    return [key for key, encoder in features.input_encoders.items() if encoder.on_gap("input") != "fill"]
+    return [key for key, encoder in preprocessor.input_encoders.items() if encoder.on_gap("input") != "fill"]
 
 
 def no_label(target: Target) -> str | int:
@@ -93,11 +93,11 @@ def no_label(target: Target) -> str | int:
     return "" if labels.dtype == object else int(labels.min(initial=0)) - 1
 
 
-def interface_of(features: Features, nodes: list[str], derived: Derived) -> Interface:
+def interface_of(preprocessor: Preprocessor, nodes: list[str], derived: Derived) -> Interface:
     """`nodes` are the model's outputs."""
-    key_of = Names(features.layout.header, "").key
-    inputs = {each.name: each for each in _columns(features, derived, key_of)}
-    for node, feed in features.inputs.items():
+    key_of = Names(preprocessor.layout.header, "").key
+    inputs = {each.name: each for each in _columns(preprocessor, derived, key_of)}
+    for node, feed in preprocessor.inputs.items():
         for key, encoder in feed.by_key.items():
             if not takes_columns(encoder):
                 part = encoder.columns[0] if encoder.columns else encoder.kind
@@ -106,19 +106,19 @@ def interface_of(features: Features, nodes: list[str], derived: Derived) -> Inte
                 is_as_given = isinstance(encoder, ArrayEncoder) and feed.shape == encoder.parsed_shape
                 free = feed.free if is_as_given else ()
                 inputs[name] = Input(name, encoder.parsed_dtype, encoder.parsed_shape, key=key, free=free)
-    return Interface(tuple(inputs.values()), tuple(_outputs(features, nodes)), derived, key_of)
+    return Interface(tuple(inputs.values()), tuple(_outputs(preprocessor, nodes)), derived, key_of)
 
 
 def unused(name: str, taken: Container[str]) -> str:
     return unused(f"{name}_", taken) if name in taken else name
 
 
-def _columns(features: Features, derived: Derived, key_of: Callable[[str], str]) -> Iterator[Input]:
+def _columns(preprocessor: Preprocessor, derived: Derived, key_of: Callable[[str], str]) -> Iterator[Input]:
     """One input for each column, however many features read it. It is a number if any of them wants one."""
     names: dict[str, str] = {}
     types: dict[str, list[str]] = {}
     labels: dict[str, dict[str, str]] = {}
-    for encoder in filter(takes_columns, features.input_encoders.values()):
+    for encoder in filter(takes_columns, preprocessor.input_encoders.values()):
         for at, column in enumerate(encoder.columns):
             if isinstance(encoder, CategoryEncoder):
                 names.setdefault(key_of(column), column)
@@ -132,10 +132,10 @@ def _columns(features: Features, derived: Derived, key_of: Callable[[str], str])
         yield Input(name, dtype, column=name, labels=tuple(labels.get(key, {}).values()))
 
 
-def _outputs(features: Features, nodes: list[str]) -> Iterator[Output]:
+def _outputs(preprocessor: Preprocessor, nodes: list[str]) -> Iterator[Output]:
     taken = set(nodes)
     for node in nodes:
-        if node in features.targets and features.targets[node].kind not in ("numbers", "picture"):
+        if node in preprocessor.targets and preprocessor.targets[node].kind not in ("numbers", "picture"):
             taken.add(name := unused(f"{node}_probabilities", taken))
             yield from (Output(node, node, "label"), Output(name, node, "probabilities"))
         else:

@@ -16,8 +16,8 @@ from graphdsl.export.serving import Spaces
 from graphdsl.features.array import ArrayEncoder
 from graphdsl.features.base import Encoder
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.fitted import Features
 from graphdsl.features.number import NumberEncoder
+from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.tables import formulas
 from graphdsl.tables.rows import DataFile, Rows
 
@@ -33,18 +33,18 @@ class Probes:
     answered: np.ndarray  # false where a row lacks a number that may not be filled
 
 
-def probes_for(features: Features, interface: Interface, spaces: Spaces) -> Probes:
+def probes_for(preprocessor: Preprocessor, interface: Interface, spaces: Spaces) -> Probes:
     """The first row is all missing and the second all unseen; in the rest, these are mixed with ordinary cells."""
-    width = sum(math.prod(feed.shape) for feed in features.inputs.values())
-    maker = _Maker(features, interface, min(max(_NUMBERS_IN_ALL // width, _FEWEST_ROWS), _MOST_ROWS), spaces)
+    width = sum(math.prod(feed.shape) for feed in preprocessor.inputs.values())
+    maker = _Maker(preprocessor, interface, min(max(_NUMBERS_IN_ALL // width, _FEWEST_ROWS), _MOST_ROWS), spaces)
     given = {each.name: maker.tensor(each) if each.key else maker.column(each) for each in interface.inputs}
     parsed = {each.key: given[each.name] for each in interface.inputs if each.key}
     rows = _rows(interface, given, maker.count)
-    for key, encoder in features.input_encoders.items():
+    for key, encoder in preprocessor.input_encoders.items():
         if takes_columns(encoder):
             parsed[key] = encoder.parse(encoder.read(rows, Reading()))
     answered = np.ones(maker.count, bool)
-    for key in unfilled(features):
+    for key in unfilled(preprocessor):
         answered &= ~np.isnan(parsed[key]).any(axis=1)
     return Probes(given, parsed, answered)
 
@@ -64,13 +64,13 @@ def _rows(interface: Interface, given: dict[str, np.ndarray], count: int) -> Row
 
 
 class _Maker:
-    def __init__(self, features: Features, interface: Interface, count: int, spaces: Spaces) -> None:
+    def __init__(self, preprocessor: Preprocessor, interface: Interface, count: int, spaces: Spaces) -> None:
         self.count, self._key_of = count, interface.key_of
-        self._features, self._spaces = features, (("", ""), *spaces)
+        self._preprocessor, self._spaces = preprocessor, (("", ""), *spaces)
         self._random = np.random.default_rng(0)
         self._readers = {
             interface.key_of(column): (key, at)
-            for key, encoder in features.input_encoders.items()
+            for key, encoder in preprocessor.input_encoders.items()
             for at, column in enumerate(encoder.columns)
             if takes_columns(encoder) and encoder.kind != "category"
         }
@@ -79,7 +79,7 @@ class _Maker:
         if given.dtype == "string":
             return self._labels(given.labels)
         key, at = self._readers.get(self._key_of(str(given.column)), ("", 0))
-        encoder = self._features.input_encoders.get(key)
+        encoder = self._preprocessor.input_encoders.get(key)
         if isinstance(encoder, ArrayEncoder):
             return self._values(key, encoder, ()).astype(given.dtype)
         if isinstance(encoder, NumberEncoder):
@@ -92,7 +92,7 @@ class _Maker:
 
     def tensor(self, given: Input) -> np.ndarray:
         key = str(given.key)
-        encoder = self._features.input_encoders[key]
+        encoder = self._preprocessor.input_encoders[key]
         if isinstance(encoder, NumberEncoder):
             return self._with_gaps(self._numbers(key, encoder, given.shape, slice(None))).astype(given.dtype)
         if given.dtype == "string":
@@ -138,4 +138,4 @@ class _Maker:
         return self._random.random(size)
 
     def _ids_below(self, key: str) -> int | None:
-        return next(feed.ids_below for feed in self._features.inputs.values() if key in feed.by_key)
+        return next(feed.ids_below for feed in self._preprocessor.inputs.values() if key in feed.by_key)

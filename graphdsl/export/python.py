@@ -6,15 +6,15 @@ from pathlib import Path
 
 from graphdsl.check import check
 from graphdsl.export.destination import drafting
-from graphdsl.features.fitted import Features
+from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.language import read_spec
 
 
-def fitted_source(spec: Path, features: Features) -> str:
+def fitted_source(spec: Path, preprocessor: Preprocessor) -> str:
     """With the sizes that the features found, so that no data is read."""
     from graphdsl.codegen import python_source
 
-    checked = check(read_spec(spec), features.sizes()).sound()
+    checked = check(read_spec(spec), preprocessor.sizes()).raise_on_error()
     return python_source(checked.definition, checked.analysis.sizes)
 
 

@@ -13,10 +13,10 @@ import numpy as np
 from graphdsl.engine.libraries import keras, replaced, tf
 from graphdsl.export.interface import Input, Interface, Output, no_label, numeric_labels, takes_columns, unfilled
 from graphdsl.features.base import Encoder, Tensor
-from graphdsl.features.bindings import Target
 from graphdsl.features.category import CategoryEncoder
-from graphdsl.features.fitted import Features
-from graphdsl.features.raw_values import Cells
+from graphdsl.features.preprocessor import Preprocessor
+from graphdsl.features.raw_values import RawValues
+from graphdsl.features.targets import Target
 from graphdsl.tables.cells import label_of
 
 Spaces = Sequence[tuple[str, str]]  # before and after a label
@@ -32,18 +32,21 @@ class Serving:
     """Each format looks text up in its own way, so a text column arrives here as its place among its `labels`."""
 
     model: Any
-    features: Features
+    preprocessor: Preprocessor
     interface: Interface
 
     def __call__(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         tensors = {each.key: given[each.name] for each in self.interface.inputs if each.key}
         columns = {column: (each, given[each.name]) for column, each in self.interface.columns.items()}
-        for key, encoder in self.features.input_encoders.items():
+        for key, encoder in self.preprocessor.input_encoders.items():
             if takes_columns(encoder):
                 tensors[key] = self.side_by_side(list(self._parsed(encoder, columns)))
         with _portable_layers(self.model):
-            decoded = self.features.decode(self.predict(self.features.encode_inputs(tensors)))
-        blanked, targets = self._blanking([tensors[key] for key in unfilled(self.features)]), self.features.targets
+            decoded = self.preprocessor.decode(self.predict(self.preprocessor.encode_inputs(tensors)))
+        blanked, targets = (
+            self._blanking([tensors[key] for key in unfilled(self.preprocessor)]),
+            self.preprocessor.targets,
+        )
         return {
             output.name: _answer(output, targets.get(output.node), decoded[output.node], blanked)
             for output in self.interface.outputs
@@ -95,7 +98,7 @@ def _ids(encoder: CategoryEncoder, at: int, labels: tuple[str, ...]) -> np.ndarr
     """What the feature parses a missing cell, and then each label, to in its column `at`."""
     codes = np.full((len(labels) + 1, len(encoder.columns)), -1, np.int32)
     codes[1:, at] = np.arange(len(labels))
-    return encoder.parse(Cells(codes, labels))[:, at]
+    return encoder.parse(RawValues(codes, labels))[:, at]
 
 
 def _places_of_numbers(cells: Tensor, labels: tuple[str, ...]) -> Tensor:

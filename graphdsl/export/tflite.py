@@ -49,7 +49,7 @@ class _RowByRow(_Batched):
 def write(serving: Serving, path: Path) -> None:
     from tensorflow.lite.python.convert_phase import ConverterError
 
-    parts = serving.model, doubles.without_double_arithmetic(serving.features), serving.interface
+    parts = serving.model, doubles.without_double_arithmetic(serving.preprocessor), serving.interface
     recurrent = any(isinstance(layer, keras.layers.RNN) for layer in serving.model._flatten_layers())
     for form in (_RowByRow,) if recurrent else (_Batched, _RowByRow):
         try:

@@ -12,7 +12,7 @@ from graphdsl.core.diagnostics import DataError
 from graphdsl.core.slots import Slot
 from graphdsl.features.base import Answer, Encoder, Masks, Tensor, keras_ops
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.raw_values import Cells
+from graphdsl.features.raw_values import RawValues
 from graphdsl.tables.cells import arrays, texts
 from graphdsl.tables.rows import Rows
 
@@ -63,10 +63,10 @@ class ArrayEncoder(Encoder):
             return {self.columns[0]: np.array([_is_absent(cell) for cell in cells], bool)}
         return {self.columns[0]: np.isnan(cells).reshape(len(cells), -1).any(axis=1)} if cells.dtype.kind == "f" else {}
 
-    def read(self, rows: Rows, reading: Reading) -> Cells:
+    def read(self, rows: Rows, reading: Reading) -> RawValues:
         if self.dtype == "string":
             words, codes = np.unique(np.array(texts(rows, self.columns[0]), object), return_inverse=True)
-            return Cells(codes.astype(np.int32).reshape(-1, 1), words.tolist())
+            return RawValues(codes.astype(np.int32).reshape(-1, 1), words.tolist())
         given = self._of_one_shape(rows, arrays(rows, self.columns[0])).reshape(len(rows), *self.shape)
         if given.dtype.kind not in "buif":
             raise self._fault(rows, 0, "not-a-number", "this cell is not numbers", "read labels as `category`")
@@ -79,7 +79,7 @@ class ArrayEncoder(Encoder):
                 hint = "an `array` is never filled; read it as `number`, or leave the row out with `where`"
                 raise self._fault(rows, index, "missing-value", f"this cell holds {value}", hint)
             raise self._fault(rows, index, "out-of-range", f"{value} is not {_RANGES[self.dtype]}")
-        return Cells(values)
+        return RawValues(values)
 
     def _of_one_shape(self, rows: Rows, cells: np.ndarray) -> np.ndarray:
         shapes = map(np.shape, cells) if cells.dtype == object else [cells.shape[1:]] * bool(len(cells))
@@ -93,12 +93,12 @@ class ArrayEncoder(Encoder):
     def _fault(self, rows: Rows, index: int, code: str, message: str, hint: str | None = None) -> DataError:
         return DataError(rows.fault(code, message, index, self.columns[0], hint))
 
-    def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
+    def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
         if slot.ids_below is None or self.dtype != "int32":
             return self
         return replace(self, highest_id=max(int(cells.values.max(initial=0)) for cells in parts))
 
-    def parse(self, cells: Cells) -> np.ndarray:
+    def parse(self, cells: RawValues) -> np.ndarray:
         return np.array(cells.words, object)[cells.values] if self.dtype == "string" else cells.values
 
     def encode(self, parsed: Tensor) -> Tensor:
@@ -126,7 +126,7 @@ class ClassIds(Encoder):
     def names(self) -> tuple[str, ...]:
         return tuple(map(str, range(self.classes)))
 
-    def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
+    def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
         """As many classes as the output has, or where that is `$target`, as the training rows' ids call for."""
         if slot.shape and isinstance(slot.shape[-1], int):
             return replace(self, classes=slot.shape[-1])

@@ -22,7 +22,7 @@ import numpy as np
 from graphdsl.core.slots import Slot
 from graphdsl.engine.startup import load_keras
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.raw_values import Cells
+from graphdsl.features.raw_values import RawValues
 from graphdsl.tables.cells import texts
 from graphdsl.tables.rows import Rows
 
@@ -86,22 +86,22 @@ class Encoder(ABC):
         return {column: np.array([not text for text in texts(rows, column)], bool) for column in self.columns}
 
     @abstractmethod
-    def read(self, rows: Rows, reading: Reading) -> Cells: ...
+    def read(self, rows: Rows, reading: Reading) -> RawValues: ...
 
-    def filled(self, cells: Cells) -> Masks:
+    def filled(self, cells: RawValues) -> Masks:
         return {}
 
-    def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
+    def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
         """`parts` holds the training rows a piece at a time, and can be gone through once."""
         return self
 
-    def unseen(self, cells: Cells) -> Masks:
+    def unseen(self, cells: RawValues) -> Masks:
         return {}
 
-    def parse(self, cells: Cells) -> np.ndarray:
+    def parse(self, cells: RawValues) -> np.ndarray:
         return cells.values
 
-    def truth(self, cells: Cells) -> np.ndarray:
+    def truth(self, cells: RawValues) -> np.ndarray:
         """What a perfect prediction would be, in the target's own units or as class ids."""
         return self.parse(cells)
 

@@ -17,7 +17,7 @@ from graphdsl.core.diagnostics import DataError, choices_hint, error, listing
 from graphdsl.core.slots import Slot
 from graphdsl.features.base import Encoder, Masks, Tensor, keras_ops
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.raw_values import Cells, word_counts
+from graphdsl.features.raw_values import RawValues, word_counts
 from graphdsl.tables.cells import label_of, labels
 from graphdsl.tables.names import natural_key
 from graphdsl.tables.rows import Rows
@@ -83,22 +83,22 @@ class LabelEncoder(Encoder):
     def gaps(self, rows: Rows) -> Masks:
         return {column: labels(rows, column).codes < 0 for column in self.columns}
 
-    def read(self, rows: Rows, reading: Reading) -> Cells:
+    def read(self, rows: Rows, reading: Reading) -> RawValues:
         words: dict[str, int] = {}
         codes = np.empty((len(rows), len(self.columns)), np.int32)
         for at, column in enumerate(self.columns):
             found = labels(rows, column)
             shared = (words.setdefault(word, len(words)) for word in found.spellings)
-            codes[:, at] = Cells(found.codes).looked_up(shared, -1)
-        return Cells(codes, list(words))
+            codes[:, at] = RawValues(found.codes).looked_up(shared, -1)
+        return RawValues(codes, list(words))
 
-    def filled(self, cells: Cells) -> Masks:
+    def filled(self, cells: RawValues) -> Masks:
         return self._by_column(cells.values < 0)
 
-    def unseen(self, cells: Cells) -> Masks:
+    def unseen(self, cells: RawValues) -> Masks:
         return self._by_column((self.parse(cells) == 0) & (cells.values >= 0))
 
-    def parse(self, cells: Cells) -> np.ndarray:
+    def parse(self, cells: RawValues) -> np.ndarray:
         places = np.empty(cells.values.shape, np.int32)
         for at, (ids, alike) in enumerate(zip(self._ids, self._ids_by_value, strict=True)):
             codes = cells.values[:, at]
@@ -139,14 +139,14 @@ class CategoryEncoder(LabelEncoder):
         sizes = (0 if self.pooled else len(words) for words in self.vocabularies[:-1])
         return list(itertools.accumulate(sizes, initial=0))
 
-    def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
+    def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
         """Inputs that are fitted together are matched column by column; where their counts differ, all are pooled."""
         counts: list[Counter[str]] = [Counter() for _ in self.columns]
         pooled = False
         for cells in parts:
             pooled |= cells.values.shape[1] != len(self.columns)
             for counter, codes in zip(itertools.cycle(counts), cells.values.T):
-                counter.update(word_counts([Cells(codes, cells.words)]))
+                counter.update(word_counts([RawValues(codes, cells.words)]))
         if pooled:
             counts = [sum(counts, Counter())] * len(counts)
         return replace(self, pooled=pooled)._with_vocabularies(counts)
@@ -191,7 +191,7 @@ class ClassEncoder(LabelEncoder):
     def id_count(self) -> int:
         return len(self.names)
 
-    def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
+    def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
         fitted = self._with_vocabularies([word_counts(parts)])
         if len(fitted.vocabularies[0]) < 2:
             found = f"only the class {listing(fitted.vocabularies[0])}" if fitted.vocabularies[0] else "no class"
@@ -199,7 +199,7 @@ class ClassEncoder(LabelEncoder):
             raise DataError(error("one-class", message, hint="check the column, `where`, `split` and `min_count`"))
         return fitted
 
-    def truth(self, cells: Cells) -> np.ndarray:
+    def truth(self, cells: RawValues) -> np.ndarray:
         places = self.parse(cells)[:, 0]
         return places - 1 if self.positive is None else (places == self._positive_ids[0]).astype(np.int32)
 

@@ -14,7 +14,7 @@ from graphdsl.core.slots import Slot
 from graphdsl.features.base import Encoder, Masks
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.moments import Moments
-from graphdsl.features.raw_values import Cells
+from graphdsl.features.raw_values import RawValues
 from graphdsl.tables.dates import dates
 from graphdsl.tables.rows import Rows
 
@@ -39,13 +39,13 @@ class DateEncoder(Encoder):
     def shape(self) -> tuple[int, ...]:
         return (date_width(self.parts),)
 
-    def read(self, rows: Rows, reading: Reading) -> Cells:
-        return Cells(dates(rows, self.columns[0], self.format, self.usual_format).values.view(np.int64))
+    def read(self, rows: Rows, reading: Reading) -> RawValues:
+        return RawValues(dates(rows, self.columns[0], self.format, self.usual_format).values.view(np.int64))
 
-    def filled(self, cells: Cells) -> Masks:
+    def filled(self, cells: RawValues) -> Masks:
         return {self.columns[0]: np.isnat(_moments(cells))}
 
-    def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
+    def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
         found = Moments(len(LINEAR_DATE_PARTS))
         for cells in parts:
             moments = _moments(cells)
@@ -53,7 +53,7 @@ class DateEncoder(Encoder):
         spread = np.where(found.deviation > 0, found.deviation, 1)
         return replace(self, centre=tuple(found.mean.tolist()), spread=tuple(spread.tolist()))
 
-    def parse(self, cells: Cells) -> np.ndarray:
+    def parse(self, cells: RawValues) -> np.ndarray:
         present = ~np.isnat(_moments(cells))
         moments = _moments(cells)[present]
         linear = (_linear_parts(moments) - self.centre) / self.spread
@@ -69,7 +69,7 @@ class DateEncoder(Encoder):
         return parsed
 
 
-def _moments(cells: Cells) -> np.ndarray:
+def _moments(cells: RawValues) -> np.ndarray:
     return cells.values.view("datetime64[us]")
 
 

@@ -17,9 +17,10 @@ from graphdsl.core.graph import Shape
 from graphdsl.core.slots import Labels, Slot
 from graphdsl.features.array import ArrayEncoder
 from graphdsl.features.base import Encoder
-from graphdsl.features.bindings import Feed, Target, key_of
+from graphdsl.features.inputs import FittedInput, key_of
 from graphdsl.features.planning import plan
-from graphdsl.features.raw_values import Cells
+from graphdsl.features.raw_values import RawValues
+from graphdsl.features.targets import Target
 from graphdsl.tables.rows import Rows
 
 
@@ -59,7 +60,7 @@ def plan_encoders(slots: Sequence[Slot], rows: Rows) -> dict[str, Encoder]:
 
 
 def fit_encoders(
-    slots: Sequence[Slot], planned: Mapping[str, Encoder], training_cells: Callable[[str], Iterator[Cells]]
+    slots: Sequence[Slot], planned: Mapping[str, Encoder], training_cells: Callable[[str], Iterator[RawValues]]
 ) -> dict[str, Encoder]:
     keyed = keyed_features(slots)
     fitted = {}
@@ -85,8 +86,8 @@ def _fitted_together(keyed: Mapping[str, tuple[Slot, Feature]], planned: Mapping
     return list(together.values())
 
 
-def bind(slots: Sequence[Slot], fitted: Mapping[str, Encoder]) -> tuple[dict[str, Feed], dict[str, Target]]:
-    inputs: dict[str, Feed] = {}
+def bind(slots: Sequence[Slot], fitted: Mapping[str, Encoder]) -> tuple[dict[str, FittedInput], dict[str, Target]]:
+    inputs: dict[str, FittedInput] = {}
     targets: dict[str, Target] = {}
     faults: list[Diagnostic] = []
     for slot in (slot for slot in slots if slot.role == "input"):
@@ -102,7 +103,7 @@ def bind(slots: Sequence[Slot], fitted: Mapping[str, Encoder]) -> tuple[dict[str
     return inputs, targets
 
 
-def _feed(slot: Slot, encoders: tuple[Encoder, ...]) -> Feed:
+def _feed(slot: Slot, encoders: tuple[Encoder, ...]) -> FittedInput:
     shapes = [encoder.shape for encoder in encoders]
     notes = tuple(map(_described, encoders))
     if not joinable(shapes):
@@ -118,7 +119,7 @@ def _feed(slot: Slot, encoders: tuple[Encoder, ...]) -> Feed:
         hint = f"write `shape: {list(given)}`, or leave `shape` out"
         raise DataError(replace(error("shape-mismatch", message, hint=hint), notes=notes))
     is_ids = all(encoder.id_count is not None for encoder in encoders)
-    feed = Feed(slot.node, encoders, shape, slot.dtype or ("int32" if is_ids else "float32"))
+    feed = FittedInput(slot.node, encoders, shape, slot.dtype or ("int32" if is_ids else "float32"))
     if len(encoders) == 1 and isinstance(encoders[0], ArrayEncoder) and encoders[0].cell == shape:
         feed = replace(feed, free=tuple(axis for axis, size in enumerate(slot.shape or ()) if size is None))
     if not isinstance(slot.ids_below, int):
@@ -129,7 +130,7 @@ def _feed(slot: Slot, encoders: tuple[Encoder, ...]) -> Feed:
     return replace(feed, ids_below=slot.ids_below)
 
 
-def _target(slot: Slot, source: Encoder | Feed) -> Target:
+def _target(slot: Slot, source: Encoder | FittedInput) -> Target:
     target = Target(slot.node, source, source.shape, slot.labels, slot.logits, slot.ignore_class)
     if target.is_classes:
         count = len(target.names)

@@ -16,7 +16,7 @@ from graphdsl.features.cell_files import Reading, paths_from_template, paths_in_
 from graphdsl.features.images.columns import holds_deep_pixels, holds_files, holds_pixels, pixel_pictures
 from graphdsl.features.images.decoding import Content, Form, is_deep
 from graphdsl.features.images.loading import file_pictures, stored_pictures
-from graphdsl.features.raw_values import Cells
+from graphdsl.features.raw_values import RawValues
 from graphdsl.tables.rows import Rows
 
 _PROBED = 16
@@ -89,18 +89,18 @@ class PixelEncoder(Encoder):
     def gaps(self, rows: Rows) -> Masks:
         return {} if self._is_pixels(rows) or self._is_stored_files(rows) else super().gaps(rows)
 
-    def read(self, rows: Rows, reading: Reading) -> Cells:
+    def read(self, rows: Rows, reading: Reading) -> RawValues:
         down, across = self._layout
         height, width = self.size[0] // down, self.size[1] // across
         tiles = self._tiles(rows, Form(height, width, self.size[2], self._content, self.deep), reading)
         if isinstance(tiles[0], np.ndarray):
-            return Cells(tiles[0].reshape(-1, *self.shape))
+            return RawValues(tiles[0].reshape(-1, *self.shape))
         pixels = np.zeros((len(rows), down, height, across, width, self.size[2]), self.parsed_dtype)
         for at, pictures in enumerate(tiles):
             for row, picture in enumerate(pictures):
                 if picture is not None:
                     pixels[row, at // across, :, at % across] = picture
-        return Cells(pixels.reshape(-1, *self.shape))
+        return RawValues(pixels.reshape(-1, *self.shape))
 
     def _tiles(self, rows: Rows, form: Form, reading: Reading) -> list[np.ndarray | list[np.ndarray | None]]:
         """For each place in the grid, every row's picture."""

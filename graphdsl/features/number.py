@@ -14,7 +14,7 @@ from graphdsl.core.slots import Slot
 from graphdsl.features.base import Encoder, Masks, OnGap, Tensor, keras_ops
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.moments import Moments
-from graphdsl.features.raw_values import Cells
+from graphdsl.features.raw_values import RawValues
 from graphdsl.tables.cells import cell_fault, number_matrix
 from graphdsl.tables.rows import Rows
 
@@ -57,18 +57,18 @@ class NumberEncoder(Encoder):
     def gaps(self, rows: Rows) -> Masks:
         return self._by_column(np.isnan(number_matrix(rows, self.columns)))
 
-    def read(self, rows: Rows, reading: Reading) -> Cells:
+    def read(self, rows: Rows, reading: Reading) -> RawValues:
         values = number_matrix(rows, self.columns)
         if max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0)) > _LARGEST:
             column, huge = next(item for item in self._by_column(np.abs(values) > _LARGEST).items() if item[1].any())
             hint = "if it stands for a missing number, leave the cell empty"
             raise DataError(cell_fault(rows, column, huge, "out-of-range", "is too large for a 32-bit float", hint))
-        return Cells(np.ascontiguousarray(values))
+        return RawValues(np.ascontiguousarray(values))
 
-    def filled(self, cells: Cells) -> Masks:
+    def filled(self, cells: RawValues) -> Masks:
         return self._by_column(np.isnan(cells.values))
 
-    def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
+    def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
         moments = Moments(len(self.columns))
         for cells in parts:
             moments.add(cells.values)
@@ -92,10 +92,10 @@ class NumberEncoder(Encoder):
         fitted = replace(self, fill=tuple(fill.tolist()), centre=tuple(centre.tolist()), spread=tuple(spread.tolist()))
         return replace(fitted, precision="float64" if delicate.any() else "float32")
 
-    def parse(self, cells: Cells) -> np.ndarray:
+    def parse(self, cells: RawValues) -> np.ndarray:
         return cells.values.astype(self.precision, copy=False)
 
-    def truth(self, cells: Cells) -> np.ndarray:
+    def truth(self, cells: RawValues) -> np.ndarray:
         return np.where(np.isnan(cells.values), self.fill, cells.values)
 
     def encode(self, parsed: Tensor) -> Tensor:
@@ -133,8 +133,8 @@ class WindowEncoder(NumberEncoder):
     def shape(self) -> tuple[int, ...]:
         return super().shape if self.ahead is not None and self.length == 1 else (self.length, len(self.columns))
 
-    def parse(self, cells: Cells) -> np.ndarray:
+    def parse(self, cells: RawValues) -> np.ndarray:
         return super().parse(cells).reshape(-1, *self.shape)
 
-    def truth(self, cells: Cells) -> np.ndarray:
+    def truth(self, cells: RawValues) -> np.ndarray:
         return super().truth(cells).reshape(-1, *self.shape)

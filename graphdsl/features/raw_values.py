@@ -10,7 +10,7 @@ import numpy as np
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class RawValues:
     """What a feature reads from some rows, before it has learned anything."""
 
     values: np.ndarray  # an entry for each row, or with `counts`, every row's entries end to end
@@ -30,7 +30,7 @@ class Cells:
         return np.repeat(np.arange(len(self.counts)), self.counts), places_in_rows(self.counts)
 
 
-def word_counts(parts: Iterable[Cells]) -> Counter[str]:
+def word_counts(parts: Iterable[RawValues]) -> Counter[str]:
     totals: Counter[str] = Counter()
     for cells in parts:
         counts = np.bincount(cells.values[cells.values >= 0])

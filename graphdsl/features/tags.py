@@ -14,7 +14,7 @@ from graphdsl.core.slots import Slot
 from graphdsl.features.base import Encoder, Masks, OnGap, Tensor, keras_ops
 from graphdsl.features.category import vocabulary_of
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.raw_values import Cells, word_counts
+from graphdsl.features.raw_values import RawValues, word_counts
 from graphdsl.features.text import coded
 from graphdsl.tables.cells import label_of, texts
 from graphdsl.tables.rows import Rows
@@ -55,7 +55,7 @@ class TagsEncoder(Encoder):
     def on_gap(self, role: str) -> OnGap:
         return "fill"  # an empty cell is a row with no tags, which is also something to learn
 
-    def read(self, rows: Rows, reading: Reading) -> Cells:
+    def read(self, rows: Rows, reading: Reading) -> RawValues:
         return coded(map(self._tags_in, texts(rows, self.columns[0], self.separator)))
 
     def _tags_in(self, cell: str) -> list[str]:
@@ -65,17 +65,17 @@ class TagsEncoder(Encoder):
             pieces = cell.split(self.separator)
         return [tag for piece in pieces if (tag := piece.strip())]
 
-    def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
+    def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
         return replace(self, vocabulary=vocabulary_of(word_counts(parts)))
 
-    def _places(self, cells: Cells) -> np.ndarray:
+    def _places(self, cells: RawValues) -> np.ndarray:
         return cells.looked_up((self._ids.get(label_of(word), -1) for word in cells.words), -1)
 
-    def unseen(self, cells: Cells) -> Masks:
+    def unseen(self, cells: RawValues) -> Masks:
         rows, _ = cells.owners()
         return {self.columns[0]: np.bincount(rows[self._places(cells) < 0], minlength=len(cells)) > 0}
 
-    def parse(self, cells: Cells) -> np.ndarray:
+    def parse(self, cells: RawValues) -> np.ndarray:
         (rows, _), places = cells.owners(), self._places(cells)
         marks = np.zeros((len(cells), len(self.vocabulary)), np.uint8)
         marks[rows[places >= 0], places[places >= 0]] = 1

@@ -16,7 +16,7 @@ import numpy as np
 from graphdsl.core.slots import Slot
 from graphdsl.features.base import Encoder, Masks
 from graphdsl.features.cell_files import Reading, paths_from_template
-from graphdsl.features.raw_values import Cells, word_counts
+from graphdsl.features.raw_values import RawValues, word_counts
 from graphdsl.tables.cells import texts
 from graphdsl.tables.rows import Rows
 
@@ -51,7 +51,7 @@ def tokens_in(text: str) -> list[str]:
     return unicodedata.normalize("NFKC", text).lower().translate(_SPACING).split()
 
 
-def coded(rows: Iterable[list[str]]) -> Cells:
+def coded(rows: Iterable[list[str]]) -> RawValues:
     """Rows of words, as codes end to end."""
     codes: dict[str, int] = defaultdict(itertools.count().__next__)
     values: list[int] = []
@@ -59,7 +59,7 @@ def coded(rows: Iterable[list[str]]) -> Cells:
     for words in rows:
         values += map(codes.__getitem__, words)
         counts.append(len(words))
-    return Cells(np.array(values, np.int32), list(codes), np.array(counts, np.int32))
+    return RawValues(np.array(values, np.int32), list(codes), np.array(counts, np.int32))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,14 +96,14 @@ class TextEncoder(Encoder):
     def _ids(self) -> dict[str, int]:
         return {word: at for at, word in enumerate(self.vocabulary, len(_RESERVED))}
 
-    def read(self, rows: Rows, reading: Reading) -> Cells:
+    def read(self, rows: Rows, reading: Reading) -> RawValues:
         found = _contents(rows, self.path, reading) if self.path else texts(rows, self.columns[0], " ")
         return coded(map(tokens_in, found))
 
-    def filled(self, cells: Cells) -> Masks:
+    def filled(self, cells: RawValues) -> Masks:
         return {self.path or self.columns[0]: np.equal(cells.counts, 0)}  # type: ignore[arg-type]
 
-    def fit(self, parts: Iterable[Cells], slot: Slot) -> Self:
+    def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
         counts: Counter[str] = Counter()
         lengths = []
         for cells in parts:
@@ -117,7 +117,7 @@ class TextEncoder(Encoder):
             length=self.length or min(max(usual, 1), _LONGEST_BY_DEFAULT),
         )
 
-    def parse(self, cells: Cells) -> np.ndarray:
+    def parse(self, cells: RawValues) -> np.ndarray:
         """A long text keeps its start, and a short one is padded at its end.
 
         An empty text is one unknown word, since a mean over nothing but masked padding is NaN.

@@ -19,7 +19,7 @@ from graphdsl.core.config import Definition, Files
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, listing
 from graphdsl.datasets.counts import Count
 from graphdsl.datasets.new_rows import read_for_prediction, read_for_scoring
-from graphdsl.features.fitted import Features
+from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.language import read_spec
 from graphdsl.runs import folder, resuming
 from graphdsl.runs.record import Record
@@ -29,7 +29,7 @@ from graphdsl.serving.predictions import Predictions
 if TYPE_CHECKING:
     import pandas as pd
 
-    from graphdsl.datasets.parts import Part
+    from graphdsl.datasets.parts import Split
     from graphdsl.scoring.evaluator import Scores
 
 
@@ -49,12 +49,12 @@ class Run:
         path: Path,
         record: Record,
         definition: Definition,
-        features: Features,
+        preprocessor: Preprocessor,
         metrics: dict[str, Any],
         model: Any = None,
         diagnostics: Sequence[Diagnostic] = (),
     ) -> None:
-        self.path, self.record, self.definition, self.features = path, record, definition, features
+        self.path, self.record, self.definition, self.preprocessor = path, record, definition, preprocessor
         self.metrics = metrics  # as in `metrics.json`
         self.diagnostics = diagnostics  # warnings
         self._model = model
@@ -126,7 +126,7 @@ class Run:
     def predictions(self, data: Any, keep: Sequence[str] = ()) -> Iterator[Predictions]:
         """What `predict` gives, in pieces of bounded size."""
         config = self.definition.data
-        for parsed in read_for_prediction(self.features, config, data, keep):
+        for parsed in read_for_prediction(self.preprocessor, config, data, keep):
             rows = parsed.rows
             are_files = rows.has("path") and (isinstance(config.source, Files) or rows.names == ("path",))
             kept = kept_columns(rows, ["path", *keep] if are_files else keep)
@@ -141,7 +141,7 @@ class Run:
 
     def evaluation(self, data: Any = None) -> Evaluation:
         if data is not None:
-            given = read_for_scoring(self.features, self.definition.data, data)
+            given = read_for_scoring(self.preprocessor, self.definition.data, data)
             return Evaluation(self._score(given.part), len(given.part), given.counts, given.diagnostics)
         if self.metrics.get("test"):
             return Evaluation(self.metrics["test"], self.metrics["rows"]["test"])
@@ -153,9 +153,9 @@ class Run:
         from graphdsl.export import exporting, python
 
         if (path := Path(path)).suffix.lower() == ".py":
-            python.write_python(python.fitted_source(self._folder / folder.SPEC, self.features), path)
+            python.write_python(python.fitted_source(self._folder / folder.SPEC, self.preprocessor), path)
         else:
-            written = exporting.export(self.model, self.features, self.definition.data.derive, path)
+            written = exporting.export(self.model, self.preprocessor, self.definition.data.derive, path)
             _warn(found.message for found in written.diagnostics)
         return path
 
@@ -166,7 +166,7 @@ class Run:
         with folder.reading(self._folder / folder.SEARCH) as file:
             return json.loads(file.read_bytes())[key] if file.exists() else None
 
-    def _test_rows(self) -> Part:
+    def _test_rows(self) -> Split:
         """An interrupted run was never scored, so its data is read again."""
         hint = "name the rows to score"
         if self.definition.data.test == 0:
@@ -175,10 +175,10 @@ class Run:
         resuming.refuse_other_data(self.path, self.record.fingerprint, dataset.fingerprint, hint)
         return dataset.prepare().test
 
-    def _score(self, part: Part) -> Scores:
-        from graphdsl.scoring.evaluator import Examiner
+    def _score(self, part: Split) -> Scores:
+        from graphdsl.scoring.evaluator import Evaluator
 
-        return Examiner(self.definition.graph, self.model, self.features).score(part).scores
+        return Evaluator(self.definition.graph, self.model, self.preprocessor).score(part).scores
 
     def _answer(self, arrays: dict[str, Any]) -> dict[str, Any]:
         from graphdsl.scoring.evaluator import model_faults
@@ -193,7 +193,7 @@ class Run:
     def _predictor(self) -> Any:
         from graphdsl.engine.inference import Predictor
 
-        return Predictor(self.model, self.features.encode_inputs, self.features.decode)
+        return Predictor(self.model, self.preprocessor.encode_inputs, self.preprocessor.decode)
 
     @cached_property
     def _tabulator(self) -> Tabulator:
@@ -201,18 +201,18 @@ class Run:
 
         answering = answering_outputs(self.model)
         names = [output.name for output in self.definition.graph.outputs if output.name in answering]
-        return Tabulator(names, self.features.targets)
+        return Tabulator(names, self.preprocessor.targets)
 
     def _open_model(self) -> Any:
         file, graph = self._folder / folder.MODEL, self.definition.graph
         model = open_trained(file, self.record)
         with folder.reading(file):
             shapes = {name: tensor.shape[1:] for name, tensor in model.input.items()}
-            ranks = {name: len(feed.shape) for name, feed in self.features.inputs.items()}
+            ranks = {name: len(feed.shape) for name, feed in self.preprocessor.inputs.items()}
             if {name: len(shape) for name, shape in shapes.items()} != ranks or any(
                 size not in (None, fed)
                 for name, shape in shapes.items()
-                for size, fed in zip(shape, self.features.inputs[name].shape, strict=True)
+                for size, fed in zip(shape, self.preprocessor.inputs[name].shape, strict=True)
             ):
                 raise ValueError("its inputs are not those of the run's features")
             if set(model.output) != {output.name for output in graph.outputs}:
@@ -267,15 +267,15 @@ def read_run(path: Path) -> Run:
     definition = read_spec(path / folder.SPEC, {"train": {"seed": record.seed}, "tune": None})
     if has_errors(definition.diagnostics):
         raise SpecError(*definition.diagnostics)
-    features = _read_features(path / folder.FEATURES)
+    preprocessor = _read_features(path / folder.FEATURES)
     metrics = _read_metrics(path / folder.METRICS) if record.status != "training" else {}
-    return Run(path, record, definition, features, metrics)
+    return Run(path, record, definition, preprocessor, metrics)
 
 
-def _read_features(file: Path) -> Features:
+def _read_features(file: Path) -> Preprocessor:
     try:
         with folder.reading(file):
-            return Features.from_json(json.loads(file.read_bytes()))
+            return Preprocessor.from_json(json.loads(file.read_bytes()))
     except SpecError as fault:
         raise SpecError(*(replace(found, span=Span(str(file))) for found in fault.diagnostics)) from None
 

@@ -9,9 +9,9 @@ import numpy as np
 from graphdsl.core.graph import Output
 from graphdsl.core.slots import loss_key
 from graphdsl.core.wording import figure
-from graphdsl.datasets.parts import Part
-from graphdsl.features.bindings import Target
-from graphdsl.features.fitted import Features
+from graphdsl.datasets.parts import Split
+from graphdsl.features.preprocessor import Preprocessor
+from graphdsl.features.targets import Target
 from graphdsl.scoring.class_weights import class_counts
 
 _ABSOLUTE_LOSSES = ("mae", "meanabsoluteerror")
@@ -31,14 +31,14 @@ def in_own_units(target: Target) -> bool:
     return target.labels is None and target.encoder is not None and target.encoder.kind in ("number", "window")
 
 
-def scaled_targets(features: Features) -> list[str]:
+def scaled_targets(preprocessor: Preprocessor) -> list[str]:
     """The outputs whose scores are in other units than the values logged in training."""
-    targets = features.targets.items()
+    targets = preprocessor.targets.items()
     return [name for name, target in targets if in_own_units(target) and getattr(target.encoder, "scale", "") != "none"]
 
 
-def guess_for(output: Output, training: Part) -> Guess:
-    target = training.features.targets[output.name]
+def guess_for(output: Output, training: Split) -> Guess:
+    target = training.preprocessor.targets[output.name]
     sample = training.take(slice(None, None, 1 + len(training) * int(np.prod(target.source.shape)) // _MOST_NUMBERS))
     if target.is_classes:
         return _commonest_class(target, sample.truth(output.name).reshape(-1))

@@ -9,14 +9,14 @@ import numpy as np
 from graphdsl.compiler.keras_state import keras
 from graphdsl.core.diagnostics import DataError, choices_hint, error
 from graphdsl.core.graph import Output
-from graphdsl.datasets.parts import Part
-from graphdsl.features.bindings import Target
+from graphdsl.datasets.parts import Split
+from graphdsl.features.targets import Target
 from graphdsl.tables.cells import label_of
 
 
-def weights_by_class(output: Output, training: Part) -> np.ndarray:
+def weights_by_class(output: Output, training: Split) -> np.ndarray:
     """`balanced` is as in scikit-learn: every class that occurs weighs the same in all."""
-    target = training.features.targets[output.name]
+    target = training.preprocessor.targets[output.name]
     if output.class_weight == "balanced":
         ids = (np.asarray(_class_ids(target, target.encode(batch))) for batch in training.batches())
         counts = np.sum([class_counts(target, some) for some in ids], axis=0)

@@ -14,11 +14,12 @@ from graphdsl.compiler.keras_state import complaint, deep_graphs, fresh_names, k
 from graphdsl.compiler.objects import scorer
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.graph import MINIMIZE, Graph, Obj, Output
-from graphdsl.datasets.parts import Part
+from graphdsl.datasets.parts import Split
 from graphdsl.engine.inference import Predictor
 from graphdsl.engine.libraries import tf
-from graphdsl.features.bindings import Batch, Target
-from graphdsl.features.fitted import Features
+from graphdsl.features.inputs import ParsedArrays
+from graphdsl.features.preprocessor import Preprocessor
+from graphdsl.features.targets import Target
 from graphdsl.scoring.baselines import Guess, in_own_units
 
 Scores = dict[str, dict[str, float]]  # by output, then by `loss` or a metric's name in the spec
@@ -36,16 +37,16 @@ class Scored:
     answers: dict[str, np.ndarray]  # decoded, for as many of the first rows as fit in modest memory
 
 
-class Examiner:
+class Evaluator:
     """Scores one model. Keep it between calls: it holds the traced graph."""
 
-    def __init__(self, graph: Graph, model: Any, features: Features) -> None:
+    def __init__(self, graph: Graph, model: Any, preprocessor: Preprocessor) -> None:
         self._outputs = [output for output in graph.outputs if output.loss is not None]
-        self.model, self._features = model, features
-        self._predictor = Predictor(model, features.encode_inputs, self._with_attachments)
+        self.model, self._preprocessor = model, preprocessor
+        self._predictor = Predictor(model, preprocessor.encode_inputs, self._with_attachments)
 
-    def score(self, part: Part, guesses: Mapping[str, Guess] | None = None) -> Scored:
-        targets, guesses = self._features.targets, guesses or {}
+    def score(self, part: Split, guesses: Mapping[str, Guess] | None = None) -> Scored:
+        targets, guesses = self._preprocessor.targets, guesses or {}
         meters = {output.name: _Meter(output, targets.get(output.name)) for output in self._outputs}
         guess_meters = {
             output.name: _Meter(output, targets[output.name]) for output in self._outputs if output.name in guesses
@@ -73,15 +74,15 @@ class Examiner:
             {name: np.concatenate(answers) for name, answers in kept.items()},
         )
 
-    def answers(self, batch: Batch) -> dict[str, np.ndarray]:
+    def answers(self, batch: ParsedArrays) -> dict[str, np.ndarray]:
         return {name: result["decoded"] for name, result in self._results(batch).items()}
 
-    def _results(self, batch: Batch) -> dict[str, dict[str, np.ndarray]]:
+    def _results(self, batch: ParsedArrays) -> dict[str, dict[str, np.ndarray]]:
         with model_faults():
-            return self._predictor({key: batch[key] for key in self._features.input_encoders})
+            return self._predictor({key: batch[key] for key in self._preprocessor.input_encoders})
 
     def _with_attachments(self, y: dict[str, Any]) -> dict[str, dict[str, Any]]:
-        decoded = self._features.decode(y)
+        decoded = self._preprocessor.decode(y)
         return {
             name: {"raw": y[name], "decoded": decoded[name]}
             | {key: value for key in _ATTACHED if (value := getattr(y[name], key, None)) is not None}
@@ -100,7 +101,7 @@ def model_faults() -> Iterator[None]:
 
 
 def _compared(
-    target: Target | None, piece: Part, batch: Batch, result: Mapping[str, np.ndarray]
+    target: Target | None, piece: Split, batch: ParsedArrays, result: Mapping[str, np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The truth and the answer, in the form in which they are scored."""
     raw = result["raw"]

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from graphdsl.features.bindings import Target
 from graphdsl.features.tags import TagsEncoder
+from graphdsl.features.targets import Target
 from graphdsl.serving.predictions import Predictions
 from graphdsl.tables.rows import Column, Rows
 

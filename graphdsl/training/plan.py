@@ -17,7 +17,7 @@ from graphdsl.core.config import Definition, Files
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, listing, warning
 from graphdsl.core.writing import replacing, write_text
 from graphdsl.datasets.dataset import Dataset, Prepared
-from graphdsl.datasets.splits import Split
+from graphdsl.datasets.splits import Partition
 from graphdsl.language import read_spec, write_yaml
 from graphdsl.runs import folder, resuming
 from graphdsl.runs.record import Record
@@ -26,13 +26,13 @@ from graphdsl.tables.cells import texts
 from graphdsl.tables.progress import announce
 
 
-def prepare(definition: Definition, dataset: Dataset, split: Split | None = None) -> tuple[Checked, Prepared]:
+def prepare(definition: Definition, dataset: Dataset, split: Partition | None = None) -> tuple[Checked, Prepared]:
     """Fit the features to a split's training rows, and hold the graph to the sizes that they give."""
     prepared = dataset.prepare(split)
-    return check(definition, prepared.features.sizes()).sound(), prepared
+    return check(definition, prepared.preprocessor.sizes()).raise_on_error(), prepared
 
 
-def scored_folds(definition: Definition, dataset: Dataset, count: int) -> list[Split]:
+def scored_folds(definition: Definition, dataset: Dataset, count: int) -> list[Partition]:
     """Splits of the non-test rows whose `test` is the fold to score.
 
     Callbacks get validation rows of their own, since stopping early on the fold would flatter its score.
@@ -51,7 +51,7 @@ class Plan:
     data: Any  # as the user gave it
     dataset: Dataset
     prepared: Prepared
-    folds: list[Split]
+    folds: list[Partition]
     weights: Path | None
     record: Record
 
@@ -69,7 +69,7 @@ class Plan:
             return
         with folder.reading(saved):
             then = json.loads(saved.read_bytes())["inputs"]
-        now = json.loads(json.dumps(self.prepared.features.to_json()["inputs"]))
+        now = json.loads(json.dumps(self.prepared.preprocessor.to_json()["inputs"]))
         if changed := [node for node in now if node in then and now[node] != then[node]]:
             message = f"these weights were trained with other scales or vocabularies for {listing(changed)}"
             hint = "the same data and `seed` give the same features; otherwise training has to adapt the weights"
@@ -99,7 +99,7 @@ class Plan:
     def write(self, run: Path) -> None:
         """The files that training does not change."""
         write_text(run / folder.SPEC, write_yaml(portable_document(self.definition, self.data, run)))
-        write_text(run / folder.FEATURES, json.dumps(self.prepared.features.to_json(), indent=1) + "\n")
+        write_text(run / folder.FEATURES, json.dumps(self.prepared.preprocessor.to_json(), indent=1) + "\n")
         with replacing(run / folder.SPLITS) as draft:
             np.savez(draft, allow_pickle=False, **self._splits())
 

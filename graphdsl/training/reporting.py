@@ -10,13 +10,13 @@ import numpy as np
 
 from graphdsl.core.config import Files
 from graphdsl.core.wording import duration, number
-from graphdsl.datasets.parts import Part
-from graphdsl.features.bindings import Target
-from graphdsl.features.fitted import parsed_bytes
+from graphdsl.datasets.parts import Split
+from graphdsl.features.preprocessor import parsed_bytes
+from graphdsl.features.targets import Target
 from graphdsl.report.answers import Answers, Classes, Masks, Numbers, Pictures, Tags
 from graphdsl.report.charts import evenly
 from graphdsl.report.content import Probe, Report, Row
-from graphdsl.scoring.evaluator import Examiner, Scored
+from graphdsl.scoring.evaluator import Evaluator, Scored
 from graphdsl.training import history
 from graphdsl.training.plan import Plan
 
@@ -25,9 +25,9 @@ _PROBE_ROWS = 2000
 
 
 def report_of(
-    plan: Plan, stages: list[history.StageLogs], metrics: dict[str, Any], examiner: Examiner, scored: Scored
+    plan: Plan, stages: list[history.StageLogs], metrics: dict[str, Any], evaluator: Evaluator, scored: Scored
 ) -> Report:
-    part, targets = getattr(plan.prepared, metrics["scored_on"]), plan.prepared.features.targets
+    part, targets = getattr(plan.prepared, metrics["scored_on"]), plan.prepared.preprocessor.targets
     answered = part.take(slice(min(map(len, scored.answers.values()), default=0)))
     notices = [diagnostic.message for diagnostic in plan.diagnostics]
     if 0 < len(answered) < len(part):
@@ -37,7 +37,7 @@ def report_of(
         description=plan.definition.description,
         metrics=metrics,
         facts={
-            "parameters": number(examiner.model.count_params()),
+            "parameters": number(evaluator.model.count_params()),
             "epochs": number(metrics["epochs"]),
             "time": duration(metrics["seconds"]),
             "seed": str(plan.record.seed),
@@ -52,12 +52,12 @@ def report_of(
             if targets[name].kind != "sequence"
         },
         row=lambda index: _row(plan, answered, index),
-        probe=_probe(answered, examiner, metrics["epochs"] * plan.rows["train"]),
+        probe=_probe(answered, evaluator, metrics["epochs"] * plan.rows["train"]),
         repairs=plan.prepared.counts,
     )
 
 
-def _answers(target: Target, part: Part, decoded: np.ndarray) -> Answers:
+def _answers(target: Target, part: Split, decoded: np.ndarray) -> Answers:
     truth, predicted = part.truth(target.node), _as_shown(target, decoded)
     if target.kind == "classes":
         unnamed = map(str, range(len(target.names), predicted.shape[-1]))
@@ -80,7 +80,7 @@ def _as_shown(target: Target, decoded: np.ndarray) -> np.ndarray:
     return decoded[:, None] if decoded.ndim == 1 else decoded
 
 
-def _row(plan: Plan, part: Part, index: int) -> Row:
+def _row(plan: Plan, part: Split, index: int) -> Row:
     row, parsed = int(part.rows[index]), part.take(np.array([index])).arrays()
     span, cells = plan.dataset.place(row), plan.dataset.cells_of(row)
     if isinstance(plan.definition.data.source, Files) and "path" in cells:
@@ -90,22 +90,22 @@ def _row(plan: Plan, part: Part, index: int) -> Row:
         place = f"{file}:{span.line}" if span.line else f"{file}, row {plan.dataset.rows.positions[row]}"
     pictures = {
         node: parsed[key][0]
-        for node, feed in part.features.inputs.items()
+        for node, feed in part.preprocessor.inputs.items()
         for key, encoder in feed.by_key.items()
         if encoder.kind == "image"
     }
     return Row(place, cells, pictures)
 
 
-def _probe(part: Part, examiner: Examiner, rows_trained: int) -> Probe | None:
-    features, places = part.features, part.features.places()
+def _probe(part: Split, evaluator: Evaluator, rows_trained: int) -> Probe | None:
+    preprocessor, places = part.preprocessor, part.preprocessor.places()
     if len(places) < 2:
         return None
-    positions = evenly(len(part), max(2, min(_PROBE_ROWS, _PROBE_BYTES // parsed_bytes(features.encoders))))
+    positions = evenly(len(part), max(2, min(_PROBE_ROWS, _PROBE_BYTES // parsed_bytes(preprocessor.encoders))))
     arrays = part.take(positions).arrays()
 
     def predict(batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        answers = examiner.answers(batch)
-        return {name: _as_shown(target, answers[name]) for name, target in features.targets.items()}
+        answers = evaluator.answers(batch)
+        return {name: _as_shown(target, answers[name]) for name, target in preprocessor.targets.items()}
 
-    return Probe({key: arrays[key] for key in features.input_encoders}, positions, places, predict, rows_trained)
+    return Probe({key: arrays[key] for key in preprocessor.input_encoders}, positions, places, predict, rows_trained)

@@ -22,13 +22,13 @@ from graphdsl.runs import folder
 from graphdsl.runs.record import Record, Status
 from graphdsl.runs.run import Run, open_trained
 from graphdsl.scoring.baselines import guess_for
-from graphdsl.scoring.evaluator import Examiner, Scores
+from graphdsl.scoring.evaluator import Evaluator, Scores
 from graphdsl.training import history
 from graphdsl.training.checkpoints import Checkpoint, read_checkpoint
 from graphdsl.training.interrupts import Interrupted
 from graphdsl.training.plan import Plan, prepare
 from graphdsl.training.reporting import report_of
-from graphdsl.training.stages import Diverged, Fit
+from graphdsl.training.stages import Diverged, TrainingJob
 from graphdsl.training.supervision import RunSupervisor
 
 _GO_ON = "run the same command with --resume to go on"
@@ -39,7 +39,7 @@ def carry_out(
 ) -> Run:
     """`earlier` is the record of the unfinished run at `place`, where one is taken up."""
     cluster = cluster or Cluster()
-    fit = Fit(plan.checked, plan.prepared, plan.weights, cluster)
+    fit = TrainingJob(plan.checked, plan.prepared, plan.weights, cluster)
     name = plan.definition.name
     elsewhere = contextlib.nullcontext(place or next(folder.default_places(name)))
     with folder.claimed(name, place, resuming=earlier is not None) if cluster.is_chief else elsewhere as path:
@@ -60,7 +60,7 @@ class Session:
         self._diagram = drawing.submit(svg, plan.definition, plan.checked.analysis)
         drawing.shutdown(wait=False)
 
-    def run(self, fit: Fit, search: Search | None = None) -> Run:
+    def run(self, fit: TrainingJob, search: Search | None = None) -> Run:
         try:
             self._set_status("training")
             if self._cluster.is_chief:
@@ -77,9 +77,11 @@ class Session:
         except WorkerLost as fault:
             raise SpecError(error("worker-lost", str(fault), hint=f"on every worker, {_GO_ON}")) from fault
         plan = self._plan
-        return Run(self._path, self._record, plan.definition, plan.prepared.features, metrics, model, plan.diagnostics)
+        return Run(
+            self._path, self._record, plan.definition, plan.prepared.preprocessor, metrics, model, plan.diagnostics
+        )
 
-    def _train_model(self, fit: Fit) -> tuple[Any, dict[str, Any]]:
+    def _train_model(self, fit: TrainingJob) -> tuple[Any, dict[str, Any]]:
         supervisor = self._supervisor
         if supervisor.checkpoint.model is not None:
             return open_trained(self._path / folder.MODEL, self._record), supervisor.checkpoint.model
@@ -99,22 +101,22 @@ class Session:
         plan, supervisor = self._plan, self._supervisor
         for split in plan.folds[len(supervisor.checkpoint.folds) :]:
             checked, prepared = prepare(plan.definition, plan.dataset, split)
-            fit = Fit(checked, prepared, plan.weights, self._cluster)
+            fit = TrainingJob(checked, prepared, plan.weights, self._cluster)
             supervisor.train(fit, f"fold {len(supervisor.checkpoint.folds) + 1}/{len(plan.folds)}  ")
             if fit.interrupted:
                 raise self._interrupted(trained)
-            examiner = Examiner(plan.definition.graph, fit.local_model(), prepared.features)
-            supervisor.checkpoint.folds.append(examiner.score(prepared.test).scores)
+            evaluator = Evaluator(plan.definition.graph, fit.local_model(), prepared.preprocessor)
+            supervisor.checkpoint.folds.append(evaluator.score(prepared.test).scores)
             supervisor.save(supervisor.checkpoint)
 
     def _finish(self, model: Any, trained: dict[str, Any], search: Search | None) -> dict[str, Any]:
         plan, folds = self._plan, self._supervisor.checkpoint.folds
         prepared, graph = plan.prepared, plan.definition.graph
         name = next(name for name in reversed(folder.PARTS) if plan.rows[name])
-        part, examiner = getattr(prepared, name), Examiner(graph, model, prepared.features)
-        taught = [output for output in graph.outputs if output.name in prepared.features.targets]
+        part, evaluator = getattr(prepared, name), Evaluator(graph, model, prepared.preprocessor)
+        taught = [output for output in graph.outputs if output.name in prepared.preprocessor.targets]
         guesses = {output.name: guess_for(output, prepared.train) for output in taught}
-        scored = examiner.score(part, guesses)
+        scored = evaluator.score(part, guesses)
         metrics = self._metrics(trained) | {
             "scored_on": name,
             name: scored.scores,
@@ -123,7 +125,7 @@ class Session:
         }
         if folds:
             metrics["folds"] = _summary(folds)
-        report = report_of(plan, trained["stages"], metrics, examiner, scored)
+        report = report_of(plan, trained["stages"], metrics, evaluator, scored)
         write_text(self._path / folder.REPORT, page_of(replace(report, diagram=self._diagram.result(), search=search)))
         self._write_metrics(metrics)
         self._set_status("finished")

@@ -20,7 +20,7 @@ from graphdsl.datasets.dataset import Prepared
 from graphdsl.engine.libraries import tf
 from graphdsl.engine.parallel import Cluster
 from graphdsl.engine.trainer import NonFiniteLoss, Trainer
-from graphdsl.features.bindings import Batch
+from graphdsl.features.inputs import ParsedArrays
 from graphdsl.scoring.class_weights import sample_weights, weights_by_class
 from graphdsl.training import divergence
 from graphdsl.training.callbacks import make_callbacks
@@ -40,12 +40,12 @@ class Supervisor:
     def callback_folder(self, stage: int) -> Path | None:
         return None
 
-    def run_stage(self, fit: Fit, trainer: Trainer) -> None:
+    def run_stage(self, fit: TrainingJob, trainer: Trainer) -> None:
         """Train `fit.stage`. Leaving `trainer` interrupted ends the fit."""
         trainer.train(fit.stage.epochs)
 
 
-class Fit:
+class TrainingJob:
     """`checked` must be sound for the sizes of `prepared`. `weights` is a saved model to start from."""
 
     def __init__(
@@ -120,7 +120,7 @@ class Fit:
     def _refuse_other_widths(self) -> None:
         """A width such as `$vocabulary` was not known yet when the features were fitted to the outputs."""
         for output in self._graph.outputs:
-            target = self.prepared.features.targets.get(output.name)
+            target = self.prepared.preprocessor.targets.get(output.name)
             if target is None or not target.is_classes:
                 continue
             width, needed = self.built.model.output[output.name].shape[-1], target.shape[-1]
@@ -144,9 +144,9 @@ class Fit:
             cluster=self.cluster,
         )
 
-    def _examples(self, batch: Batch) -> tuple[Any, Any, Any]:
-        features = self.prepared.features
-        x, y = features.encode_inputs(batch), features.encode_targets(batch)
+    def _examples(self, batch: ParsedArrays) -> tuple[Any, Any, Any]:
+        preprocessor = self.prepared.preprocessor
+        x, y = preprocessor.encode_inputs(batch), preprocessor.encode_targets(batch)
         rows = keras.ops.shape(next(iter(x.values())))[0]
         for name, value in implied_targets(self._graph).items():
             if value is not None:
@@ -154,9 +154,9 @@ class Fit:
                 y[name] = keras.ops.full((rows, *[1] * (rank - 1)), value)
         return x, y, None
 
-    def _weighted_examples(self, batch: Batch) -> tuple[Any, Any, Any]:
+    def _weighted_examples(self, batch: ParsedArrays) -> tuple[Any, Any, Any]:
         x, y, _ = self._examples(batch)
-        targets = self.prepared.features.targets
+        targets = self.prepared.preprocessor.targets
         weights = {name: sample_weights(targets[name], y[name], table) for name, table in self._class_weights.items()}
         return x, y, weights or None
 

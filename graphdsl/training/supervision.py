@@ -13,7 +13,7 @@ from graphdsl.runs.folder import CALLBACKS, CHECKPOINT, reading
 from graphdsl.training.checkpoints import Checkpoint, CheckpointWriter
 from graphdsl.training.display import Progress, display_for_stderr
 from graphdsl.training.interrupts import stop_requests
-from graphdsl.training.stages import Fit, Supervisor
+from graphdsl.training.stages import Supervisor, TrainingJob
 
 
 class RunSupervisor(Supervisor):
@@ -32,7 +32,7 @@ class RunSupervisor(Supervisor):
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
-    def train(self, fit: Fit, title: str = "") -> None:
+    def train(self, fit: TrainingJob, title: str = "") -> None:
         self._title, fit.stages = title, list(self.checkpoint.stages)
         with stop_requests(self._request_stop):
             fit.train(self)
@@ -51,7 +51,7 @@ class RunSupervisor(Supervisor):
         is_fold = self.checkpoint.model is not None
         return self._run / CALLBACKS / f"stage-{stage + 1}" if self._writer and not is_fold else None
 
-    def run_stage(self, fit: Fit, trainer: Trainer) -> None:
+    def run_stage(self, fit: TrainingJob, trainer: Trainer) -> None:
         self._trainer = trainer
         if self._stop_requested:
             trainer.request_stop()
@@ -75,7 +75,7 @@ class RunSupervisor(Supervisor):
         if trainer.interrupted:
             save()
 
-    def _restore(self, fit: Fit, trainer: Trainer) -> None:
+    def _restore(self, fit: TrainingJob, trainer: Trainer) -> None:
         if self.checkpoint.snapshot:
             with reading(self._run / CHECKPOINT):
                 trainer.restore(self.checkpoint.snapshot)
@@ -85,7 +85,7 @@ class RunSupervisor(Supervisor):
             message = f"the workers do not all see the same checkpoint in `{self._run}`"
             raise SpecError(error("cannot-resume", message, hint="put the run on a shared disk, or copy it to each"))
 
-    def _progress(self, fit: Fit) -> Progress:
+    def _progress(self, fit: TrainingJob) -> Progress:
         stages = len(fit.checked.definition.train.stages)
         title = self._title + (f"stage {len(fit.stages) + 1}/{stages}  " if stages > 1 else "")
         may_stop_early = any(callback.name == "EarlyStopping" for callback in fit.stage.callbacks)

@@ -34,7 +34,7 @@ def train(
 ) -> Run:
     """Train, score on the test rows and write a run. With `resume`, a run that does not exist yet is started."""
     started = time.monotonic()
-    check_statically(definition).sound()
+    check_statically(definition).raise_on_error()
     refuse_untrainable(definition)
     if weights is not None and not Path(weights).is_file():
         raise SpecError(error("missing-file", f"there is no file `{weights}`", Span(str(weights))))
@@ -51,7 +51,7 @@ def train(
     from graphdsl.training.plan import make_plan
 
     with contextlib.nullcontext() if verbose else silenced():
-        plan = make_plan(check(definition).sound(), data, folds, Path(weights) if weights else None)
+        plan = make_plan(check(definition).raise_on_error(), data, folds, Path(weights) if weights else None)
     if place and earlier:
         plan.refuse_changes(place, earlier)
     if verbose:

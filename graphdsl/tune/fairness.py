@@ -81,8 +81,8 @@ def _measures(scores: list[tuple[Output, int | None]]) -> list[Any]:
 
 def _question(graph: Graph, output: Output) -> list[Feature | None]:
     """Numbers are scored in their own units, so their scale is no part of it."""
-    features: tuple[Feature | None, ...] = (output.target,)
+    preprocessor: tuple[Feature | None, ...] = (output.target,)
     if isinstance(output.target, InputCopy):
-        features = next(node.read or () for node in graph.inputs if node.name == output.target.input)
-    unscaled = len(features) == 1 and labels_for(output.loss) is None
-    return [replace(it, scale="none") if unscaled and isinstance(it, Number | Window) else it for it in features]
+        preprocessor = next(node.read or () for node in graph.inputs if node.name == output.target.input)
+    unscaled = len(preprocessor) == 1 and labels_for(output.loss) is None
+    return [replace(it, scale="none") if unscaled and isinstance(it, Number | Window) else it for it in preprocessor]

@@ -13,7 +13,7 @@ from typing import Any
 from graphdsl.core.diagnostics import SpecError
 from graphdsl.core.graph import Graph
 from graphdsl.scoring.baselines import guess_for, scaled_targets
-from graphdsl.scoring.evaluator import Examiner, metric_labels
+from graphdsl.scoring.evaluator import Evaluator, metric_labels
 from graphdsl.training.callbacks import higher_is_better
 from graphdsl.training.plan import Plan
 from graphdsl.tune.fairness import DEFAULT_METRIC, ranked_scores
@@ -32,7 +32,7 @@ class Objective:
         is_sum = len(outputs) > 1
         self._weights = {output.name: output.loss_weight if is_sum else 1.0 for output in outputs}
         # In a sum, a price's loss in its own units would drown the others, which its scale was there to prevent.
-        self._relative = set(scaled_targets(base.prepared.features)) if is_sum else set()
+        self._relative = set(scaled_targets(base.prepared.preprocessor)) if is_sum else set()
         try:
             self.maximise = higher_is_better(graph, self._metric, place)
         except SpecError as fault:
@@ -42,12 +42,12 @@ class Objective:
     def measure(self, graph: Graph, model: Any, rows: Round) -> Callable[[], float]:
         """A function that gives the model's value as it stands."""
         scores = ranked_scores(graph, self._metric)
-        examiner = Examiner(graph, model, rows.prepared.features)
+        evaluator = Evaluator(graph, model, rows.prepared.preprocessor)
         relative = (output for output, _ in scores if output.name in self._relative)
         guesses = {output.name: guess_for(output, rows.prepared.train) for output in relative}
 
         def value() -> float:
-            scored, total = examiner.score(rows.ranked, guesses), 0.0
+            scored, total = evaluator.score(rows.ranked, guesses), 0.0
             for output, position in scores:
                 label = "loss" if position is None else metric_labels(output)[position]
                 unit = scored.guessed[output.name][label] if output.name in guesses else 1.0

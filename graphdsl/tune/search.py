@@ -22,7 +22,7 @@ from graphdsl.runs.run import Run, open_run
 from graphdsl.tables.progress import announce
 from graphdsl.training.plan import Plan, make_plan
 from graphdsl.training.session import Session
-from graphdsl.training.stages import Fit
+from graphdsl.training.stages import TrainingJob
 from graphdsl.tune.heartbeats import Heartbeats, SoleWorker
 from graphdsl.tune.ledger import Ledger
 from graphdsl.tune.objective import Objective
@@ -159,16 +159,16 @@ class Searcher:
         if earlier:
             plan.refuse_changes(path, earlier)
         session = Session(plan, path, earlier, Cluster(), started, self._verbose)
-        return session.run(Fit(plan.checked, plan.prepared), search)
+        return session.run(TrainingJob(plan.checked, plan.prepared), search)
 
     def _plan_for(self, best: Trial) -> Plan:
         values, base = dict(best.parameters), self._data.plan
         definition = self._space.spec_with(values)
-        checked = check(definition).sound()
+        checked = check(definition).raise_on_error()
         dataset = self._data.dataset(checked)
         if definition.data.seed is None and definition.train.seed != dataset.seed:
             # So that its spec, trained again, keeps the same rows apart.
-            checked = check(self._space.spec_with(values | {"data.seed": dataset.seed})).sound()
+            checked = check(self._space.spec_with(values | {"data.seed": dataset.seed})).raise_on_error()
         return make_plan(checked, base.data, dataset=dataset)
 
     def _say(self, text: str) -> None:

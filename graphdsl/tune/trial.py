@@ -15,7 +15,7 @@ from graphdsl.engine.trainer import Progress as Position
 from graphdsl.engine.trainer import Trainer
 from graphdsl.training.display import Display, Progress
 from graphdsl.training.history import epochs_in
-from graphdsl.training.stages import Fit, Supervisor
+from graphdsl.training.stages import Supervisor, TrainingJob
 from graphdsl.tune.fairness import refuse_unfair
 from graphdsl.tune.objective import Objective
 from graphdsl.tune.pruning import judged_epochs
@@ -54,11 +54,11 @@ class TrialRunner:
 
     def _train(self, values: Values, referee: Referee, title: str, display: Display | None) -> float:
         definition = self._space.spec_with(values)
-        checked = check(definition).sound()
+        checked = check(definition).raise_on_error()
         refuse_unfair(self._space, definition, "this trial", self._space.settings.origin.at("space"))
         rounds, scores = self._data.rounds(checked), []
         for number, rows in enumerate(rounds, 1):
-            fit = Fit(check(definition, rows.prepared.features.sizes()).sound(), rows.prepared)
+            fit = TrainingJob(check(definition, rows.prepared.preprocessor.sizes()).raise_on_error(), rows.prepared)
             measure = self._objective.measure(definition.graph, fit.built.model, rows)
             fold = f"fold {number}/{len(rounds)}  " if len(rounds) > 1 else ""
             fit.train(_TrialSupervisor(title + fold, display, measure, None if fold else referee))
@@ -78,7 +78,7 @@ class _TrialSupervisor(Supervisor):
     ) -> None:
         self._title, self._display, self._measure, self._referee = title, display, measure, referee
 
-    def run_stage(self, fit: Fit, trainer: Trainer) -> None:
+    def run_stage(self, fit: TrainingJob, trainer: Trainer) -> None:
         stages, referee = fit.checked.definition.train.stages, self._referee
         before = sum(map(epochs_in, fit.stages))
         pauses = [epoch - before for epoch in judged_epochs(stages) if epoch > before] if referee else []

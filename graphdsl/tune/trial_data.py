@@ -11,8 +11,8 @@ from graphdsl.analysis import data_slots
 from graphdsl.check import Checked
 from graphdsl.core.config import Definition
 from graphdsl.datasets.dataset import Dataset, Prepared
-from graphdsl.datasets.parts import Part
-from graphdsl.features.fitted import parsed_bytes
+from graphdsl.datasets.parts import Split
+from graphdsl.features.preprocessor import parsed_bytes
 from graphdsl.runs import folder
 from graphdsl.tables.memory import memory_budget
 from graphdsl.training.plan import make_plan, scored_folds
@@ -26,7 +26,7 @@ class Round:
     """One model's rows. `ranked` are the validation rows or a fold, and never test rows."""
 
     prepared: Prepared
-    ranked: Part
+    ranked: Split
 
 
 @dataclass
@@ -44,7 +44,7 @@ class TrialData:
         self.plan, self.folds = make_plan(base, data), folds
         self._base = _Variant(_asked_by(base), self.plan.dataset)
         self._others: list[_Variant] = []  # the one last used comes last
-        size = len(self.plan.dataset) * parsed_bytes(self.plan.prepared.features.encoders)
+        size = len(self.plan.dataset) * parsed_bytes(self.plan.prepared.preprocessor.encoders)
         self._most_others = max(1, min(_MOST_VARIANTS, memory_budget() // max(1, size) - 1))
         self.rounds(base)  # too few rows for the folds is no one trial's fault
 

@@ -34,7 +34,7 @@ def tune(
     verbose: bool = True,
 ) -> Result:
     """`trials` and `folds` replace those under `tune`. `storage` is the URL of a database that workers share."""
-    check_statically(definition).sound()
+    check_statically(definition).raise_on_error()
     refuse_untrainable(definition)
     settings = _settings_of(definition)
     trials, folds = settings.trials if trials is None else trials, settings.folds if folds is None else folds
@@ -59,7 +59,7 @@ def tune(
     from graphdsl.tune.trial_data import TrialData
 
     with contextlib.nullcontext() if verbose else silenced():
-        trial_data = TrialData(check(definition).sound(), data, folds)
+        trial_data = TrialData(check(definition).raise_on_error(), data, folds)
     if verbose:
         trial_data.plan.announce()
 

@@ -86,7 +86,7 @@ def spec_of(step, inputs):
 
 
 def build_and_reopen(spec, folder):
-    checked = check(read_spec(spec)).sound()
+    checked = check(read_spec(spec)).raise_on_error()
     model = build_model(checked.definition.graph, checked.analysis.sizes).model
     model.save(folder / "model.keras")
     reopened = keras.saving.load_model(folder / "model.keras")

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphdsl.datasets.identity import identical_rows, row_hashes
-from graphdsl.datasets.splits import Split, folds, scored_fold, split
+from graphdsl.datasets.splits import Partition, folds, scored_fold, split
 from tests.tables.asking import config_of, fault_of, needs, read_rows
 
 CONFIG = functools.cache(lambda: config_of("."))
@@ -115,7 +115,7 @@ def test_folds_validate_each_row_once_in_proportion():
 def test_rows_on_both_sides_of_a_split_are_counted():
     values = np.array([[0.5, 1], [1, 0.5], [2, 2], [1, 0.5], [4, 1]])
     _, rows = rows_of({"x": values})
-    sides = Split(np.array([0, 1]), np.array([2]), np.array([3, 4]))
+    sides = Partition(np.array([0, 1]), np.array([2]), np.array([3, 4]))
     message = identical_rows(row_hashes(values), rows, sides).message
     assert message.startswith("1 of 2 test rows are identical") and "row 4 repeats row 2" in message
     assert identical_rows(row_hashes(np.column_stack([values, np.arange(5)])), rows, sides) is None

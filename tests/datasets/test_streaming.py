@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import graphdsl
 from graphdsl.core.diagnostics import DataError
-from graphdsl.datasets.store import CellStore
+from graphdsl.datasets.store import ValueStore
 from graphdsl.engine.sources import Arrays, Stream
-from graphdsl.features.raw_values import Cells
+from graphdsl.features.raw_values import RawValues
 from graphdsl.tables.memory import memory_budget
 from tests.features.samples import classifier, dataset_of, prepare, slots_of, spec_of
 
@@ -37,10 +37,10 @@ def epoch_of(stream, epoch):
 @given(st.lists(st.integers(0, 2999), max_size=40), st.sampled_from([(), (3,), (700,)]))
 def test_rows_come_back_from_disk_in_the_order_asked(indices, shape):
     values = np.arange(3000 * np.prod(shape, dtype=int), dtype=np.int32).reshape(3000, *shape)
-    store = CellStore()
-    store.append(Cells(values[:1000]))
+    store = ValueStore()
+    store.append(RawValues(values[:1000]))
     store.move_to_disk()
-    store.append(Cells(values[1000:]))
+    store.append(RawValues(values[1000:]))
     np.testing.assert_array_equal(store.take(np.array(indices, int)).values, values[indices])
 
 
@@ -51,7 +51,7 @@ def test_data_beyond_the_budget_gives_the_same_features_and_rows(sorted_table, m
     streamed = prepare(MIXED, sorted_table)
     stream = streamed.test.source(None, 100)
     assert (type(expected), type(stream)) == (Arrays, Stream)
-    assert streamed.features == held.features
+    assert streamed.preprocessor == held.preprocessor
     assert dataset_of(MIXED, sorted_table).fingerprint == fingerprint
     batches = epoch_of(stream, 0)
     for key, values in expected.columns.items():
@@ -106,7 +106,7 @@ def test_another_trial_reads_no_file_again(tmp_path):
         graphdsl.load(spec_of({"number": read})).definition for read in ("a", {"columns": "a", "scale": "max"})
     )
     assert dataset.for_slots(slots_of(same)) is dataset
-    assert dataset.for_slots(slots_of(other)).prepare().features.inputs["x"].encoders[0].spread == (4,)
+    assert dataset.for_slots(slots_of(other)).prepare().preprocessor.inputs["x"].encoders[0].spread == (4,)
 
 
 def test_reading_fitting_and_parsing_import_no_tensorflow(sorted_table):

@@ -50,7 +50,7 @@ def untrained(text, data=None):
     """The arguments of `export` before the path. Random weights show a wrong conversion as well as any."""
     definition = spec(text).definition
     slots = data_slots(definition, analyse(definition))
-    features = read_dataset(definition.data, slots, data or table()).prepare().features
+    features = read_dataset(definition.data, slots, data or table()).prepare().preprocessor
     model = build_model(definition.graph, analyse(definition, features.sizes()).sizes).model
     return model, features, definition.data.derive
 

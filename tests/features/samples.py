@@ -10,7 +10,7 @@ from graphdsl.analysis import analyse, data_slots
 from graphdsl.core.diagnostics import DataError
 from graphdsl.datasets.dataset import read_dataset
 from graphdsl.datasets.new_rows import read_for_prediction
-from graphdsl.features.fitted import Features
+from graphdsl.features.preprocessor import Preprocessor
 
 UNSPLIT = {"validation": 0, "test": 0}
 TRAINS_ON_NOTHING = {"from": "x", "apply": {"Dense": 1}, "loss": "minimize"}
@@ -43,26 +43,26 @@ def dataset_of(spec, data=None):
 def prepare(spec, data=None):
     """Every test thereby also shows that the saved state reopens as the same features."""
     prepared = dataset_of(spec, data).prepare()
-    saved = json.dumps(prepared.features.to_json(), allow_nan=False)
-    assert Features.from_json(json.loads(saved)) == prepared.features
+    saved = json.dumps(prepared.preprocessor.to_json(), allow_nan=False)
+    assert Preprocessor.from_json(json.loads(saved)) == prepared.preprocessor
     return prepared
 
 
 def inputs(part, node="x"):
-    return np.asarray(part.features.encode_inputs(part.arrays())[node])
+    return np.asarray(part.preprocessor.encode_inputs(part.arrays())[node])
 
 
 def targets(part, node="y"):
-    return np.asarray(part.features.encode_targets(part.arrays())[node])
+    return np.asarray(part.preprocessor.encode_targets(part.arrays())[node])
 
 
 def parse(spec, prepared, data):
-    return list(read_for_prediction(prepared.features, graphdsl.load(spec).definition.data, data))
+    return list(read_for_prediction(prepared.preprocessor, graphdsl.load(spec).definition.data, data))
 
 
 def new_inputs(spec, prepared, data, node="x"):
     (parsed,) = parse(spec, prepared, data)
-    return np.asarray(prepared.features.encode_inputs(parsed.arrays)[node])
+    return np.asarray(prepared.preprocessor.encode_inputs(parsed.arrays)[node])
 
 
 def counts(result):

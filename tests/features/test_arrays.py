@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from graphdsl.core.diagnostics import DataError, SpecError
-from graphdsl.features.fitted import Features
+from graphdsl.features.preprocessor import Preprocessor
 from tests.features.samples import (
     UNSPLIT,
     classifier,
@@ -57,7 +57,7 @@ def test_new_ids_are_held_to_the_vocabulary_that_training_gave():
     output = {**EMBEDDED, "apply": [{"Embedding": {"input_dim": "$vocabulary", "output_dim": 2}}, "Flatten"]}
     spec = spec_of({"array": "a"}, output)
     prepared = prepare(spec, {"a": np.array([[0, 7], [1, 2]])})
-    assert prepared.features.sizes().vocabularies == {"x": 8}
+    assert prepared.preprocessor.sizes().vocabularies == {"x": 8}
     with pytest.raises(DataError, match="8 is out of range: the Embedding after `x` takes whole ids from 0 to 7"):
         parse(spec, prepared, {"a": np.array([[8, 0]])})
 
@@ -75,7 +75,7 @@ def test_class_ids_become_one_hot_where_the_loss_wants_that():
     output = classifier({"array": "y"}, "categorical_crossentropy")
     train = prepare(spec_of({"number": "a"}, output), {"a": [1, 2], "y": np.array([[2], [0]])}).train
     assert targets(train).tolist() == [[0, 0, 1], [1, 0, 0]]
-    assert (train.features.targets["y"].kind, train.truth("y").tolist()) == ("classes", [2, 0])
+    assert (train.preprocessor.targets["y"].kind, train.truth("y").tolist()) == ("classes", [2, 0])
 
 
 def test_an_input_target_is_what_the_input_holds_and_comes_back_in_its_units():
@@ -85,7 +85,7 @@ def test_an_input_target_is_what_the_input_holds_and_comes_back_in_its_units():
     ).train
     assert list(train.arrays()) == ["x.0"]
     np.testing.assert_array_equal(targets(train), inputs(train))
-    np.testing.assert_allclose(train.features.decode({"y": targets(train)})["y"], values, rtol=1e-5)
+    np.testing.assert_allclose(train.preprocessor.decode({"y": targets(train)})["y"], values, rtol=1e-5)
     np.testing.assert_allclose(train.truth("y"), values, rtol=1e-5)
 
 
@@ -107,9 +107,9 @@ def test_a_count_in_derive_comes_from_the_training_rows_and_stays_with_the_featu
 
 @pytest.mark.parametrize(("change", "told"), [({"version": 99}, "a later release"), ({"inputs": {"x": {}}}, "damaged")])
 def test_saved_features_that_cannot_be_opened_say_why(change, told):
-    state = prepare(spec_of({"number": "a"}), {"a": [1, 2]}).features.to_json()
+    state = prepare(spec_of({"number": "a"}), {"a": [1, 2]}).preprocessor.to_json()
     with pytest.raises(SpecError, match=told):
-        Features.from_json(state | change)
+        Preprocessor.from_json(state | change)
 
 
 def test_one_row_without_its_batch_axis_is_told_so():

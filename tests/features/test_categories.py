@@ -45,7 +45,7 @@ def test_one_hot_is_scikit_learns_and_sees_only_training_rows():
 def test_codes_stay_text_and_spaces_make_no_new_label(tmp_path):
     (tmp_path / "t.csv").write_text("a,b\n01234,1\n1234,1\nNA,1\nNone,1\n NA ,1\n?,1\n,1\n")
     prepared = prepare(spec_of({"category": "a"}), tmp_path / "t.csv")
-    assert prepared.features.inputs["x"].encoders[0].vocabularies == (("01234", "1234", "NA", "None"),)
+    assert prepared.preprocessor.inputs["x"].encoders[0].vocabularies == (("01234", "1234", "NA", "None"),)
     assert inputs(prepared.train).sum(axis=0).tolist() == [1, 1, 2, 1]
     assert counts(prepared) == {("filled", "a"): 2}
 
@@ -59,7 +59,7 @@ def test_ids_of_different_columns_and_features_never_collide():
     spec = spec_of(read, embedded())
     prepared = prepare(spec, {"a": ["no", "yes"], "b": ["yes", "no"], "c": ["no", "no"]})
     assert inputs(prepared.train).tolist() == [[1, 4, 5], [2, 3, 5]]
-    assert prepared.features.sizes().vocabularies == {"x": 6}
+    assert prepared.preprocessor.sizes().vocabularies == {"x": 6}
     assert new_inputs(spec, prepared, {"a": ["new"], "b": [None], "c": ["new"]}).tolist() == [[0, 0, 0]]
 
 
@@ -93,7 +93,7 @@ def test_inputs_of_a_shared_step_have_one_vocabulary(second):
 def test_a_wide_one_hot_is_held_as_ids_and_encoded_a_few_rows_at_a_time():
     prepared = prepare(spec_of({"category": "a"}), {"a": np.arange(50_000)})
     assert prepared.train.arrays()["x.0"].nbytes == 4 * 50_000
-    assert prepared.features.rows_per_batch * 50_000 * 4 <= 64 * 2**20
+    assert prepared.preprocessor.rows_per_batch * 50_000 * 4 <= 64 * 2**20
     assert [found.code for found in prepared.diagnostics] == ["wide-one-hot"]
 
 
@@ -123,7 +123,7 @@ def test_a_declared_shape_is_held_to_the_data(tmp_path):
 def test_the_loss_decides_a_targets_encoding(loss, units, expected):
     train = prepare(spec_of({"number": "a"}, classifier(loss=loss, units=units)), {"a": [1, 2], "y": [10, 2]}).train
     assert targets(train).tolist() == expected
-    assert train.features.targets["y"].names == ("2", "10")
+    assert train.preprocessor.targets["y"].names == ("2", "10")
     assert train.truth("y").tolist() == [1, 0]
 
 
@@ -132,7 +132,7 @@ def test_the_loss_decides_a_targets_encoding(loss, units, expected):
 )
 def test_logits_come_back_as_a_probability_for_each_class(loss, logits):
     output = classifier(loss={loss: {"from_logits": True}}, activation="linear")
-    features = prepare(spec_of({"number": "a"}, output), {"a": [1, 2], "y": ["no", "yes"]}).features
+    features = prepare(spec_of({"number": "a"}, output), {"a": [1, 2], "y": ["no", "yes"]}).preprocessor
     np.testing.assert_allclose(features.decode({"y": np.float32(logits)})["y"], [[0.26894, 0.73106]], atol=1e-5)
 
 
@@ -140,7 +140,7 @@ def test_logits_come_back_as_a_probability_for_each_class(loss, logits):
 def test_positive_chooses_the_class_that_is_one(labels, names):
     output = classifier({"category": {"columns": "y", "positive": "a"}}, "binary_crossentropy", 1, "sigmoid")
     train = prepare(spec_of({"number": "a"}, output), {"a": [1, 2, 3], "y": list(labels)}).train
-    assert train.features.targets["y"].names == names
+    assert train.preprocessor.targets["y"].names == names
     assert targets(train).ravel().tolist() == [label == "a" for label in labels]
 
 
@@ -194,14 +194,14 @@ def test_tags_are_scikit_learns_multi_hot():
 
 def test_lists_and_sets_that_pandas_saved_are_tags():
     prepared = prepare(spec_of({"tags": "t"}), {"t": ["[1, 12]", "[12]", "[]", "{'a, b'}", "[x]"]})
-    assert prepared.features.encoders["x.0"].names == ("1", "12", "[x]", "a, b")
+    assert prepared.preprocessor.encoders["x.0"].names == ("1", "12", "[x]", "a, b")
 
 
 def test_a_tags_target_keeps_rows_with_no_tag():
     output = classifier({"tags": "y"}, "binary_crossentropy", activation="sigmoid")
     train = prepare(spec_of({"number": "a"}, output), {"a": [1, 2], "y": ["p,q", ""]}).train
     assert targets(train).tolist() == [[1, 1], [0, 0]]
-    assert (train.features.targets["y"].kind, train.features.targets["y"].names) == ("tags", ("p", "q"))
+    assert (train.preprocessor.targets["y"].kind, train.preprocessor.targets["y"].names) == ("tags", ("p", "q"))
 
 
 @pytest.mark.parametrize(

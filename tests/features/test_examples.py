@@ -35,7 +35,7 @@ def folders(shared, tmp_path_factory):
 def test_an_example_reads_its_data(folders, name, rows, targets):
     prepared = prepare(name, folders[name])
     assert len(prepared.train) + len(prepared.validation) + len(prepared.test) == rows
-    assert prepared.features.sizes().targets == targets
+    assert prepared.preprocessor.sizes().targets == targets
 
 
 @pytest.mark.slow

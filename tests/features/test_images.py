@@ -228,14 +228,14 @@ def test_a_mask_keeps_its_class_ids(tmp_path, mode):
         segmenter("sparse_categorical_crossentropy", "$target"), with_mask(tmp_path, [[0, 9], [3, 0]], mode)
     ).train
     np.testing.assert_array_equal(targets(train)[0], np.kron([[0, 9], [3, 0]], np.ones((2, 2))))
-    assert train.features.sizes().targets == {"y": 10}
+    assert train.preprocessor.sizes().targets == {"y": 10}
 
 
 def test_a_mask_id_out_of_range_is_an_error_unless_the_loss_ignores_it(tmp_path):
     table = with_mask(tmp_path, [[0, 255], [1, 0]])
     assert "255 is out of range" in fault(segmenter("categorical_crossentropy", 2), table).message
     train = prepare(segmenter({"SparseCategoricalCrossentropy": {"ignore_class": 255}}, "$target"), table).train
-    assert (targets(train).max(), train.features.sizes().targets) == (255, {"y": 2})
+    assert (targets(train).max(), train.preprocessor.sizes().targets) == (255, {"y": 2})
 
 
 @pytest.mark.parametrize(("marked", "mode"), [(1, "L"), (255, "L"), (1, "P"), (1, "RGB"), (1, "RGBA"), (1, "I;16")])
@@ -256,7 +256,7 @@ def test_an_image_output_decodes_to_pixels(tmp_path):
     output = {"from": "x", "apply": {"Dense": 3}, "target": {"input": "x"}, "loss": "mse"}
     spec = spec_of({"image": {"path": "{id}.png", "range": [-1, 1]}}, output, shape=[4, 4, 3])
     train = prepare(spec, table_of(tmp_path, {"a": ORANGE})).train
-    np.testing.assert_allclose(train.features.decode({"y": targets(train)})["y"][0, 0, 0], ORANGE, atol=1e-3)
+    np.testing.assert_allclose(train.preprocessor.decode({"y": targets(train)})["y"][0, 0, 0], ORANGE, atol=1e-3)
     assert train.truth("y")[0, 0, 0].tolist() == list(ORANGE)
 
 

@@ -36,7 +36,7 @@ def test_each_fold_is_fitted_to_its_own_rows_without_reading_again(tmp_path):
     dataset = dataset_of(spec_of({"number": "a"}, data={}), tmp_path / "t.csv")
     (tmp_path / "t.csv").unlink()
     for fold in dataset.folds(3):
-        (encoder,) = dataset.prepare(fold).features.inputs["x"].encoders
+        (encoder,) = dataset.prepare(fold).preprocessor.inputs["x"].encoders
         assert encoder.centre == pytest.approx((VALUES[fold.train, 0].mean(),))
 
 
@@ -80,7 +80,7 @@ def test_adjacent_epoch_seconds_stay_apart_in_and_out():
     spec = spec_of({"number": "t"}, regressor({"number": {"columns": "t", "scale": "standard"}}))
     train = prepare(spec, {"t": seconds}).train
     np.testing.assert_allclose(inputs(train), StandardScaler().fit_transform(seconds[:, None]), atol=1e-6)
-    decoded = train.features.decode({"y": targets(train)})["y"]
+    decoded = train.preprocessor.decode({"y": targets(train)})["y"]
     np.testing.assert_allclose(np.ravel(decoded) - seconds, 0, atol=1e-3)
 
 

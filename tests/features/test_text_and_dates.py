@@ -14,7 +14,7 @@ def test_ids_are_those_of_keras_text_vectorization():
     prepared = prepare(spec_of({"text": {"column": "t", "max_tokens": 6}}, shape=[5]), {"t": texts})
     # An empty text is one unknown word, so that a masked mean of it is a number.
     np.testing.assert_array_equal(inputs(prepared.train), layer([text or "unheard" for text in texts]))
-    assert prepared.features.sizes().vocabularies == {"x": 6}
+    assert prepared.preprocessor.sizes().vocabularies == {"x": 6}
     assert counts(prepared) == {("filled", "t"): 1}
 
 
@@ -34,7 +34,7 @@ def test_tokens_of_any_script(text, tokens):
 def test_vocabulary_and_length_come_from_the_training_rows():
     prepared = prepare(spec_of({"text": "t"}, data={}), {"t": [f"common word{at}" for at in range(30)]})
     assert inputs(prepared.test).tolist() == [[2, 1]] * len(prepared.test)
-    assert prepared.features.sizes().vocabularies == {"x": 3 + len(prepared.train)}
+    assert prepared.preprocessor.sizes().vocabularies == {"x": 3 + len(prepared.train)}
 
 
 @pytest.mark.parametrize("read", [{"text": "path"}, {"text": {"path": "{path}"}}])
@@ -44,7 +44,7 @@ def test_text_files_in_class_folders_and_bare_ones_to_predict(tmp_path, read):
         (tmp_path / name).write_text(text)
     spec = spec_of(read, data={"files": "{label}/*.txt", **UNSPLIT})
     prepared = prepare(spec, tmp_path)
-    assert prepared.features.inputs["x"].encoders[0].vocabulary == ("fine", "poor")
+    assert prepared.preprocessor.inputs["x"].encoders[0].vocabulary == ("fine", "poor")
     assert new_inputs(spec, prepared, [tmp_path / "new.txt"]).tolist() == [[3, 1]]
 
 

@@ -15,8 +15,8 @@ def written(text, name="spec.yaml"):
     return path
 
 
-def sound(text, overrides=None):
-    return check_statically(read_spec(written(text), overrides)).sound()
+def raise_on_error(text, overrides=None):
+    return check_statically(read_spec(written(text), overrides)).raise_on_error()
 
 
 def diagnostics(source, overrides=None):

@@ -9,9 +9,9 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 import graphdsl
 from graphdsl.check import check
 from graphdsl.scoring.baselines import guess_for
-from graphdsl.scoring.evaluator import Examiner
+from graphdsl.scoring.evaluator import Evaluator
 from graphdsl.training.plan import prepare, read_data
-from graphdsl.training.stages import Fit
+from graphdsl.training.stages import TrainingJob
 from tests.runs.examples import flats, one_output, rows_in
 
 LABELS = ["large", "medium", "small"]
@@ -25,10 +25,10 @@ def untrained(spec, data):
     """The scores of a model as it is built, with the model and its test rows."""
     definition = graphdsl.load(spec).definition
     checked, prepared = prepare(definition, read_data(check(definition), data))
-    model = Fit(checked, prepared).built.model
-    outputs = [output for output in definition.graph.outputs if output.name in prepared.features.targets]
+    model = TrainingJob(checked, prepared).built.model
+    outputs = [output for output in definition.graph.outputs if output.name in prepared.preprocessor.targets]
     guesses = {output.name: guess_for(output, prepared.train) for output in outputs}
-    return Examiner(definition.graph, model, prepared.features).score(prepared.test, guesses), model, prepared
+    return Evaluator(definition.graph, model, prepared.preprocessor).score(prepared.test, guesses), model, prepared
 
 
 def test_test_scores_are_scikit_learns_in_the_targets_own_units(flats_run):
@@ -138,7 +138,7 @@ def test_scores_do_not_depend_on_how_the_rows_are_batched(monkeypatch):
     node = {"apply": {"Dense": 1}, "target": {"number": "area"}, "loss": {"Huber": {"reduction": "sum"}}}
     spec = one_output(node | {"metrics": ["R2Score"]})
     whole = untrained(spec, flats())[0]
-    monkeypatch.setattr("graphdsl.features.fitted._BATCH_BYTES", 7 * 4 * 6)
+    monkeypatch.setattr("graphdsl.features.preprocessor._BATCH_BYTES", 7 * 4 * 6)
     pieces = untrained(spec, flats())[0]
     assert pieces.scores["y"] == close(whole.scores["y"])
     assert pieces.guessed["y"] == close(whole.guessed["y"])

@@ -241,7 +241,7 @@ def test_an_axis_of_any_length_takes_another_than_in_training(here):
 
 def test_a_row_whose_probabilities_are_not_numbers_gets_no_label(flats_run):
     answers = {"size": np.array([[np.nan] * 3, [0.1, 0.2, 0.7]])}
-    table = Tabulator(["size"], flats_run.features.targets).table(answers, np.ones(2, bool), {})
+    table = Tabulator(["size"], flats_run.preprocessor.targets).table(answers, np.ones(2, bool), {})
     assert table.columns["size"].tolist() == [None, "small"]
 
 

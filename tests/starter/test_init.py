@@ -134,7 +134,7 @@ def test_a_missing_class_code_is_no_class_and_a_typo_costs_no_column(tmp_path, r
     frame = {"dose": ["<5", *random.uniform(5, 90, 39).round(2)], "y": [0, 1, 0, 1, "NA"] * 8}
     started_on(frame, "y", tmp_path)
     prepared = prepare(tmp_path / "specs/s.yaml")
-    assert prepared.features.targets["y"].names == ("0", "1")
+    assert prepared.preprocessor.targets["y"].names == ("0", "1")
     assert counts(prepared) == {("no target", "y"): 8, ("filled", "dose"): 1}
 
 

@@ -169,7 +169,7 @@ def test_a_fold_is_neither_trained_on_nor_watched_and_has_its_own_features():
     assert sorted(np.concatenate([fold.test for fold in plan.folds])) == outside_test
     for fold in plan.folds:
         assert len(fold.validation) and sorted([*fold.train, *fold.validation, *fold.test]) == outside_test
-        numbers = prepare(spec.definition, plan.dataset, fold)[1].features.inputs["facts"].encoders[0]
+        numbers = prepare(spec.definition, plan.dataset, fold)[1].preprocessor.inputs["facts"].encoders[0]
         assert numbers.centre[0] == pytest.approx(flats()["area"][fold.train].mean())
 
 

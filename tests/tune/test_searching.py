@@ -11,7 +11,7 @@ from sklearn.metrics import mean_squared_error, r2_score
 
 import graphdsl
 from graphdsl.datasets import dataset
-from graphdsl.scoring.evaluator import Examiner
+from graphdsl.scoring.evaluator import Evaluator
 from graphdsl.training.session import Session
 from graphdsl.tune.trial import TrialRunner
 from tests.runs.examples import cli, cli_json, flats, flats_spec, rows_in, same_weights, write_project
@@ -35,7 +35,7 @@ def spy(patch, owner, name):
 def searched(tmp_path_factory):
     folder = tmp_path_factory.mktemp("search")
     with pytest.MonkeyPatch.context() as patch, contextlib.chdir(folder):
-        scorings, reads = spy(patch, Examiner, "score"), spy(patch, dataset, "read_chunks")
+        scorings, reads = spy(patch, Evaluator, "score"), spy(patch, dataset, "read_chunks")
         result = cli("tune", write_project(folder, SPEC), "--json")
     answer = json.loads(result.stdout)
     rows_scored = [set(part.rows + 1) for _, part, *_ in scorings]

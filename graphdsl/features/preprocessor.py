@@ -13,8 +13,9 @@ import numpy as np
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.graph import DataSizes
 from graphdsl.features.base import Encoder, Tensor
-from graphdsl.features.bindings import Batch, Feed, Target
+from graphdsl.features.inputs import FittedInput, ParsedArrays
 from graphdsl.features.planning import encoder_from_json, encoder_to_json
+from graphdsl.features.targets import Target
 
 VERSION = 1
 
@@ -31,8 +32,8 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Features:
-    inputs: Mapping[str, Feed]
+class Preprocessor:
+    inputs: Mapping[str, FittedInput]
     targets: Mapping[str, Target]
     layout: Layout = field(default_factory=Layout)
 
@@ -60,7 +61,7 @@ class Features:
     @cached_property
     def rows_per_batch(self) -> int:
         """How many rows can be encoded at once in modest memory, however wide a one-hot row or an image is."""
-        nodes: list[Feed | Target] = [*self.inputs.values(), *self.targets.values()]
+        nodes: list[FittedInput | Target] = [*self.inputs.values(), *self.targets.values()]
         return max(1, _BATCH_BYTES // (4 * sum(math.prod(node.shape) for node in nodes)))
 
     def places(self) -> dict[str, list[tuple[str, int | None]]]:
@@ -76,10 +77,10 @@ class Features:
                     places.setdefault(node if from_files else encoder.columns[0], []).append((key, None))
         return places
 
-    def encode_inputs(self, batch: Batch) -> dict[str, Tensor]:
+    def encode_inputs(self, batch: ParsedArrays) -> dict[str, Tensor]:
         return {node: feed.encode(batch) for node, feed in self.inputs.items()}
 
-    def encode_targets(self, batch: Batch) -> dict[str, Tensor]:
+    def encode_targets(self, batch: ParsedArrays) -> dict[str, Tensor]:
         return {node: target.encode(batch) for node, target in self.targets.items()}
 
     def decode(self, answers: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -124,7 +125,7 @@ def _stated(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _feed_to_json(feed: Feed) -> dict[str, Any]:
+def _feed_to_json(feed: FittedInput) -> dict[str, Any]:
     features = [encoder_to_json(encoder) for encoder in feed.encoders]
     free = list(feed.free) or None
     return _stated(shape=list(feed.shape), dtype=feed.dtype, ids_below=feed.ids_below, free=free, features=features)
@@ -132,8 +133,8 @@ def _feed_to_json(feed: Feed) -> dict[str, Any]:
 
 def _feed_from_json(
     node: str, features: list[dict[str, Any]], shape: list[int], free: Sequence[int] = (), **rest: Any
-) -> Feed:
-    return Feed(node, tuple(map(encoder_from_json, features)), tuple(shape), free=tuple(free), **rest)
+) -> FittedInput:
+    return FittedInput(node, tuple(map(encoder_from_json, features)), tuple(shape), free=tuple(free), **rest)
 
 
 def _target_to_json(target: Target) -> dict[str, Any]:
@@ -143,12 +144,12 @@ def _target_to_json(target: Target) -> dict[str, Any]:
         labels=target.labels,
         logits=target.logits,
         ignore_class=target.ignore_class,
-        feature={"kind": "input", "input": source.node} if isinstance(source, Feed) else encoder_to_json(source),
+        feature={"kind": "input", "input": source.node} if isinstance(source, FittedInput) else encoder_to_json(source),
     )
 
 
 def _target_from_json(
-    node: str, inputs: Mapping[str, Feed], feature: dict[str, Any], shape: list[int], **rest: Any
+    node: str, inputs: Mapping[str, FittedInput], feature: dict[str, Any], shape: list[int], **rest: Any
 ) -> Target:
     source = inputs[feature["input"]] if feature["kind"] == "input" else encoder_from_json(feature)
     return Target(node, source, tuple(shape), **rest)

@@ -13,13 +13,13 @@ from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError, Diagnostic, error, listing
 from graphdsl.datasets.counts import Tally
 from graphdsl.datasets.identity import row_hashes
-from graphdsl.datasets.store import CellStore
+from graphdsl.datasets.store import ValueStore
 from graphdsl.datasets.windows import Windows, has_windows
 from graphdsl.features.base import Encoder, Masks
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.fitting import gathered, raise_any
 from graphdsl.features.number import WindowEncoder
-from graphdsl.features.raw_values import Cells
+from graphdsl.features.raw_values import RawValues
 from graphdsl.tables.memory import memory_budget
 from graphdsl.tables.progress import progress
 from graphdsl.tables.rows import Rows, concatenate
@@ -61,7 +61,7 @@ def complete_rows(encoders: Mapping[str, Encoder], targets: Collection[str], row
     return complete
 
 
-class Holdings:
+class ColumnStore:
     """Rows that lack a target are not held, unless they are history for other rows' windows."""
 
     def __init__(self, config: DataConfig, encoders: Mapping[str, Encoder], targets: Collection[str]) -> None:
@@ -69,7 +69,7 @@ class Holdings:
         self.targets = targets
         self.tally = Tally()
         self._config = config
-        self._stores = {key: CellStore() for key in encoders}
+        self._stores = {key: ValueStore() for key in encoders}
         self._reading = Reading(cached=True)
         self._budget = memory_budget() // 2  # a part that is trained in memory is a copy, and needs these no more
         self._rows: list[Rows] = []
@@ -84,9 +84,9 @@ class Holdings:
             rows = rows.take(complete)
         self._hold(rows, keep_columns)
 
-    def reread(self, rows: Rows) -> Holdings:
+    def reread(self, rows: Rows) -> ColumnStore:
         """The same rows with other values in their derived columns."""
-        again = Holdings(self._config, self.encoders, self.targets)
+        again = ColumnStore(self._config, self.encoders, self.targets)
         again._complete = self._complete
         again._hold(rows, keep_columns=True)
         again.finish()
@@ -110,7 +110,7 @@ class Holdings:
         starts = range(0, len(rows), step)
         fills = encoder.on_gap("target" if key in self.targets else "input") == "fill"
 
-        def read_piece(start: int) -> tuple[Cells, Masks, np.ndarray]:
+        def read_piece(start: int) -> tuple[RawValues, Masks, np.ndarray]:
             cells = encoder.read(rows.take(slice(start, start + step)), self._reading)
             return cells, encoder.filled(cells) if fills else {}, _hashes_of(cells)
 
@@ -169,19 +169,19 @@ class Holdings:
                     kept = kept[whole]
         return kept
 
-    def cells(self, key: str, indices: np.ndarray) -> Cells:
+    def cells(self, key: str, indices: np.ndarray) -> RawValues:
         """What `parse` takes: for a window, each row's neighbours."""
         encoder = self.encoders[key]
         if self.windows and isinstance(encoder, WindowEncoder):
             indices = self.windows.members(indices, encoder.offsets)
         return self._stores[key].take(indices)
 
-    def pieces(self, key: str, indices: np.ndarray) -> Iterator[Cells]:
+    def pieces(self, key: str, indices: np.ndarray) -> Iterator[RawValues]:
         """These rows' own cells, in bounded memory."""
         step = piece_rows(self.row_bytes(key))
         return (self._stores[key].take(indices[start : start + step]) for start in range(0, len(indices), step))
 
-    def training_cells(self, key: str, indices: np.ndarray) -> Iterator[Cells]:
+    def training_cells(self, key: str, indices: np.ndarray) -> Iterator[RawValues]:
         encoder = self.encoders[key]
         if self.windows and isinstance(encoder, WindowEncoder):
             indices = self.windows.covered(indices, encoder.offsets)
@@ -193,7 +193,7 @@ class Holdings:
         return store.nbytes // store.rows * (8 if self.encoders[key].kind in ("text", "tags") else 1)
 
 
-def _hashes_of(cells: Cells) -> np.ndarray:
+def _hashes_of(cells: RawValues) -> np.ndarray:
     """A word counts by its text rather than its code, which hangs on how the rows were cut into pieces."""
     values = cells.values
     if cells.words:
