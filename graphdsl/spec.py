@@ -52,9 +52,9 @@ class Spec:
         self, path: PathLike | None = None, *, depth: int | None = None, direction: Literal["down", "right"] = "down"
     ) -> Path:
         """Draw the graph as SVG, PNG, PDF or DOT, by the path's suffix."""
-        from graphdsl.diagram import render
+        from graphdsl.diagram import default_path, render
 
-        return render(self.definition, self.checked.analysis, Path(path or f"{self.name}.svg"), depth, direction)
+        return render(self.definition, self.checked.analysis, path or default_path(self.name), depth, direction)
 
     def train(
         self,

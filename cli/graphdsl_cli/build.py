@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 from graphdsl.check import buildable, check
-from graphdsl.export.destination import drafting
+from graphdsl.core.writing import file_exists, replacing
 from graphdsl.language import read_spec
 from graphdsl.spec import build
-from graphdsl_cli.console import Outcome, data_option, reports, set_option
+from graphdsl_cli.console import Outcome, data_option, force_option, reports, set_option
 from graphdsl_cli.summary import summary
+
+_BUILT = b"graphdsl build"  # the archive's comment, which Keras drops when it saves over the file
 
 
 @click.command("build")
@@ -25,13 +29,16 @@ from graphdsl_cli.summary import summary
 )
 @data_option
 @set_option
+@force_option
 @reports
 def command(
-    spec: str, output: Path | None, weights: Path | None, data: Path | None, overrides: dict[str, Any]
+    spec: str, output: Path | None, weights: Path | None, data: Path | None, overrides: dict[str, Any], force: bool
 ) -> Outcome:
     """Compile a spec to a Keras model, and print a summary."""
     if output and output.suffix != ".keras":
         raise click.BadParameter("the name must end in .keras; `graphdsl export` writes other formats", param_hint="-o")
+    if output and output.exists() and not force and not _was_built(output):
+        raise file_exists(output, "was not written by `graphdsl build` and may hold trained weights")
     checked = buildable(check(read_spec(spec, overrides)), data)
     built = build(checked, weights)
     text = summary(built)
@@ -43,7 +50,15 @@ def command(
     if output:
         from graphdsl.compiler.keras_state import deep_graphs
 
-        with deep_graphs(), drafting(output) as draft:
+        with deep_graphs(), replacing(output) as draft:
             built.model.save(draft)
+            with zipfile.ZipFile(draft, "a") as archive:
+                archive.comment = _BUILT
         text, fields["path"] = f"{text}\nwrote {output}", str(output)
     return Outcome(text, fields, checked.diagnostics)
+
+
+def _was_built(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return archive.comment == _BUILT
+    return False

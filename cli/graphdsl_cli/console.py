@@ -14,6 +14,7 @@ import click
 
 from graphdsl.core.diagnostics import Diagnostic, GraphdslError, Span, error, has_errors, printable
 from graphdsl.core.writing import strict_json
+from graphdsl.tables.progress import silenced_on
 
 _COLOURS = {"error": "red", "warning": "yellow"}
 _MOST_SHOWN = 50
@@ -56,11 +57,13 @@ def reports(function: Callable[..., Outcome]) -> Callable[..., None]:
     def command(as_json: bool, plugins: tuple[Path, ...], **arguments: Any) -> None:
         with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
             outcome = _outcome(function, arguments, plugins)
-        if as_json:
-            click.echo(outcome.to_json().encode())  # JSON is UTF-8, whatever the terminal takes
-        else:
-            show(outcome.diagnostics)
-            if outcome.text:
+        # The work is done, so a reader that has gone away does not change the exit status.
+        with silenced_on(BrokenPipeError, sys.stderr):
+            show(() if as_json else outcome.diagnostics)
+        with silenced_on(BrokenPipeError, sys.stdout):
+            if as_json:
+                click.echo(outcome.to_json().encode())  # JSON is UTF-8, whatever the terminal takes
+            elif outcome.text:
                 click.echo(printable(outcome.text))
         sys.exit(outcome.status or int(has_errors(outcome.diagnostics)))
 
@@ -141,6 +144,8 @@ set_option = click.option(
     callback=_overrides,
     help="Override a value of the spec, as in train.epochs=5.",
 )
+
+force_option = click.option("--force", is_flag=True, help="Replace a file that is edited, or not written by graphdsl.")
 
 data_option = click.option(
     "--data",

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from graphdsl.core.diagnostics import Span, SpecError, error
+from graphdsl.core.writing import write_source
 from graphdsl.export.formats import format_of
 from graphdsl.language import bundled_specs
 from graphdsl.runs import folder
 from graphdsl.spec import load
-from graphdsl_cli.console import Outcome, data_option, reports, set_option
+from graphdsl_cli.console import Outcome, data_option, force_option, reports, set_option
 
 if TYPE_CHECKING:
     from graphdsl.export.exporting import Export
@@ -31,36 +32,31 @@ _MOST_SHOWN = 20
 )
 @data_option
 @set_option
+@force_option
 @reports
-def command(source: str, output: Path, data: Path | None, overrides: dict[str, Any]) -> Outcome:
+def command(source: str, output: Path, data: Path | None, overrides: dict[str, Any], force: bool) -> Outcome:
     """Write a run as ONNX, TFLite or a SavedModel, or a spec or a run as plain Keras code."""
     path, as_python = Path(source), output.suffix.lower() == ".py"
     is_spec = not folder.is_run(path) and (
         path.is_file() or source in bundled_specs() or (as_python and not path.is_dir())
     )
     if is_spec and as_python:
-        return _spec_as_python(source, output, data, overrides)
+        spec = load(source, overrides)
+        write_source(output, spec.to_python(data), force)
+        return Outcome(f"wrote {output}", {"path": str(output)}, spec.diagnostics)
     if is_spec and not folder.is_run(path.parent):
         format_of(output)
         hint = f"run `graphdsl train {source}`, and export the run that it writes; a spec exports only as .py"
         raise SpecError(error("needs-run", f"`{source}` is a spec, which has no trained weights", Span(source), hint))
     if data or overrides:
         raise click.UsageError("--data and --set apply to a spec; a run is exported as it was trained")
-    return _run_as_python(path, output) if as_python else _run_as_model(path, output)
+    return _run_as_python(path, output, force) if as_python else _run_as_model(path, output)
 
 
-def _spec_as_python(source: str, output: Path, data: Path | None, overrides: dict[str, Any]) -> Outcome:
-    from graphdsl.export.python import write_python
-
-    spec = load(source, overrides)
-    write_python(spec.to_python(data), output)
-    return Outcome(f"wrote {output}", {"path": str(output)}, spec.diagnostics)
-
-
-def _run_as_python(run: Path, output: Path) -> Outcome:
+def _run_as_python(run: Path, output: Path, force: bool) -> Outcome:
     from graphdsl.runs.run import read_run
 
-    read_run(run).export(output)
+    read_run(run).export(output, force=force)
     text = f"wrote {output}\nit builds the model afresh; the trained one is {run / folder.MODEL}"
     return Outcome(text, {"path": str(output)})
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 from graphdsl.check import check_statically
-from graphdsl.core.diagnostics import Span, SpecError, error
+from graphdsl.core.writing import stamped, unused, write_source
 from graphdsl.language import read_spec
-from graphdsl_cli.console import Outcome, reports
+from graphdsl_cli.console import Outcome, force_option, reports
 
 
 @click.command("import")
@@ -21,19 +21,17 @@ from graphdsl_cli.console import Outcome, reports
     type=click.Path(dir_okay=False, path_type=Path),
     help="Where to write the spec. Default: the model's name, as .yaml, in this folder.",
 )
+@force_option
 @reports
-def command(model: Path, output: Path | None) -> Outcome:
+def command(model: Path, output: Path | None, force: bool) -> Outcome:
     """Write a Keras model (.keras, .h5 or a JSON config) as a spec."""
-    path = output or Path(f"{model.stem}.yaml")
-    if output is None and path.exists():
-        raise SpecError(error("file-exists", f"`{path}` exists already", Span(str(path)), "name the file with -o"))
+    path = output or unused(Path(f"{model.stem}.yaml"), force)
     if path.suffix not in (".yaml", ".yml"):
         raise click.BadParameter("the name must end in .yaml", param_hint="-o")
     from graphdsl.importer import import_model
 
     imported = import_model(model)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(imported.text, encoding="utf-8")
+    write_source(path, stamped(imported.text + "\n"), force)
     # What `check` finds is in the model itself, and no failure to import it.
     findings = [replace(found, severity="warning") for found in check_statically(read_spec(path)).diagnostics]
     text = f"wrote {path} ({len(imported.text.splitlines())} lines)"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from graphdsl_cli.console import Outcome, reports
+from graphdsl_cli.console import Outcome, force_option, reports
 
 if TYPE_CHECKING:
     from graphdsl.starter.plan import Task
@@ -21,11 +21,12 @@ if TYPE_CHECKING:
     "--as", "task", type=click.Choice(["number", "category"]), help="What the target is, if its values mislead."
 )
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="By default, NAME.yaml.")
+@force_option
 @reports
-def command(data: Path, target: str | None, task: Task | None, output: Path | None) -> Outcome:
+def command(data: Path, target: str | None, task: Task | None, output: Path | None, force: bool) -> Outcome:
     """Write a starter spec for a table, or for a folder that has a folder for each class."""
     from graphdsl.starter import write_starter
 
-    starter = write_starter(data, target, output, task)
+    starter = write_starter(data, target, output, task, force)
     text = f"{starter.summary}\nWrote {starter.path}. Next: graphdsl train {shlex.quote(str(starter.path))}"
     return Outcome(text, {"path": str(starter.path)}, starter.diagnostics)

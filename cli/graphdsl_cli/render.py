@@ -27,7 +27,7 @@ def command(spec: str, output: Path | None, depth: int | None, direction: Any, o
     from graphdsl import diagram
     from graphdsl.spec import load
 
-    path = output or Path(f"{Path(spec).stem}.svg")
+    path = output or diagram.default_path(Path(spec).stem)
     if path.suffix.lower() not in diagram.FORMATS:
         raise click.BadParameter(f"`{path}` must end in one of {', '.join(diagram.FORMATS)}", param_hint="-o")
     loaded = load(spec, overrides)

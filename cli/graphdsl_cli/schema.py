@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from graphdsl.core.writing import write_text
 from graphdsl.editor_schema import editor_schema
 from graphdsl_cli.console import Outcome, reports
 
@@ -22,5 +23,5 @@ def command(output: Path | None) -> Outcome:
     text = json.dumps(schema, indent=1)
     if output is None:
         return Outcome(text, schema)
-    output.write_text(text + "\n")
+    write_text(output, text + "\n")
     return Outcome(f"wrote {output}", {"path": str(output)})

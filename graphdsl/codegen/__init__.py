@@ -9,6 +9,7 @@ from graphdsl.compiler.objects import compile_arguments
 from graphdsl.compiler.syntax import invocation
 from graphdsl.core.config import Definition
 from graphdsl.core.graph import MINIMIZE, DataSizes
+from graphdsl.core.writing import stamped
 
 
 def python_source(definition: Definition, sizes: DataSizes | None = None) -> str:
@@ -35,4 +36,4 @@ def python_source(definition: Definition, sizes: DataSizes | None = None) -> str
     modules = [module for module in SHORT if module in script.objects.modules]
     imports = ["import keras", *([f"from keras import {', '.join(modules)}"] if modules else [])]
     body = ["def build_model():", *script.lines, f"{INDENT}return model"]
-    return "\n".join([*header, "", *imports, "", "", *body, ""])
+    return stamped("\n".join([*header, "", *imports, "", "", *body, "", "", ""]))

@@ -6,19 +6,30 @@ from typing import get_args
 
 from graphdsl.analysis import Analysis
 from graphdsl.core.config import Definition
-from graphdsl.core.diagnostics import SpecError, error
+from graphdsl.core.diagnostics import Span, SpecError, error
+from graphdsl.core.writing import is_edited, replacing, stamped
 from graphdsl.diagram.dot import Direction, to_dot
 from graphdsl.diagram.figure import Figure
 from graphdsl.diagram.layout import SMALLER_HINT, lay_out
 from graphdsl.diagram.sketch import sketch
 
-__all__ = ["FORMATS", "Direction", "render", "svg"]
+__all__ = ["FORMATS", "Direction", "default_path", "render", "svg"]
 
 FORMATS = (".svg", ".png", ".pdf", ".dot")
+_SVG_COMMENT = "<!-- {} -->"
 
 # Graphviz's time grows faster than a figure does. Weight foretells most of it, and the clock catches the rest.
 _FILE_LIMITS = 5000, 60.0
 _INLINE_LIMITS = 1000, 10.0
+
+
+def default_path(name: str) -> Path:
+    """`NAME.svg`, unless that is the user's own drawing. Naming it as the output replaces it all the same."""
+    path = Path(f"{name}.svg")
+    if is_edited(path, _SVG_COMMENT):
+        hint = "name the file with -o (in Python, `path`); naming this one replaces it"
+        raise SpecError(error("file-exists", f"`{path}` is not a diagram as graphdsl wrote it", Span(str(path)), hint))
+    return path
 
 
 def render(
@@ -43,8 +54,8 @@ def render(
         if suffix == ".dot"
         else _picture(figure, direction, suffix[1:], *_FILE_LIMITS)
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(picture)
+    with replacing(path) as draft:
+        draft.write_bytes(stamped(picture.decode(), _SVG_COMMENT).encode() if suffix == ".svg" else picture)
     return path
 
 

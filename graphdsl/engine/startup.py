@@ -142,7 +142,8 @@ def _native_noise_dropped() -> Iterator[None]:
             os.dup2(stderr, 2)
             os.close(stderr)
             captured.seek(0)
-            os.write(2, _NOISE.sub(b"", captured.read()))
+            with contextlib.suppress(OSError):  # a closed pipe
+                os.write(2, _NOISE.sub(b"", captured.read()))
 
 
 @contextlib.contextmanager

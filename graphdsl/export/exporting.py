@@ -16,11 +16,11 @@ from graphdsl.compiler.keras_state import complaint, deep_graphs
 from graphdsl.compiler.model import answering_outputs
 from graphdsl.core.config import Formula
 from graphdsl.core.diagnostics import Diagnostic, GraphdslError, SpecError, error, listing, warning
+from graphdsl.core.writing import replacing
 from graphdsl.export.comparison import Answers, differences, predictions
 from graphdsl.export.derived import Derived
 from graphdsl.export.description import description, left_to_the_caller
-from graphdsl.export.destination import drafting, require_free
-from graphdsl.export.formats import ONNX, SAVED_MODEL, Format, Unsupported, format_of
+from graphdsl.export.formats import ONNX, SAVED_MODEL, Format, Unsupported, format_of, require_free
 from graphdsl.export.interface import interface_of
 from graphdsl.export.probes import Probes, probes_for
 from graphdsl.export.quiet import quiet
@@ -61,7 +61,7 @@ def export(model: Any, preprocessor: Preprocessor, derive: Mapping[str, Formula]
 
 def _written(serving: Serving, derive: Mapping[str, Formula], path: Path, chosen: Format) -> Export:
     # The folder that a link or `.` stands for is the one to replace.
-    with drafting(path.resolve() if chosen is SAVED_MODEL else path) as draft, quiet(), deep_graphs():
+    with replacing(path.resolve() if chosen is SAVED_MODEL else path) as draft, quiet(), deep_graphs():
         with _failures(chosen, f"this model cannot be converted to {chosen.title}"):
             converter = importlib.import_module(f"graphdsl.export.{chosen.module}")
             converter.write(serving, draft)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphdsl.core.diagnostics import Span, SpecError, error, near_match
+from graphdsl.core.diagnostics import DataError, Span, SpecError, error, near_match
 from graphdsl.core.extras import require_extra
 
 DESCRIPTION_IN_FOLDER = "interface.json"
 
 _FOLDER_SUFFIXES = ("", ".savedmodel", ".saved_model", ".tf")
+_IN_A_SAVED_MODEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets", DESCRIPTION_IN_FOLDER}
 
 
 @dataclass(frozen=True)
@@ -46,3 +47,18 @@ def format_of(path: Path) -> Format:
         raise SpecError(error("unknown-format", f"cannot export as `{suffix}`", Span(str(path)), hint))
     require_extra(chosen.module, chosen.needs, f"exporting to {chosen.title}")
     return chosen
+
+
+def require_free(path: Path, chosen: Format) -> None:
+    """An export replaces an earlier one, and nothing else."""
+    if not path.exists():
+        return
+    if path.is_dir() != (chosen is SAVED_MODEL):
+        found = "is a folder" if path.is_dir() else "is a file, and a SavedModel is a folder"
+    elif path.is_dir() and (entries := {entry.name for entry in path.iterdir()}):
+        if "saved_model.pb" in entries and entries <= _IN_A_SAVED_MODEL:
+            return
+        found = f"holds `{min(entries - _IN_A_SAVED_MODEL or entries)}`, which a SavedModel written here would destroy"
+    else:
+        return
+    raise DataError(error("path-taken", f"`{path}` {found}", Span(str(path)), "choose another path"))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 from graphdsl.check import check
-from graphdsl.export.destination import drafting
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.language import read_spec
 
@@ -16,8 +15,3 @@ def fitted_source(spec: Path, preprocessor: Preprocessor) -> str:
 
     checked = check(read_spec(spec), preprocessor.sizes()).raise_on_error()
     return python_source(checked.definition, checked.analysis.sizes)
-
-
-def write_python(source: str, path: Path) -> None:
-    with drafting(path) as draft:
-        draft.write_text(source, encoding="utf-8")

@@ -7,14 +7,13 @@ import json
 import os
 import re
 import shutil
-import sys
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphdsl.core.diagnostics import Span, SpecError, error
-from graphdsl.core.writing import write_faults
+from graphdsl.core.writing import DRAFT_PREFIX, write_faults
 from graphdsl.runs.record import FORMAT, Record
 
 RUNS = Path("runs")
@@ -33,6 +32,7 @@ SEARCH = "search.json"
 TRIALS = "trials.csv"
 STUDY = "study.db"
 _OWN = (RECORD, SPEC, FEATURES, SPLITS, MODEL, HISTORY, METRICS, REPORT, CHECKPOINT, CALLBACKS, SEARCH, TRIALS, STUDY)
+_LOCK = ".graphdsl.lock"
 
 PARTS = ("train", "validation", "test")
 
@@ -79,9 +79,15 @@ def belongs_to_a_run(file: Path) -> bool:
     return any(place.name.lower() in _OWN and can_be_resumed(place.parent) for place in (file, *file.parents))
 
 
+def _is_leftover(entry: Path) -> bool:
+    """Whether this is a draft of one of a run's files, which stays behind only if the process is killed."""
+    return entry.name.startswith(tuple(DRAFT_PREFIX + name for name in _OWN))
+
+
 def refuse_taken(path: Path) -> None:
-    """An empty folder has nothing to lose, and neither has one with only the draft of a process that was killed."""
-    if not os.path.lexists(path) or (path.is_dir() and set(os.listdir(path)) <= {f".draft-{RECORD}"}):  # noqa: PTH208
+    """Raise if `path` holds anything that could be lost."""
+    is_empty = path.is_dir() and all(entry.name == _LOCK or _is_leftover(entry) for entry in path.iterdir())
+    if is_empty or not os.path.lexists(path):
         return
     message, hint = f"`{path}` exists already, and a run overwrites nothing", "name another folder with -o"
     if can_be_resumed(path):
@@ -107,21 +113,21 @@ def _created(path: Path) -> bool:
 @contextmanager
 def _sole_writer(path: Path) -> Iterator[None]:
     """Keep a second process from training into the folder. The system lets go of the lock when a process dies."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
+    import filelock
 
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
+    lock = filelock.FileLock(path / _LOCK, blocking=False)
+    with write_faults(path):
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            lock.acquire()
+        except filelock.Timeout:
             message = f"another process is training into `{path}`"
             raise SpecError(error("run-in-use", message, Span(str(path)), "wait for it, or stop it")) from None
+    try:
         yield
     finally:
-        os.close(descriptor)
+        with suppress(OSError):  # Windows refuses while the file is open; there filelock removes it on release
+            (path / _LOCK).unlink()
+        lock.release()
 
 
 def _refuse_links(path: Path) -> None:
@@ -164,17 +170,30 @@ def claimed(name: str, wanted: Path | None, resuming: bool) -> Iterator[Path]:
     """Hold a folder while training. A failure that leaves nothing to go on from frees the name again."""
     existed = wanted is not None and wanted.exists()
     path = _make_folder(name, wanted)
-    with _sole_writer(path):
-        if resuming:
-            _refuse_links(path)
-        else:
-            refuse_taken(path)
-        try:
-            yield path
-        except BaseException:
-            files = {file for file in path.rglob("*") if not file.is_dir()}
-            if files <= {path / each for each in (RECORD, SPEC, FEATURES, SPLITS)}:
-                for file in files:
-                    file.unlink()
-                shutil.rmtree(path / CALLBACKS if existed else path, ignore_errors=True)
-            raise
+    try:
+        with _sole_writer(path):
+            if resuming:
+                _refuse_links(path)
+            else:
+                refuse_taken(path)
+            for draft in filter(_is_leftover, path.iterdir()):
+                shutil.rmtree(draft, ignore_errors=True)
+            with _emptied_on_early_failure(path):
+                yield path
+    finally:
+        if not existed:
+            with suppress(OSError):  # succeeds only if it is empty
+                path.rmdir()
+
+
+@contextmanager
+def _emptied_on_early_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        files = {file for file in path.rglob("*") if not file.is_dir()} - {path / _LOCK}
+        if files <= {path / each for each in (RECORD, SPEC, FEATURES, SPLITS)}:
+            for file in files:
+                file.unlink()
+            shutil.rmtree(path / CALLBACKS, ignore_errors=True)
+        raise

@@ -17,6 +17,7 @@ from graphdsl import catalog
 from graphdsl.check import check, read_data
 from graphdsl.core.config import Definition, Files
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, listing
+from graphdsl.core.writing import write_source
 from graphdsl.datasets.counts import Count
 from graphdsl.datasets.new_rows import read_for_prediction, read_for_scoring
 from graphdsl.features.preprocessor import Preprocessor
@@ -148,12 +149,15 @@ class Run:
         part = self._test_rows()
         return Evaluation(self._score(part), len(part))
 
-    def export(self, path: str | Path) -> Path:
-        """Write `.onnx`, `.tflite`, a SavedModel folder, or `.py` for the model's plain Keras code."""
+    def export(self, path: str | Path, *, force: bool = False) -> Path:
+        """Write `.onnx`, `.tflite`, a SavedModel folder, or `.py` for the model's plain Keras code.
+
+        A `.py` file that graphdsl did not write, or that has been edited since, is replaced only with `force`.
+        """
         from graphdsl.export import exporting, python
 
         if (path := Path(path)).suffix.lower() == ".py":
-            python.write_python(python.fitted_source(self._folder / folder.SPEC, self.preprocessor), path)
+            write_source(path, python.fitted_source(self._folder / folder.SPEC, self.preprocessor), force)
         else:
             written = exporting.export(self.model, self.preprocessor, self.definition.data.derive, path)
             _warn(found.message for found in written.diagnostics)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from pyarrow import csv
 
 from graphdsl.core.config import DataConfig, Table
 from graphdsl.core.diagnostics import DataError, Span, error
-from graphdsl.core.writing import replacing, write_faults
+from graphdsl.core.writing import replacing
 from graphdsl.serving.prediction_json import as_text, json_objects
 from graphdsl.serving.predictions import Predictions
 from graphdsl.serving.spreadsheets import as_inert_text
@@ -42,16 +43,29 @@ def write_predictions(chunks: Iterable[Predictions], path: Path) -> int:
         raise DataError(error("unknown-format", message, hint=f"end the name with one of {', '.join(_WRITERS)}"))
     rows = 0
 
-    def with_pictures_saved() -> Iterator[Predictions]:
+    def with_pictures_saved(draft: Path) -> Iterator[Predictions]:
         nonlocal rows
         for chunk in chunks:
-            yield _save_pictures(chunk, path, first=rows + 1)
+            for output in chunk.pictures if rows == 0 else ():
+                _refuse_other_files(_picture_folder(path, output))
+            yield _save_pictures(chunk, draft, first=rows + 1)
             rows += len(chunk)
 
     with replacing(path) as draft:
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        write(with_pictures_saved(), draft)
+        write(with_pictures_saved(draft), draft)
     return rows
+
+
+def _picture_folder(table: Path, output: str) -> Path:
+    return table.with_name(f"{table.stem}-{output}")
+
+
+def _refuse_other_files(folder: Path) -> None:
+    """A folder of pictures is replaced whole, so it may hold only earlier answers and a file browser's leavings."""
+    for entry in folder.iterdir() if folder.exists() else ():
+        if not re.fullmatch(r"\d{6,}\.png|\.DS_Store|Thumbs\.db", entry.name):
+            message = f"the pictures would replace `{folder}`, which also holds `{entry.name}`"
+            raise DataError(error("path-taken", message, Span(str(folder)), "choose another path"))
 
 
 def _save_pictures(chunk: Predictions, table: Path, first: int) -> Predictions:
@@ -60,13 +74,12 @@ def _save_pictures(chunk: Predictions, table: Path, first: int) -> Predictions:
     for output in chunk.pictures:
         from PIL import Image
 
-        names = [f"{table.stem}-{output}/{number:06}.png" for number in range(first, first + len(chunk))]
-        folder = table.with_name(f"{table.stem}-{output}")
-        with write_faults(folder):
-            folder.mkdir(exist_ok=True)
-            for name, pixels in zip(names, columns[output], strict=True):
-                if pixels is not None:
-                    Image.fromarray(pixels).save(table.parent / name)
+        folder = _picture_folder(table, output)
+        folder.mkdir(exist_ok=True)
+        names = [f"{folder.name}/{number:06}.png" for number in range(first, first + len(chunk))]
+        for name, pixels in zip(names, columns[output], strict=True):
+            if pixels is not None:
+                Image.fromarray(pixels).save(table.parent / name)
         columns[output] = np.where([pixels is None for pixels in columns[output]], np.array(None), names)
     return replace(chunk, columns=columns, pictures=())
 

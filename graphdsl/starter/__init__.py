@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error
+from graphdsl.core.writing import stamped, unused, write_source
 from graphdsl.starter.folders import plan_folder
 from graphdsl.starter.plan import Task
 from graphdsl.starter.tables import plan_table
@@ -21,19 +22,18 @@ class Starter:
     diagnostics: tuple[Diagnostic, ...]
 
 
-def write_starter(data: Path, target: str | None, output: Path | None = None, task: Task | None = None) -> Starter:
-    """Writes the spec to `output`, by default named after the data, and never over a file that is there."""
+def write_starter(
+    data: Path, target: str | None, output: Path | None = None, task: Task | None = None, force: bool = False
+) -> Starter:
+    """Write the spec to `output`, or else to a new file that is named after the data."""
     if not data.exists():
         raise missing_file(data, None)
     name = Path(os.path.abspath(data)).name.lstrip(".").split(".")[0] or "model"  # noqa: PTH100
-    output = output or Path(f"{name}.yaml")
-    if output.exists():
-        raise SpecError(error("file-exists", f"{output} is already there", Span(str(output)), "name another with -o"))
+    output = output or unused(Path(f"{name}.yaml"), force)
     location = _as_seen_from(output.parent, data)
     has_classes = data.is_dir() and data.suffix.lower() != ".parquet"
     plan = plan_folder(data, location, target) if has_classes else plan_table(data, location, target, task)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_text(spec_text(plan), "utf-8")
+    write_source(output, stamped(spec_text(plan) + "\n"), force)
     return Starter(output, plan.summary, tuple(plan.warnings))
 
 

@@ -1,14 +1,16 @@
-"""Word on standard error of downloads and of reads that take long."""
+"""Progress of downloads and slow reads on standard error, and streams that outlive their reader."""
 
 from __future__ import annotations
 
 import math
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO, cast
 
 from graphdsl.core.diagnostics import printable
 
@@ -29,6 +31,43 @@ def silenced() -> Iterator[None]:
         yield
     finally:
         _silent.reset(token)
+
+
+@contextmanager
+def silenced_on(fault: type[OSError], stream: TextIO) -> Iterator[None]:
+    """If a write raises `fault`, point `stream` at the null device, so that Python's flush at exit succeeds too."""
+    try:
+        yield
+    except fault:
+        with suppress(OSError), Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
+class _Forgiving:
+    """A stream whose writes never raise."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        with silenced_on(OSError, self._stream):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with silenced_on(OSError, self._stream):
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def ignoring_closed_pipes() -> Iterator[None]:
+    """Go on when a pipe closes or a log's disk fills. The streams are wrapped since callbacks print too."""
+    stdout, stderr = (stream and cast(TextIO, _Forgiving(stream)) for stream in (sys.stdout, sys.stderr))
+    with redirect_stdout(stdout), redirect_stderr(stderr):
+        yield
 
 
 def announce(text: str) -> None:

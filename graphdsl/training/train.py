@@ -14,13 +14,14 @@ from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Span, SpecError, error
 from graphdsl.engine.startup import preload_keras
 from graphdsl.runs import folder
-from graphdsl.tables.progress import silenced
+from graphdsl.tables.progress import ignoring_closed_pipes, silenced
 
 if TYPE_CHECKING:
     from graphdsl.engine.parallel import Cluster
     from graphdsl.runs.run import Run
 
 
+@ignoring_closed_pipes()
 @keeping_random_state()
 def train(
     definition: Definition,

@@ -13,7 +13,7 @@ from graphdsl.core.diagnostics import Span, SpecError, error
 from graphdsl.core.extras import require_extra
 from graphdsl.engine.startup import preload_keras
 from graphdsl.runs import folder
-from graphdsl.tables.progress import silenced
+from graphdsl.tables.progress import ignoring_closed_pipes, silenced
 from graphdsl.training.train import refuse_untrainable
 from graphdsl.tune.fairness import refuse_unfair_space
 from graphdsl.tune.space import Space
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from graphdsl.tune.search import Result
 
 
+@ignoring_closed_pipes()
 @keeping_random_state()
 def tune(
     definition: Definition,

@@ -105,3 +105,16 @@ def test_kept_hashes_bytes_lists_and_gaps_are_written_in_every_format(tmp_path):
     first = {"hash": 2**64 - 1, "uuid": "ff3d", "list": [1, 2], "gap": None}
     assert json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0]) == first
     assert parquet.read_table(tmp_path / "out.parquet").to_pylist()[0] == first | {"uuid": b"\xff="}
+
+
+def test_a_folder_of_pictures_replaces_earlier_answers_and_nothing_else(tmp_path):
+    def write(rows):
+        pictures = Predictions({"mask": np.zeros((rows, 3, 4), np.uint8)}, pictures=["mask"])
+        write_predictions([pictures], tmp_path / "out.csv")
+
+    write(2)
+    write(1)
+    (tmp_path / "out-mask/mine.png").write_text("mine")
+    with pytest.raises(DataError, match=r"mine\.png"):
+        write(2)
+    assert sorted(path.name for path in (tmp_path / "out-mask").iterdir()) == ["000001.png", "mine.png"]

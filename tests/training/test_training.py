@@ -133,6 +133,10 @@ def test_a_term_of_the_whole_batch_is_minimized_and_is_no_answer(here, term):
     assert run.history["term_loss"].iloc[-1] < run.history["term_loss"].iloc[0]
     assert set(json.loads((run.export("served") / "interface.json").read_text())["outputs"]) == set(answers)
     assert runpy.run_path(run.export("model.py"))["build_model"]().output["term"].shape == (1,)
+    (here / "model.py").write_text("mine")
+    with pytest.raises(graphdsl.SpecError, match="not replaced"):
+        run.export("model.py")
+    assert "build_model" in run.export("model.py", force=True).read_text()
 
 
 def test_a_metric_for_each_class_is_given_as_their_mean(here):
