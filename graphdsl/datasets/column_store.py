@@ -15,11 +15,10 @@ from graphdsl.datasets.counts import Tally
 from graphdsl.datasets.identity import row_hashes
 from graphdsl.datasets.store import ValueStore
 from graphdsl.datasets.windows import Windows, has_windows
-from graphdsl.features.base import Encoder, Masks
+from graphdsl.features.base import Encoder, Masks, RawValues
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.fitting import gathered, raise_any
-from graphdsl.features.number import WindowEncoder
-from graphdsl.features.raw_values import RawValues
+from graphdsl.features.kinds.number import WindowEncoder
 from graphdsl.tables.memory import memory_budget
 from graphdsl.tables.progress import progress
 from graphdsl.tables.rows import Rows, concatenate

@@ -16,13 +16,12 @@ from graphdsl.datasets.counts import Count, Tally
 from graphdsl.datasets.parts import Split
 from graphdsl.datasets.survey import bounds_of, of_known_classes, survey
 from graphdsl.datasets.windows import Windows, has_windows
-from graphdsl.features.base import Encoder
+from graphdsl.features.base import Encoder, RawValues
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.image import ImageEncoder
-from graphdsl.features.number import WindowEncoder
+from graphdsl.features.kinds.image import ImageEncoder
+from graphdsl.features.kinds.number import WindowEncoder
+from graphdsl.features.kinds.text import TextEncoder
 from graphdsl.features.preprocessor import Preprocessor, parsed_bytes
-from graphdsl.features.raw_values import RawValues
-from graphdsl.features.text import TextEncoder
 from graphdsl.tables import formulas
 from graphdsl.tables.locating import Listed, for_evaluating, for_predicting, locate
 from graphdsl.tables.needs import Need

@@ -11,7 +11,7 @@ import weakref
 import numpy as np
 
 from graphdsl.core.diagnostics import DataError, error
-from graphdsl.features.raw_values import RawValues, places_in_rows
+from graphdsl.features.base import RawValues, places_in_rows
 from graphdsl.tables.cache import cache_folder
 
 _SKIPPABLE_BYTES = 16 * 2**10  # reading past this much is quicker than a seek and another call

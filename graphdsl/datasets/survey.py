@@ -13,11 +13,10 @@ from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError, Diagnostic, Origin, Span, error, listing, warning
 from graphdsl.datasets.column_store import ColumnStore
 from graphdsl.datasets.counts import Tally
-from graphdsl.features.base import Encoder
-from graphdsl.features.category import CategoryEncoder, ClassEncoder, LabelEncoder
-from graphdsl.features.number import NumberEncoder
+from graphdsl.features.base import Encoder, RawValues, word_counts
+from graphdsl.features.kinds.category import CategoryEncoder, ClassEncoder, LabelEncoder
+from graphdsl.features.kinds.number import NumberEncoder
 from graphdsl.features.preprocessor import Preprocessor
-from graphdsl.features.raw_values import RawValues, word_counts
 from graphdsl.tables.cells import label_of
 from graphdsl.tables.formulas import made_from
 from graphdsl.tables.names import Names

@@ -10,7 +10,7 @@ from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError, error
 from graphdsl.datasets.splits import groups_of, times_of
 from graphdsl.features.base import Encoder
-from graphdsl.features.number import WindowEncoder
+from graphdsl.features.kinds.number import WindowEncoder
 from graphdsl.tables.rows import Rows
 
 

@@ -11,7 +11,7 @@ from graphdsl.engine.libraries import tf
 from graphdsl.export.interface import Output
 from graphdsl.export.probes import Probes
 from graphdsl.export.serving import Runner, Serving
-from graphdsl.features.number import NumberEncoder
+from graphdsl.features.kinds.number import NumberEncoder
 from graphdsl.features.targets import Target
 
 Answers = Mapping[str, np.ndarray]

@@ -15,8 +15,8 @@ from graphdsl.core import expressions
 from graphdsl.core.config import Formula
 from graphdsl.engine.libraries import tf
 from graphdsl.features.base import Tensor
-from graphdsl.features.category import CategoryEncoder
-from graphdsl.features.number import NumberEncoder
+from graphdsl.features.kinds.category import CategoryEncoder
+from graphdsl.features.kinds.number import NumberEncoder
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.tables.names import folded
 

@@ -11,14 +11,14 @@ from graphdsl.core.config import Formula
 from graphdsl.core.feature import LINEAR_DATE_PARTS
 from graphdsl.export.interface import Input, Output, no_label
 from graphdsl.export.serving import Serving
-from graphdsl.features.array import ArrayEncoder
 from graphdsl.features.base import Encoder
-from graphdsl.features.date import DateEncoder
-from graphdsl.features.image import ImageEncoder
-from graphdsl.features.number import WindowEncoder
-from graphdsl.features.tags import TagsEncoder
+from graphdsl.features.kinds.array import ArrayEncoder
+from graphdsl.features.kinds.date import DateEncoder
+from graphdsl.features.kinds.image import ImageEncoder
+from graphdsl.features.kinds.number import WindowEncoder
+from graphdsl.features.kinds.tags import TagsEncoder
+from graphdsl.features.kinds.text import TextEncoder
 from graphdsl.features.targets import Target
-from graphdsl.features.text import TextEncoder
 from graphdsl.tables.names import folded
 
 VERSION = 1

@@ -15,7 +15,7 @@ import numpy as np
 from graphdsl.engine.libraries import tf
 from graphdsl.features.base import Encoder, Tensor
 from graphdsl.features.inputs import FittedInput
-from graphdsl.features.number import NumberEncoder, WindowEncoder
+from graphdsl.features.kinds.number import NumberEncoder, WindowEncoder
 from graphdsl.features.preprocessor import Preprocessor
 
 _CENTRE_BITS = 60  # of an int64; the rest is room for what lies near the centre

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from graphdsl.export.derived import Derived
-from graphdsl.features.array import ArrayEncoder
 from graphdsl.features.base import Encoder
-from graphdsl.features.category import CategoryEncoder
-from graphdsl.features.number import NumberEncoder
+from graphdsl.features.kinds.array import ArrayEncoder
+from graphdsl.features.kinds.category import CategoryEncoder
+from graphdsl.features.kinds.number import NumberEncoder
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.features.targets import Target
 from graphdsl.tables.cells import label_of

@@ -13,10 +13,10 @@ from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import Origin, Span
 from graphdsl.export.interface import Input, Interface, numeric_labels, takes_columns, unfilled, unused
 from graphdsl.export.serving import Spaces
-from graphdsl.features.array import ArrayEncoder
 from graphdsl.features.base import Encoder
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.number import NumberEncoder
+from graphdsl.features.kinds.array import ArrayEncoder
+from graphdsl.features.kinds.number import NumberEncoder
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.tables import formulas
 from graphdsl.tables.rows import DataFile, Rows

@@ -12,10 +12,9 @@ import numpy as np
 
 from graphdsl.engine.libraries import keras, replaced, tf
 from graphdsl.export.interface import Input, Interface, Output, no_label, numeric_labels, takes_columns, unfilled
-from graphdsl.features.base import Encoder, Tensor
-from graphdsl.features.category import CategoryEncoder
+from graphdsl.features.base import Encoder, RawValues, Tensor
+from graphdsl.features.kinds.category import CategoryEncoder
 from graphdsl.features.preprocessor import Preprocessor
-from graphdsl.features.raw_values import RawValues
 from graphdsl.features.targets import Target
 from graphdsl.tables.cells import label_of
 

@@ -13,7 +13,8 @@ An encoder's fields are its whole state, and are saved in a run as they are.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -22,7 +23,6 @@ import numpy as np
 from graphdsl.core.slots import Slot
 from graphdsl.engine.startup import load_keras
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.raw_values import RawValues
 from graphdsl.tables.cells import texts
 from graphdsl.tables.rows import Rows
 
@@ -113,3 +113,37 @@ class Encoder(ABC):
 
     def _by_column(self, mask: np.ndarray) -> Masks:
         return dict(zip(self.columns, np.ascontiguousarray(mask.T), strict=True)) if mask.any() else {}
+
+
+@dataclass(frozen=True, eq=False)
+class RawValues:
+    """What a feature reads from some rows, before it has learned anything."""
+
+    values: np.ndarray  # an entry for each row, or with `counts`, every row's entries end to end
+    words: Sequence[str] = ()  # where the values are codes, what they stand for; -1 is a missing cell
+    counts: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.values if self.counts is None else self.counts)
+
+    def looked_up(self, ids: Iterable[int], missing: int) -> np.ndarray:
+        """The values with each code replaced, given an id for each word."""
+        return np.array([*ids, missing], np.int32)[self.values]
+
+    def owners(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each of the entries that lie end to end: its row, and its place in that row."""
+        assert self.counts is not None
+        return np.repeat(np.arange(len(self.counts)), self.counts), places_in_rows(self.counts)
+
+
+def word_counts(parts: Iterable[RawValues]) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for cells in parts:
+        counts = np.bincount(cells.values[cells.values >= 0])
+        present = np.flatnonzero(counts)
+        totals.update(dict(zip(map(cells.words.__getitem__, present.tolist()), counts[present].tolist(), strict=True)))
+    return totals
+
+
+def places_in_rows(counts: np.ndarray) -> np.ndarray:
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)

@@ -15,11 +15,10 @@ from graphdsl.core.diagnostics import DataError, Diagnostic, Origin, error, list
 from graphdsl.core.feature import Feature, InputCopy
 from graphdsl.core.graph import Shape
 from graphdsl.core.slots import Labels, Slot
-from graphdsl.features.array import ArrayEncoder
-from graphdsl.features.base import Encoder
+from graphdsl.features.base import Encoder, RawValues
 from graphdsl.features.inputs import FittedInput, key_of
+from graphdsl.features.kinds.array import ArrayEncoder
 from graphdsl.features.planning import plan
-from graphdsl.features.raw_values import RawValues
 from graphdsl.features.targets import Target
 from graphdsl.tables.rows import Rows
 

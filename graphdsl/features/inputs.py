@@ -6,9 +6,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from graphdsl.features.array import ArrayEncoder, cell_shape
 from graphdsl.features.base import Encoder, Tensor, keras_ops
-from graphdsl.features.category import shifted_ids
+from graphdsl.features.kinds.array import ArrayEncoder, cell_shape
+from graphdsl.features.kinds.category import shifted_ids
 from graphdsl.tables.cells import arrays
 from graphdsl.tables.rows import Rows
 

@@ -11,15 +11,15 @@ import numpy as np
 from graphdsl.core import feature as features
 from graphdsl.core.diagnostics import DataError, error
 from graphdsl.core.slots import Slot
-from graphdsl.features.array import ArrayEncoder, IdsEncoder, cell_shape
 from graphdsl.features.base import Encoder
-from graphdsl.features.category import CategoryEncoder, ClassEncoder
-from graphdsl.features.date import DateEncoder
-from graphdsl.features.image import ImageEncoder, MaskEncoder
 from graphdsl.features.images.decoding import MODES
-from graphdsl.features.number import NumberEncoder, WindowEncoder
-from graphdsl.features.tags import TagsEncoder
-from graphdsl.features.text import TextEncoder
+from graphdsl.features.kinds.array import ArrayEncoder, IdsEncoder, cell_shape
+from graphdsl.features.kinds.category import CategoryEncoder, ClassEncoder
+from graphdsl.features.kinds.date import DateEncoder
+from graphdsl.features.kinds.image import ImageEncoder, MaskEncoder
+from graphdsl.features.kinds.number import NumberEncoder, WindowEncoder
+from graphdsl.features.kinds.tags import TagsEncoder
+from graphdsl.features.kinds.text import TextEncoder
 from graphdsl.tables.cells import arrays
 from graphdsl.tables.dates import dates
 from graphdsl.tables.needs import template_columns

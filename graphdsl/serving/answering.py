@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from graphdsl.features.tags import TagsEncoder
+from graphdsl.features.kinds.tags import TagsEncoder
 from graphdsl.features.targets import Target
 from graphdsl.serving.predictions import Predictions
 from graphdsl.tables.rows import Column, Rows

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphdsl.core.diagnostics import DataError, Diagnostic
-from graphdsl.features.text import tokens_in
+from graphdsl.features.kinds.text import tokens_in
 from graphdsl.tables.cells import Labels, labels, numbers, texts
 from graphdsl.tables.dates import dates
 from graphdsl.tables.notation import is_number

@@ -11,7 +11,7 @@ import graphdsl
 from graphdsl.core.diagnostics import DataError
 from graphdsl.datasets.store import ValueStore
 from graphdsl.engine.sources import Arrays, Stream
-from graphdsl.features.raw_values import RawValues
+from graphdsl.features.base import RawValues
 from graphdsl.tables.memory import memory_budget
 from tests.features.samples import classifier, dataset_of, prepare, slots_of, spec_of
 

@@ -3,7 +3,7 @@ import pytest
 from sklearn.preprocessing import MultiLabelBinarizer, OneHotEncoder
 
 from graphdsl.core.diagnostics import DataError
-from graphdsl.features.category import natural_order
+from graphdsl.features.kinds.category import natural_order
 from tests.features.samples import (
     UNSPLIT,
     classifier,

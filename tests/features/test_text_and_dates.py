@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from graphdsl.engine.startup import load_keras
-from graphdsl.features.text import tokens_in
+from graphdsl.features.kinds.text import tokens_in
 from tests.features.samples import UNSPLIT, counts, fault, inputs, new_inputs, prepare, spec_of
 
 

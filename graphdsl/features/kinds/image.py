@@ -10,13 +10,12 @@ from typing import ClassVar, Self
 import numpy as np
 
 from graphdsl.core.diagnostics import DataError, error
-from graphdsl.features.array import ClassIds
-from graphdsl.features.base import Encoder, Masks, Tensor, keras_ops
+from graphdsl.features.base import Encoder, Masks, RawValues, Tensor, keras_ops
 from graphdsl.features.cell_files import Reading, paths_from_template, paths_in_column
 from graphdsl.features.images.columns import holds_deep_pixels, holds_files, holds_pixels, pixel_pictures
 from graphdsl.features.images.decoding import Content, Form, is_deep
 from graphdsl.features.images.loading import file_pictures, stored_pictures
-from graphdsl.features.raw_values import RawValues
+from graphdsl.features.kinds.array import ClassIds
 from graphdsl.tables.rows import Rows
 
 _PROBED = 16

@@ -10,9 +10,8 @@ import numpy as np
 
 from graphdsl.core.diagnostics import DataError
 from graphdsl.core.slots import Slot
-from graphdsl.features.base import Answer, Encoder, Masks, Tensor, keras_ops
+from graphdsl.features.base import Answer, Encoder, Masks, RawValues, Tensor, keras_ops
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.raw_values import RawValues
 from graphdsl.tables.cells import arrays, texts
 from graphdsl.tables.rows import Rows
 

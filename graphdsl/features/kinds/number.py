@@ -11,10 +11,9 @@ import numpy as np
 from graphdsl.core.diagnostics import DataError
 from graphdsl.core.feature import Scale
 from graphdsl.core.slots import Slot
-from graphdsl.features.base import Encoder, Masks, OnGap, Tensor, keras_ops
+from graphdsl.features.base import Encoder, Masks, OnGap, RawValues, Tensor, keras_ops
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.moments import Moments
-from graphdsl.features.raw_values import RawValues
 from graphdsl.tables.cells import cell_fault, number_matrix
 from graphdsl.tables.rows import Rows
 

@@ -15,9 +15,8 @@ import numpy as np
 
 from graphdsl.core.diagnostics import DataError, choices_hint, error, listing
 from graphdsl.core.slots import Slot
-from graphdsl.features.base import Encoder, Masks, Tensor, keras_ops
+from graphdsl.features.base import Encoder, Masks, RawValues, Tensor, keras_ops, word_counts
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.raw_values import RawValues, word_counts
 from graphdsl.tables.cells import label_of, labels
 from graphdsl.tables.names import natural_key
 from graphdsl.tables.rows import Rows

@@ -14,9 +14,8 @@ from typing import Self
 import numpy as np
 
 from graphdsl.core.slots import Slot
-from graphdsl.features.base import Encoder, Masks
+from graphdsl.features.base import Encoder, Masks, RawValues, word_counts
 from graphdsl.features.cell_files import Reading, paths_from_template
-from graphdsl.features.raw_values import RawValues, word_counts
 from graphdsl.tables.cells import texts
 from graphdsl.tables.rows import Rows
 

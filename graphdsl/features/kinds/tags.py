@@ -11,11 +11,10 @@ from typing import Self
 import numpy as np
 
 from graphdsl.core.slots import Slot
-from graphdsl.features.base import Encoder, Masks, OnGap, Tensor, keras_ops
-from graphdsl.features.category import vocabulary_of
+from graphdsl.features.base import Encoder, Masks, OnGap, RawValues, Tensor, keras_ops, word_counts
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.raw_values import RawValues, word_counts
-from graphdsl.features.text import coded
+from graphdsl.features.kinds.category import vocabulary_of
+from graphdsl.features.kinds.text import coded
 from graphdsl.tables.cells import label_of, texts
 from graphdsl.tables.rows import Rows
 

@@ -11,10 +11,9 @@ import numpy as np
 from graphdsl.analysis.widths import date_width
 from graphdsl.core.feature import LINEAR_DATE_PARTS, DatePart
 from graphdsl.core.slots import Slot
-from graphdsl.features.base import Encoder, Masks
+from graphdsl.features.base import Encoder, Masks, RawValues
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.moments import Moments
-from graphdsl.features.raw_values import RawValues
 from graphdsl.tables.dates import dates
 from graphdsl.tables.rows import Rows
 
