@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error
+from graphdsl.core.diagnostics import Diagnostic
 from graphdsl.core.writing import stamped, unused, write_source
 from graphdsl.starter.folders import plan_folder
 from graphdsl.starter.plan import Task
