@@ -142,10 +142,17 @@ def _own_folders(config: DataConfig, source: Source, base: Path) -> Iterator[Pat
     """Where the spec's files may be. Nothing is downloaded unless they are not beside the spec."""
     yield base
     if config.downloads:
-        folders = list(_nested(downloaded(config.downloads)))
+        folders = list(_nested(downloaded(config.downloads, _file_names(config))))
         if isinstance(source, Files):  # a logo beside the class folders also matches, from the folder above
             folders.sort(key=lambda folder: -len(matching_files(source, folder)))
         yield from folders
+
+
+def _file_names(config: DataConfig) -> set[str]:
+    sources = config.source, config.validation, config.test
+    tables = [Path(source.path) for source in sources if isinstance(source, Table)]
+    arrays = [path for source in sources if isinstance(source, Arrays) for path in array_files(source, config.base)]
+    return {path.name for path in tables + arrays}
 
 
 def _nested(folder: Path) -> Iterator[Path]:

@@ -12,8 +12,9 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from email.message import Message
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from urllib.parse import unquote, urlsplit
 
@@ -23,13 +24,17 @@ from graphdsl.tables.cache import cache_folder
 from graphdsl.tables.progress import announce, progress
 
 _TIMEOUT_SECONDS = 30
-_ZIPPED_FORMATS = (".npz", ".xlsx", ".xlsm")
+_RETRIES = 3
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_ZIPPED_FORMATS = (".npz", ".xlsx", ".xlsm", ".xlsb", ".ods")
+_FILE_NAME = re.compile(r".+\.(?!php|aspx?|jsp|cgi)[a-z]\w*", re.IGNORECASE)  # unlike `5976036` or `get.php`
+_WEB_PAGE = re.compile(rb"(?is)\W*(<\?xml.*)?<(!doctype html|!--.*<html|html|head|body|meta|script|title|form|div|h1)\b")
 _NOTE = re.compile(r"\.|readme|licen[cs]e", re.IGNORECASE)
 _ARCHIVE_FAULTS = tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError
 
 
-def downloaded(downloads: Sequence[Download]) -> Path:
-    """One folder with all of these files, and with the contents of those that are archives."""
+def downloaded(downloads: Sequence[Download], wanted: Collection[str] = ()) -> Path:
+    """One folder with these files, archives unpacked. `wanted` are the file names that the spec reads."""
     key = hashlib.sha256(repr([(download.url, download.sha256) for download in downloads]).encode()).hexdigest()[:20]
     folder = cache_folder("downloads", key)
     if folder.is_dir():
@@ -41,7 +46,7 @@ def downloaded(downloads: Sequence[Download]) -> Path:
         gathered.mkdir()
         for download in downloads:
             own = Path(tempfile.mkdtemp(dir=scratch))
-            _place(_fetch(download, Path(scratch, "fetched")), own, download)
+            _place(_fetch(download, Path(scratch, "fetched"), wanted), own, download)
             _merge(own, gathered, download)
         try:
             gathered.rename(folder)
@@ -51,20 +56,29 @@ def downloaded(downloads: Sequence[Download]) -> Path:
     return folder
 
 
-def _fetch(download: Download, folder: Path) -> Path:
+def _fetch(download: Download, folder: Path, wanted: Collection[str]) -> Path:
     import pooch
     import requests
 
     shown = re.sub(r"(?<=//)[^/]*@|\?.*", "", download.url)  # without a password or a token
+    names: list[str] = []  # by the spec's address, by Content-Disposition, and by the address after redirects
 
     def failure(reason: str) -> DataError:
         hint = "if you have the files, pass their folder with --data"
         return DataError(error("download-failed", f"cannot download {shown}: {reason}", download.span, hint))
 
     def save(url: str, path: str, _: object) -> None:
-        with requests.get(url, stream=True, timeout=_TIMEOUT_SECONDS) as response, Path(path).open("wb") as file:
+        response = requests.get(url, headers={"Accept-Encoding": "identity"}, stream=True, timeout=_TIMEOUT_SECONDS)
+        with response, Path(path).open("wb") as file:
             if not response.ok:
-                raise failure(f"the server answered {response.status_code} {response.reason}")
+                reason = f"the server answered {response.status_code} {response.reason}"
+                raise requests.HTTPError(reason) if response.status_code in _PASSING_STATUSES else failure(reason)
+            headers = Message()
+            headers["Content-Disposition"] = response.headers.get("Content-Disposition", "")
+            paths = unquote(urlsplit(url).path), headers.get_filename(""), unquote(urlsplit(response.url).path)
+            names[:] = [PureWindowsPath(path.replace("\0", "")).name.strip(". ") or "download" for path in paths]
+            if any(name.lower().endswith((".gz", ".tgz")) for name in names):
+                response.raw.headers.discard("Content-Encoding")  # it describes the file, which is to stay packed
             size = response.headers.get("content-length", "")
             with progress(Path(shown).name, int(size) if size.isdigit() else None) as advance:
                 for block in response.iter_content(2**16):
@@ -72,14 +86,23 @@ def _fetch(download: Download, folder: Path) -> Path:
 
     announce(f"Downloading {shown}")
     pooch.get_logger().setLevel(logging.WARNING)
+    fetcher = pooch.create(folder, "", registry={".file": None}, urls={".file": download.url}, retry_if_failed=_RETRIES)
     try:
-        name = PureWindowsPath(unquote(urlsplit(download.url).path)).name.strip(". ") or "download"
-        return Path(pooch.retrieve(download.url, download.sha256, name, folder, downloader=save))
+        file = Path(fetcher.fetch(".file", downloader=save))
+    except requests.HTTPError as fault:
+        raise failure(str(fault)) from None
+    except ValueError:
+        raise failure("it is no address") from None
     except requests.RequestException as fault:
         raise failure(f"the connection failed ({type(fault).__name__})") from None
-    except ValueError as fault:
-        wrong_hash = "hash" in str(fault)
-        raise failure("its content does not have the `sha256` given" if wrong_hash else "it is no address") from None
+    with file.open("rb") as content:
+        start = content.read(1024)
+    if not (download.sha256 and pooch.file_hash(str(file)) == download.sha256.lower()):
+        if _WEB_PAGE.match(start) and not names[0].lower().endswith((".html", ".htm")):
+            raise failure("the server sent a web page in place of the file, perhaps to ask for a login")
+        if download.sha256 or not start:
+            raise failure("its content does not have the `sha256` given" if start else "the server sent nothing")
+    return file.rename(folder / max(names, key=lambda name: (name in wanted, bool(_FILE_NAME.fullmatch(name)))))
 
 
 def _place(file: Path, folder: Path, download: Download) -> None:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import importlib.util
 import sys
+import time
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
+from urllib.error import HTTPError
 
 import numpy as np
 
@@ -22,6 +25,9 @@ _BUNDLED = ("iris", "wine", "breast_cancer", "digits", "diabetes", "linnerud")
 _FETCHED = ("california_housing", "covtype")
 _KERAS = ("mnist", "fashion_mnist", "cifar10", "cifar100", "boston_housing", "california_housing", "imdb", "reuters")
 _KERAS_PARTS = {"": slice(2), "/train": slice(1), "/test": slice(1, 2)}
+_RETRIES = 3
+
+Loaded = TypeVar("Loaded")
 
 NAMES = (
     *(f"sklearn/{name}" for name in (*_BUNDLED, *_FETCHED)),
@@ -61,7 +67,7 @@ def _sklearn(source: LibraryDataset) -> Mapping[str, np.ndarray]:
             bunch = fetch(as_frame=True, download_if_missing=False)
         except OSError:
             announce(f"Downloading {source.name} through scikit-learn")
-            bunch = _downloaded(source, lambda: fetch(as_frame=True, n_retries=0))
+            bunch = _downloaded(source, lambda: fetch(as_frame=True))
     columns = {column: values.to_numpy() for column, values in bunch.frame.items()}
     if "target" in columns and "target_names" in bunch:
         columns["target"] = np.asarray(bunch.target_names)[columns["target"]]
@@ -78,10 +84,14 @@ def _keras(source: LibraryDataset) -> Mapping[str, np.ndarray]:
     return {"x": x, "y": y.reshape(len(y))}
 
 
-def _downloaded(source: LibraryDataset, load: Callable[[], Any]) -> Any:
+def _downloaded(source: LibraryDataset, load: Callable[[], Loaded], retries: int = _RETRIES) -> Loaded:
     try:
-        with redirect_stdout(sys.stderr):
+        # scikit-learn warns of each of its own retries.
+        with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore", category=UserWarning):
             return load()
-    except Exception as reason:  # Keras raises a bare Exception when a download fails
+    except Exception as reason:  # Keras raises a bare Exception when a download fails, and does not retry
+        if retries and isinstance(answer := reason.__context__, HTTPError) and answer.code >= 500:
+            time.sleep(1)
+            return _downloaded(source, load, retries - 1)
         hint = "if you have the data as a file, pass it with --data"
         raise DataError(error("download-failed", f"cannot get {source.name}: {reason}", source.span, hint)) from None

@@ -1,9 +1,7 @@
-import functools
+import gzip
 import hashlib
-import http.server
 import io
 import tarfile
-import threading
 import zipfile
 
 import pytest
@@ -11,25 +9,6 @@ import pytest
 from tests.tables.asking import config_of, fault_of, needs, read_rows, words
 
 TABLE = b"a,b\n1,2\n"
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    """Serves its `folder` on loopback, and notes what is asked for."""
-
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def log_message(self, *arguments):
-            self.server.asked.append(self.path)
-
-    monkeypatch.setenv("GRAPHDSL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    folder = tmp_path / "served"
-    folder.mkdir()
-    with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as serving:
-        serving.folder, serving.asked, serving.url = folder, [], f"http://127.0.0.1:{serving.server_port}"
-        threading.Thread(target=serving.serve_forever, args=(0.01,)).start()
-        yield serving
-        serving.shutdown()
 
 
 def pack(path, members, link=None):
@@ -127,3 +106,48 @@ def test_links_in_an_archive_are_not_followed(server, tmp_path):
     pack(server.folder / "links.tgz", {"t.csv": TABLE, "link/escaped": b""}, link=tmp_path)
     read_rows(config_of(tmp_path, table="t.csv", download=f"{server.url}/links.tgz"), needs("a"))
     assert not (tmp_path / "escaped").exists()
+
+
+def fetched(server, folder, table, address):
+    return words(read_rows(config_of(folder, table=table, download=f"{server.url}/{address}"), needs("b")), "b")
+
+
+def test_a_passing_fault_is_retried_and_a_lasting_one_is_told(server, tmp_path):
+    server.answers = [(503, {}, b"")] * 4
+    assert "answered 503" in fault_of(fetched, server, tmp_path, "t.csv", "t.csv").message
+    server.answers = [(502, {}, b""), (200, {"Content-Length": 99}, b"a,b\n9,9\n"), (429, {}, b""), (200, {}, TABLE)]
+    assert fetched(server, tmp_path, "t.csv", "t.csv") == ["2"]
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.csv"])
+def test_content_encoding_is_undone_unless_the_file_is_a_packed_one(server, tmp_path, name):
+    server.answers = [(200, {"Content-Encoding": "gzip"}, gzip.compress(TABLE))]
+    assert fetched(server, tmp_path, name, name) == ["2"]
+
+
+@pytest.mark.parametrize(
+    ("address", "redirect", "disposition", "table"),
+    [
+        ("files/123", "/store/t.csv?key=1", None, "*.csv"),
+        ("get.php?id=1", None, 'attachment; filename="my t.csv"', "*.csv"),
+        ("get", "/blob", "attachment; filename*=UTF-8''%C3%A9.csv", "é.csv"),
+        ("get", None, 'attachment; filename="../../t.csv"', "t.csv"),
+        ("t.csv", "/store/abc.bin", None, "*.csv"),
+        ("latest.csv", "/2024.csv", None, "2024.csv"),
+        ("files/123", "/store/t.csv", None, "123"),
+    ],
+)
+def test_the_name_comes_from_the_address_the_header_or_a_redirect(
+    server, tmp_path, address, redirect, disposition, table
+):
+    server.answers = [(302, {"Location": redirect}, b"")] if redirect else []
+    server.answers += [(200, {"Content-Disposition": disposition} if disposition else {}, TABLE)]
+    assert fetched(server, tmp_path, table, address) == ["2"]
+
+
+@pytest.mark.parametrize("page", [b"\xef\xbb\xbf\n<!DOCTYPE html><p>Sign in", b"<h1>Sign in</h1>", b""])
+def test_a_login_page_is_not_kept(server, tmp_path, page):
+    server.answers = [(302, {"Location": "/login.html"}, b""), (200, {}, page)]
+    assert "the server sent" in fault_of(fetched, server, tmp_path, "t.csv", "t.csv").message
+    server.answers = [(200, {"Content-Type": "text/html"}, b"<DATE>,b\n1,2\n")]  # scripts label anything as HTML
+    assert fetched(server, tmp_path, "t.csv", "t.csv") == ["2"]
