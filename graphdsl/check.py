@@ -7,13 +7,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from graphdsl.analysis import Analysis, KerasFindings, analyse, data_slots
-from graphdsl.compiler.room import has_room
 from graphdsl.core.config import Definition
-from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, has_errors, tidied
+from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, tidied
 from graphdsl.core.graph import DataSizes, Graph, Obj, find
+from graphdsl.tables.memory import memory_limit
 
 if TYPE_CHECKING:
     from graphdsl.datasets.dataset import Dataset
+
+
+_BYTES_PER_WEIGHT = 4
 
 
 @dataclass(frozen=True)
@@ -95,3 +98,24 @@ def _with_data(checked: Checked, data: Any) -> Checked:
         raise DataError(*checked.diagnostics, *fault.diagnostics) from None
     checked = check(checked.definition, prepared.preprocessor.sizes())
     return replace(checked, diagnostics=(*checked.diagnostics, *prepared.diagnostics))
+
+
+def has_room(analysis: Analysis) -> bool:
+    return _least_bytes(analysis) <= memory_limit()
+
+
+def require_room(analysis: Analysis) -> None:
+    if has_room(analysis):
+        return
+    counts = {layer: count for layer, count in analysis.parameters.items() if isinstance(count, int)}
+    largest = max(counts, key=counts.__getitem__)
+    needed, there = _least_bytes(analysis) / 2**30, memory_limit() / 2**30
+    message = f"the weights alone need {needed:,.1f} GiB, and there are {there:,.1f} GiB"
+    hint = f"this {largest.op.name} is the largest layer, with {counts[largest]:,} parameters"
+    raise SpecError(error("out-of-memory", message, largest.op.origin, hint))
+
+
+def _least_bytes(analysis: Analysis) -> int:
+    """Of the total, or where a layer's count is unknown, of the largest that is known."""
+    counts = (analysis.total_parameters, *analysis.parameters.values())
+    return _BYTES_PER_WEIGHT * max((count for count in counts if isinstance(count, int)), default=0)

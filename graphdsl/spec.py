@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from graphdsl import check
+from graphdsl.check import require_room
 from graphdsl.compiler.random_state import keeping_random_state
-from graphdsl.compiler.room import require_room
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Diagnostic
 from graphdsl.language import read_spec, write_yaml

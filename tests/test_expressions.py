@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from graphdsl.core.diagnostics import Span, SpecError
 from graphdsl.core.expressions import ExpressionError, parse
-from graphdsl.language.placed import place
+from graphdsl.language.documents.placed import place
 from graphdsl.language.values import top_level_names
 
 PARAMS = {"a": 3, "b": -2.5, "items": (1, 2, 3)}

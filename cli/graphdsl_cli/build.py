@@ -14,7 +14,7 @@ from graphdsl.core.writing import file_exists, replacing
 from graphdsl.language import read_spec
 from graphdsl.spec import build
 from graphdsl_cli.console import Outcome, data_option, force_option, reports, set_option
-from graphdsl_cli.summary import summary
+from graphdsl_cli.terminal import summary
 
 _BUILT = b"graphdsl build"  # the archive's comment, which Keras drops when it saves over the file
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from graphdsl_cli.console import Outcome, reports
-from graphdsl_cli.tables import score_table
+from graphdsl_cli.terminal import score_table
 
 
 @click.command("evaluate")

@@ -11,7 +11,7 @@ import click
 
 from graphdsl.core.diagnostics import Diagnostic, printable
 from graphdsl_cli.console import JsonText, Outcome, reports, wants_json
-from graphdsl_cli.tables import prediction_lines
+from graphdsl_cli.terminal import prediction_lines
 
 if TYPE_CHECKING:
     from graphdsl.datasets.counts import Count

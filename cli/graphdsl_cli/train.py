@@ -11,7 +11,7 @@ from graphdsl.core.diagnostics import error
 from graphdsl.core.wording import duration
 from graphdsl.training.interrupts import Interrupted
 from graphdsl_cli.console import Outcome, data_option, reports, set_option, wants_json
-from graphdsl_cli.tables import score_table
+from graphdsl_cli.terminal import score_table
 
 if TYPE_CHECKING:
     from graphdsl.runs.run import Run

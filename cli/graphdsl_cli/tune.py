@@ -14,7 +14,7 @@ import click
 from graphdsl.core.diagnostics import error
 from graphdsl.core.wording import figure
 from graphdsl_cli.console import Outcome, data_option, reports, set_option, wants_json
-from graphdsl_cli.tables import aligned
+from graphdsl_cli.terminal import aligned
 from graphdsl_cli.train import summary
 
 if TYPE_CHECKING:

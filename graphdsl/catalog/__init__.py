@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from graphdsl.catalog.entry import Entry as Entry
-from graphdsl.catalog.entry import Parameter as Parameter
+from graphdsl.catalog.introspect import Entry as Entry
+from graphdsl.catalog.introspect import Parameter as Parameter
 from graphdsl.catalog.introspect import plugin_entry
 from graphdsl.catalog.introspect import plugins as plugins
 from graphdsl.core.graph import Obj

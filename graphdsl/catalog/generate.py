@@ -9,8 +9,7 @@ from typing import Any
 import keras
 
 from graphdsl.catalog import CALLBACK_PATHS, FORBIDDEN, STORE
-from graphdsl.catalog.entry import Entry, Parameter
-from graphdsl.catalog.introspect import base_class, describe
+from graphdsl.catalog.introspect import Entry, Parameter, base_class, describe
 
 _CALLBACKS = (
     *("CSVLogger", "EarlyStopping", "ModelCheckpoint", "ReduceLROnPlateau"),

@@ -3,10 +3,8 @@
 import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
-
-from graphdsl.catalog.entry import Entry, Parameter
 
 _OPTIONAL_TENSORS = (
     *("key", "initial_state", "count_weights"),
@@ -17,6 +15,26 @@ _LAYERS_OF_LISTS = ("Merge", "Attention", "HashedCrossing")
 _OPS_OF_LISTS = ("stack", "fft", "fft2", "ifft2", "irfft", "istft")
 _OP_CONSTANTS = ("subscripts",)
 _FUNCTION_KINDS = ("activation", "loss", "metric", "initializer", "regularizer", "constraint")
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    default: Any = None
+    required: bool = False
+    tensor: bool = False  # wiring can fill it
+    many: bool = False  # it takes a list of tensors
+    variadic: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    kind: str
+    name: str
+    parameters: dict[str, Parameter]  # the constructor's, or an op's own
+    call: dict[str, Parameter] = field(default_factory=dict)  # of a layer or an application
+    function: bool = False  # a name to pass on, such as `relu` or `mse`, rather than a class to construct
+    canonical: str | None = None  # the usual name of an alias: `MaxPooling2D` for `MaxPool2D`, `SGD` for `sgd`
+    plugin: bool = False
 
 
 def base_class(kind: str) -> type | None:

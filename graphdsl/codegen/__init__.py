@@ -1,12 +1,12 @@
 """Write a graph as a module of plain Keras. Text from the spec reaches it only as names, strings and comments."""
 
-from graphdsl.codegen.layout import INDENT, comment
-from graphdsl.codegen.objects import SHORT
+from graphdsl.codegen.constructors import SHORT
 from graphdsl.codegen.script import Script
+from graphdsl.codegen.syntax import INDENT, comment, invocation
 from graphdsl.compiler.freezing import freeze
-from graphdsl.compiler.model import build_model, closing_ops, model_name
+from graphdsl.compiler.model import build_model, closing_ops
+from graphdsl.compiler.naming import model_name
 from graphdsl.compiler.objects import compile_arguments
-from graphdsl.compiler.syntax import invocation
 from graphdsl.core.config import Definition
 from graphdsl.core.graph import MINIMIZE, DataSizes
 from graphdsl.core.writing import stamped

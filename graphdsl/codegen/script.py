@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from graphdsl.codegen.layout import INDENT, WIDTH, comment, lines
-from graphdsl.codegen.names import LayerNames, Variables
-from graphdsl.codegen.objects import ObjectWriter
+from graphdsl.codegen.constructors import ObjectWriter
+from graphdsl.codegen.syntax import INDENT, WIDTH, arithmetic, comment, invocation, lines, literal
+from graphdsl.codegen.variables import LayerNames, Variables
 from graphdsl.compiler.applications import family
 from graphdsl.compiler.freezing import leaves
 from graphdsl.compiler.keras_state import keras
-from graphdsl.compiler.model import Built, model_name
+from graphdsl.compiler.model import Built
+from graphdsl.compiler.naming import model_name
 from graphdsl.compiler.signatures import for_keras, spread
-from graphdsl.compiler.syntax import arithmetic, invocation, literal
 from graphdsl.core.graph import (
     PREPROCESS,
     UNKNOWN,

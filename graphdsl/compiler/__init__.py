@@ -1,1 +1,1 @@
-"""What a graph can become: a Keras model, a diagram or Python; and the way back from a Keras model."""
+"""Build a graph into a Keras model, freeze its layers, and load weights into it."""

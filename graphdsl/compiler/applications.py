@@ -8,6 +8,7 @@ from unittest import mock
 
 from graphdsl.compiler.keras_state import fresh_names, keras
 from graphdsl.compiler.objects import construct, factory, make
+from graphdsl.compiler.uses import Use
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.graph import Obj
 
@@ -50,3 +51,21 @@ def make_application(op: Obj, shape: tuple[int | None, ...], name: str, pretrain
     # Set afterwards, since some applications take their layers' names and their weights file from `name`.
     model.name = name
     return model
+
+
+def private_name(layer: Any) -> str | None:
+    return type(layer).__name__ if type(layer).__module__.startswith("keras.src.applications.") else None
+
+
+def public_layer(use: Use) -> Any:
+    """The layer itself, or a public one with the same weights and results."""
+    layer = use.operation
+    common = {"name": layer.name, "trainable": layer.trainable, "dtype": layer.dtype_policy}
+    match private_name(layer):
+        case "LayerScale":
+            start = keras.initializers.Constant(layer.init_values)
+            return keras.layers.EinsumDense("...c,c->...c", layer.projection_dim, kernel_initializer=start, **common)
+        case "StochasticDepth":
+            whole_rows = (None, *(1 for _ in use.tensors[0].shape[1:]))
+            return keras.layers.Dropout(layer.drop_path_rate, noise_shape=whole_rows, **common)
+    return layer

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from graphdsl.analysis.freezing import Trail, globs_of, matches, matches_nothing, scope_trails
+from graphdsl.analysis.freeze_patterns import Trail, globs_of, matches, matches_nothing, scope_trails
 from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model import Built
 from graphdsl.core.diagnostics import Place, SpecError

@@ -1,12 +1,12 @@
 """Build a graph into a functional Keras model."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from graphdsl.compiler.applications import make_application, preprocessor
 from graphdsl.compiler.keras_state import complaint, deep_graphs, fresh_names, ignore_remarks_on_masks, keras
+from graphdsl.compiler.naming import model_name
 from graphdsl.compiler.objects import construct, factory, make
 from graphdsl.compiler.sharing import crossing_layers, distributed_one_by_one, keep_sharing_when_saved
 from graphdsl.compiler.signatures import for_keras, spread
@@ -112,11 +112,6 @@ def _as_output(output: Output, tensor: Any) -> Any:
         tensor = factory("op", op)(tensor, *arguments)
         tensor._keras_history.operation.name = f"{output.name}-{op}"
     return tensor
-
-
-def model_name(name: str) -> str:
-    """A spec's name in the characters that TensorFlow allows in a scope."""
-    return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip("_.-") or "model"
 
 
 class _Builder:

@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from graphdsl.compiler.applications import public_layer
 from graphdsl.compiler.keras_state import keras
+from graphdsl.compiler.naming import end_names
 from graphdsl.compiler.uses import Use, functional, maker, uses, wrapped
 from graphdsl.core.diagnostics import listing
-from graphdsl.importer.original_names import end_names
-from graphdsl.importer.private_layers import public_layer
 
 
 class Mismatch(Exception):

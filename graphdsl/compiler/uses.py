@@ -1,16 +1,15 @@
 """A Keras model's wiring, read back: each use of a layer or op, with its arguments by name."""
 
 import inspect
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from graphdsl.compiler.keras_state import keras
 from graphdsl.core.diagnostics import Place, SpecError, error
+from graphdsl.core.graph import in_order
 
 SUBCLASSED = "wire the same layers with the functional API, `keras.Model(inputs, outputs)`, and use that"
-
-Item = TypeVar("Item", bound=Hashable)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,21 +30,6 @@ def maker(tensor: Any) -> Any:
     """The Keras node that made a tensor."""
     operation, at, _ = tensor._keras_history
     return operation._inbound_nodes[at]
-
-
-def in_order(ends: Iterable[Item], before: Callable[[Item], Iterable[Item]]) -> list[Item]:
-    """The ends and all that comes before them, depth first: like graphs come out in like order."""
-    seen: set[Item] = set()
-    done: list[Item] = []
-    stack: list[tuple[Any, Any]] = [(None, iter(ends))]
-    while stack:
-        item = next((item for item in stack[-1][1] if item not in seen), None)
-        if item is None:
-            done.append(stack.pop()[0])
-        else:
-            seen.add(item)
-            stack.append((item, iter(before(item))))
-    return done[:-1]
 
 
 def functional(model: Any, place: Place = None) -> Any:

@@ -1,17 +1,40 @@
 """Load a saved model's weights into a built spec."""
 
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import combinations, pairwise, starmap
 from pathlib import Path
+from typing import Any
 
-from graphdsl.compiler.keras_state import complaint, deep_graphs
-from graphdsl.compiler.loose_weights import load_loose_weights
+import h5py
+
+from graphdsl.compiler.keras_state import class_word, complaint, deep_graphs, keras, name_stem
 from graphdsl.compiler.model import Built
 from graphdsl.compiler.model_files import holds_weights_alone, open_model
-from graphdsl.compiler.pairing import Mismatch, copy_weights
-from graphdsl.compiler.uses import functional
-from graphdsl.core.diagnostics import Span, SpecError, error
+from graphdsl.compiler.naming import node_identifier
+from graphdsl.compiler.pairing import Mismatch, assign, copy_weights
+from graphdsl.compiler.uses import functional, maker, uses
+from graphdsl.core.diagnostics import Span, SpecError, error, listing
 
+_saving, _keras_2 = keras.src.saving.saving_lib, keras.src.legacy.saving.legacy_h5_format
 _IMPORT = "`graphdsl import` writes the spec that fits a model; layers without weights may then be changed"
 _SAVE_THE_MODEL = "load them into the original model, save that as `.keras`, and give that file"
+
+
+@dataclass(frozen=True, eq=False)
+class _Stored:
+    """A layer in the file. `turns` has, for each level of nesting, a class and a turn among its layers."""
+
+    group: h5py.Group
+    name: str
+    form: Hashable
+    turns: tuple[tuple[str, int], ...]
+
+    def precedes(self, other: "_Stored") -> bool:
+        """For certain: the file does not record the order of layers of different classes."""
+        mine, theirs = next(pair for pair in zip(self.turns, other.turns, strict=False) if pair[0] != pair[1])
+        return mine[0] == theirs[0] and mine[1] < theirs[1]
 
 
 def load_weights(built: Built, path: Path) -> None:
@@ -24,9 +47,145 @@ def load_weights(built: Built, path: Path) -> None:
         with deep_graphs():
             if is_loose:
                 applications = [made for layer, made in built.layers.items() if layer.op.kind == "application"]
-                load_loose_weights(built.model, path, applications)
+                _load_loose(built.model, path, applications)
             else:
                 copy_weights(built.model, functional(open_model(path, compiled=False), place))
     except Mismatch as mismatch:
         message = f"these weights do not fit the spec: {complaint(mismatch)}"
         raise SpecError(error("weights-mismatch", message, place, _SAVE_THE_MODEL if is_loose else _IMPORT)) from None
+
+
+def _load_loose(model: Any, path: Path, applications: Collection[Any]) -> None:
+    """A file of weights alone has no wiring: only each layer's shapes, its name, and its position among its class.
+
+    `applications` are the layers whose insides Keras wires itself, and so always in one order.
+    """
+    store = _saving.H5IOStore(path, mode="r")
+    try:
+        if "layer_names" in store.h5_file.attrs:
+            _load_keras_2(model, store.h5_file)
+        elif "layers" in store.h5_file:
+            for layer, group in list(_groups(model, store.h5_file, applications)):
+                _saving._load_state(layer, store, None, group.name.lstrip("/"), visited_saveables=set())
+        else:
+            raise Mismatch("it holds no layers of a Sequential or functional model")
+    except (KeyError, ValueError) as fault:
+        raise Mismatch(str(fault)) from fault
+    finally:
+        store.close()
+
+
+def _load_keras_2(model: Any, file: h5py.File) -> None:
+    """That format has all layers in one order, and does not record their classes."""
+    names = _keras_2.load_attributes_from_hdf5_group(file, "layer_names")
+    groups = [_saving.safe_get_h5_group(file, name) for name in names]
+    arrays = {group: _keras_2.load_subset_weights_from_hdf5_group(group) for group in groups}
+    stored = [
+        _Stored(group, name, tuple(array.shape for array in arrays[group]), (("", turn),))
+        for turn, (name, group) in enumerate(zip(names, groups, strict=True))
+        if arrays[group]
+    ]
+    weights = {layer: _keras_2._legacy_weights(layer) for layer in model.layers if layer.weights}
+    forms = {layer: tuple(tuple(weight.shape) for weight in some) for layer, some in weights.items()}
+    for layer, found in _pairs(model, forms, stored, len(names) == len(model.layers)).items():
+        assign(layer, weights[layer], arrays[found.group])
+
+
+def _groups(model: Any, holder: h5py.Group, applications: Collection[Any]) -> Iterator[tuple[Any, h5py.Group]]:
+    """Each layer with weights, and its group in the file."""
+    layers = _saving.safe_get_h5_group(holder, "layers")
+    # Sets of shapes, since Keras saves the kernel of a wrapped layer more than once.
+    forms = {
+        layer: (class_word(layer), frozenset(tuple(weight.shape) for weight in layer.weights))
+        for layer in model.layers
+        if layer.weights
+    }
+    same_classes = Counter(map(name_stem, layers)) == Counter(map(class_word, model.layers))
+    for layer, found in _pairs(model, forms, list(_stored(layers, {*forms.values()})), same_classes).items():
+        inner, group = (layer.layer, found.group["layer"]) if "layer" in found.group else (layer, found.group)
+        if isinstance(inner, keras.Model) and inner not in applications:
+            yield from _groups(inner, group, applications)
+        else:
+            yield layer, found.group
+
+
+def _stored(layers: h5py.Group, wanted: Collection[Hashable], turns: tuple = ()) -> Iterator[_Stored]:
+    """A nested model is opened unless the spec has its like, since a block's layers lie among the others."""
+    for key in layers:
+        group, kind = _saving.safe_get_h5_group(layers, key), name_stem(key)
+        form, here = (kind, _shapes(group)), (*turns, (kind, int(key[len(kind) + 1 :] or 0)))
+        if "layers" in group and form not in wanted:
+            yield from _stored(_saving.safe_get_h5_group(group, "layers"), wanted, here)
+        elif form[1]:
+            yield _Stored(group, str(group["vars"].attrs.get("name", key)), form, here)
+
+
+def _shapes(group: h5py.Group) -> frozenset[tuple[int, ...]]:
+    items: list[Any] = []
+    group.visititems(lambda _, item: items.append(item))
+    return frozenset(item.shape for item in items if isinstance(item, h5py.Dataset))
+
+
+def _pairs(model: Any, forms: Mapping[Any, Hashable], stored: list[_Stored], same_classes: bool) -> dict[Any, _Stored]:
+    order = _Order(model, same_classes)
+    pairs: dict[Any, _Stored] = {}
+    for form in dict.fromkeys([*forms.values(), *(found.form for found in stored)]):
+        layers = [layer for layer in forms if forms[layer] == form]
+        others = sorted((found for found in stored if found.form == form), key=lambda found: found.turns)
+        if len(layers) != len(others):
+            example = (layers or others)[0].name
+            raise Mismatch(f"the spec has {len(layers)} and the file {len(others)} of the layers like `{example}`")
+        pairs |= _told_apart(layers, others, order)
+    return pairs
+
+
+def _told_apart(layers: list[Any], others: list[_Stored], order: "_Order") -> dict[Any, _Stored]:
+    """Layers of one form go by their order where that is certain, and first by name where they do not form a row."""
+    named = {} if all(starmap(order.feeds, pairwise(layers))) else _named(layers, others)
+    rest = [layer for layer in layers if layer not in named]
+    others = [other for other in others if other not in named.values()]
+    pairs = named | dict(zip(rest, others, strict=True))
+    # Names can agree by chance, as `text_dense_1` does where one side counts from 0 and the other from 1.
+    crossed = named and any(order.feeds(a, b) and pairs[b].precedes(pairs[a]) for a, b in combinations(layers, 2))
+    if crossed or not all([*starmap(order.is_certain, pairwise(rest)), *starmap(_Stored.precedes, pairwise(others))]):
+        names = listing([layer.name for layer in (layers if crossed else rest)], 4)
+        raise Mismatch(f"a file of weights alone cannot tell {names} apart")
+    return pairs
+
+
+def _named(layers: list[Any], others: list[_Stored]) -> dict[Any, _Stored]:
+    """A name such as `dense_2` says nothing: Keras and `import` each count in their own way."""
+    names = [node_identifier(other.name) for other in others]
+    return {
+        layer: others[names.index(layer.name)]
+        for layer in layers
+        if names.count(layer.name) == 1 and name_stem(layer.name) != class_word(layer)
+    }
+
+
+class _Order:
+    """Keras saves layers by their distance from the outputs, and breaks ties by the order of arguments."""
+
+    def __init__(self, model: Any, same_classes: bool) -> None:
+        self.same_classes = same_classes
+        self.depths = {layer: depth for depth, layers in model._operations_by_depth.items() for layer in layers}
+        self.bits = {layer: 1 << at for at, layer in enumerate(model.layers)}
+        self.upstream: dict[Any, int] = {}  # the bits of the layers that every use of a layer comes after
+        passed: dict[Any, int] = defaultdict(int)
+        wiring = uses(model)
+        # Outputs, keywords and the terms of a sum may be listed in any order, but not the parts of a Concatenate.
+        merges = {class_word(use.operation) for use in wiring.values() if len(use.tensors) > 1}
+        self.ties_are_fixed = len(model.outputs) == 1 and merges <= {"concatenate"}
+        for node, use in wiring.items():
+            for tensor in use.tensors:
+                passed[node] |= passed[maker(tensor)]
+            self.upstream[use.operation] = self.upstream.get(use.operation, -1) & passed[node]
+            passed[node] |= self.bits.get(use.operation, 0)
+
+    def feeds(self, first: Any, second: Any) -> bool:
+        return bool(self.upstream[second] & self.bits[first])
+
+    def is_certain(self, first: Any, second: Any) -> bool:
+        """Distances hold only while no layer has come or gone."""
+        is_ranked = self.ties_are_fixed or self.depths[first] != self.depths[second]
+        return self.feeds(first, second) or (self.same_classes and is_ranked)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -185,6 +185,7 @@ class DataSizes:
     vocabularies: Mapping[str, int] = field(default_factory=dict)  # `$vocabulary`: how many ids each input can give
 
 
+Item = TypeVar("Item", bound=Hashable)
 Found = TypeVar("Found")
 Tensor = TypeVar("Tensor")
 
@@ -209,6 +210,21 @@ def substitute(value: Value, change: Callable[[Value], Value]) -> Value:
     if isinstance(value, Obj):
         return replace(value, args=substitute(value.args, change))
     return change(value)
+
+
+def in_order(ends: Iterable[Item], before: Callable[[Item], Iterable[Item]]) -> list[Item]:
+    """The ends and all that comes before them, depth first. Unlike `graphlib`, it is stable and allows cycles."""
+    seen: set[Item] = set()
+    done: list[Item] = []
+    stack: list[tuple[Any, Any]] = [(None, iter(ends))]
+    while stack:
+        item = next((item for item in stack[-1][1] if item not in seen), None)
+        if item is None:
+            done.append(stack.pop()[0])
+        else:
+            seen.add(item)
+            stack.append((item, iter(before(item))))
+    return done[:-1]
 
 
 def upstream(graph: Graph, refs: Sequence[Ref]) -> set[int]:

@@ -8,9 +8,8 @@ from graphdsl.analysis import Analysis
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Span, SpecError, error
 from graphdsl.core.writing import is_edited, replacing, stamped
-from graphdsl.diagram.dot import Direction, to_dot
+from graphdsl.diagram.dot import SMALLER_HINT, Direction, lay_out, to_dot
 from graphdsl.diagram.figure import Figure
-from graphdsl.diagram.layout import SMALLER_HINT, lay_out
 from graphdsl.diagram.sketch import sketch
 
 __all__ = ["FORMATS", "Direction", "default_path", "render", "svg"]

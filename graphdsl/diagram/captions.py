@@ -26,6 +26,16 @@ _PHRASES = {
     "input_dim": "{} ids",
     "output_dim": "width {}",
 }
+_BY_NAME = {
+    "sequence": "LSTM|GRU|RNN|Bidirectional|Attention",
+    "convolution": "Conv",
+    "dense": "Dense",
+    "embedding": "Embedding",
+    "pooling": "Pool|UpSampling|Resizing",
+    "normalisation": "Normalization",
+    "merge": "^(Add|Subtract|Multiply|Average|Maximum|Minimum|Concatenate|Dot)$",
+}
+
 # The order of their two operands does not matter.
 SYMMETRIC = ("ops.add", "ops.multiply", "ops.maximum", "ops.minimum", "ops.equal", "ops.not_equal")
 
@@ -40,6 +50,15 @@ def shape_caption(shape: Shape | Unknown) -> str:
 
 def count_caption(count: int | Unknown) -> str:
     return "?" if count is UNKNOWN else f"{count:,}"
+
+
+def kind_of(op: Obj) -> str:
+    """The family that decides a layer's colour."""
+    if op.kind in ("op", "application"):
+        return op.kind
+    if isinstance(wrapped := op.args.get("layer"), Obj):
+        return kind_of(wrapped)
+    return next((kind for kind, pattern in _BY_NAME.items() if re.search(pattern, op.name)), "plain")
 
 
 def step_name(op: Obj) -> str:

@@ -1,16 +1,20 @@
-"""A figure in Graphviz's DOT language. Users' text enters only through `_words`, never as an id or attribute."""
+"""Draw a figure with Graphviz. Users' text enters the DOT source only through `_words`, never as an id or attribute."""
 
 import html
 import itertools
+import os
+import re
+import subprocess
+import sys
 from collections.abc import Sequence
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import graphviz
 
-from graphdsl.core.diagnostics import printable
+from graphdsl.core.diagnostics import SpecError, error, printable
 from graphdsl.diagram.captions import TIMES, count_caption, shortened
 from graphdsl.diagram.figure import Arrow, Box, Figure, Frame
-from graphdsl.diagram.kinds import PALETTE
 
 Direction = Literal["down", "right"]
 
@@ -23,6 +27,37 @@ _FRAMES = {
     "block": {"style": "rounded,filled", "fillcolor": "#ffffff", "color": "#8792a3"},
     "shared": {"style": "rounded,filled,dashed", "fillcolor": "#fdf7fc", "color": _SHARED},
     "inset": {"style": "rounded,filled,dashed", "fillcolor": "#fafbfc", "color": "#8792a3"},
+}
+
+
+SMALLER_HINT = "use a lower --depth, gather layers into blocks, or write a .dot file, which needs no layout"
+
+_PROGRAM = Path(__file__).with_name("graphviz_program.py")
+
+# The prologue, and the comments and tooltips that give Graphviz's own ids.
+_SVG_EXTRAS = re.compile(rb"<\?xml.*?>\s|<!DOCTYPE.*?>\s|<!--.*?-->\s|<title>.*?</title>\s", re.DOTALL)
+
+
+class Colours(NamedTuple):
+    fill: str
+    outline: str
+    text: str = "#18202c"
+    soft_text: str = "#4a5565"
+
+
+PALETTE = {
+    "input": Colours("#2f3b4e", "#2f3b4e", "#ffffff", "#d3dae5"),
+    "output": Colours("#14604a", "#14604a", "#ffffff", "#cdeadf"),
+    "dense": Colours("#cfe2fb", "#3f77c2"),
+    "convolution": Colours("#fddcb8", "#c9771c"),
+    "sequence": Colours("#e2d5f7", "#7d58bf"),
+    "embedding": Colours("#f9d5e3", "#bd5480"),
+    "application": Colours("#f8ccc4", "#bf5543"),
+    "pooling": Colours("#d5f0f1", "#3f969c"),
+    "normalisation": Colours("#e1f2d9", "#67a04f"),
+    "merge": Colours("#fdf3bd", "#ab921a"),
+    "plain": Colours("#f1f3f6", "#929cab"),
+    "op": Colours("#ffffff", "#929cab"),
 }
 
 
@@ -141,3 +176,27 @@ def _label(*rows: Sequence[str]) -> str:
     lines = [_GAP.join(filter(None, row)) for row in rows if any(row)]
     body = "".join(f"<tr><td>{line}</td></tr>" for line in lines)
     return f'<<table border="0" cellspacing="0" cellpadding="1">{body}</table>>'
+
+
+def lay_out(source: str, form: str, seconds: float) -> bytes:
+    """Turn DOT into a picture. An SVG comes as one bare element, which serves as a file and inside a page alike.
+
+    Graphviz runs in a process of its own. There it can be interrupted, a crash in its C code cannot take a notebook or
+    a finished training with it, and the warnings that its Fontconfig prints reach nobody.
+    """
+    try:
+        finished = subprocess.run(
+            [sys.executable, "-P", _PROGRAM, form],
+            input=source.encode(),
+            capture_output=True,
+            timeout=seconds,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        )
+    except subprocess.TimeoutExpired:
+        message = f"the diagram is so tangled that Graphviz did not lay it out in {seconds:g} seconds"
+        raise SpecError(error("diagram-too-large", message, hint=SMALLER_HINT)) from None
+    if finished.returncode:
+        said = [line for line in finished.stderr.decode(errors="replace").splitlines() if "Fontconfig" not in line]
+        message = f"Graphviz could not lay the diagram out: {said[-1] if said else f'status {finished.returncode}'}"
+        raise SpecError(error("diagram-failed", message, hint="another --depth or --direction may work"))
+    return _SVG_EXTRAS.sub(b"", finished.stdout) if form == "svg" else finished.stdout

@@ -4,7 +4,7 @@ from graphdsl.analysis import Analysis
 from graphdsl.core.graph import Graph
 from graphdsl.diagram import captions
 from graphdsl.diagram.figure import Box, Figure, Frame
-from graphdsl.diagram.parts import Group, Outline
+from graphdsl.diagram.grouping import Group, Outline
 from graphdsl.diagram.sketcher import Detail, Sketcher
 
 # About what stays readable on one page.

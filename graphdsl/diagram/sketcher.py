@@ -8,8 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from graphdsl.core.graph import UNKNOWN, Call, Late, Layer, Ref, Unknown, find
 from graphdsl.diagram import captions
 from graphdsl.diagram.figure import Arrow, Box, Frame
-from graphdsl.diagram.kinds import kind_of
-from graphdsl.diagram.parts import Group, Outline, Part, calls_of
+from graphdsl.diagram.grouping import Group, Outline, Part, calls_of
 
 _MOST_LISTED = 4
 
@@ -108,7 +107,7 @@ class Sketcher:
             for name, value in call.arguments.items()
             if not any(find(value, Ref))
         }
-        return Box(captions.step_name(op), kind_of(op), captions.step_caption(op, constants))
+        return Box(captions.step_name(op), captions.kind_of(op), captions.step_caption(op, constants))
 
     def _closed(self, group: Group) -> Box:
         """A closed block has the colour of its largest layer."""
@@ -117,7 +116,7 @@ class Sketcher:
             count = self._outline.count(call.layer)
             return 1 if count is UNKNOWN else count
 
-        kind = kind_of(self._outline.op(max(group.calls, key=size)))
+        kind = captions.kind_of(self._outline.op(max(group.calls, key=size)))
         steps = self._listed(group)
         if not steps:
             self.closed.append(group)

@@ -8,16 +8,16 @@ from typing import Any
 
 from graphdsl.analysis import analyse
 from graphdsl.compiler.keras_state import deep_graphs, fresh_names, keras
-from graphdsl.compiler.model import model_name, trace
+from graphdsl.compiler.model import trace
 from graphdsl.compiler.model_files import compile_settings, open_model, saved_by
+from graphdsl.compiler.naming import chosen_name, end_names, model_name
 from graphdsl.compiler.uses import functional
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, has_errors, warning
-from graphdsl.importer.blocks import condense
-from graphdsl.importer.layout import spec_text
-from graphdsl.importer.original_names import chosen_name, end_names
-from graphdsl.importer.reader import read_model
-from graphdsl.importer.training import CompileSettings
+from graphdsl.importer.compile_settings import CompileSettings
+from graphdsl.importer.model_reader import read_model
+from graphdsl.importer.patterns import condense
 from graphdsl.importer.writer import Writer
+from graphdsl.importer.yaml_layout import spec_text
 from graphdsl.language import read_spec
 
 _FIRST_KERAS_WITHOUT_DEFAULTS = (3, 16)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from graphdsl.compiler.syntax import identifier, unique
+from graphdsl.compiler.naming import identifier, unique
 from graphdsl.core.graph import Value, find
-from graphdsl.importer.names import telling_words
+from graphdsl.importer.block_names import telling_words
 from graphdsl.importer.outline import CALL, REPEAT, Outline, Step, Symbol, all_steps
 
 # Arguments that all count channels, so that one may follow from another. Others that agree do so by chance.

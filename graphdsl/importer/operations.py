@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphdsl import catalog
+from graphdsl.codegen.syntax import arithmetic, literal
 from graphdsl.compiler.keras_state import keras
+from graphdsl.compiler.naming import unique
 from graphdsl.compiler.objects import factory
 from graphdsl.compiler.signatures import parameters_of
-from graphdsl.compiler.syntax import arithmetic, literal, unique
 from graphdsl.compiler.uses import Use, tensors_in
 from graphdsl.core import expressions
 from graphdsl.core.graph import Value, find

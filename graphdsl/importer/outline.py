@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from graphdsl import catalog
-from graphdsl.compiler.syntax import identifier, unique
-from graphdsl.compiler.uses import in_order
-from graphdsl.core.graph import Value
+from graphdsl.compiler.naming import identifier, unique
+from graphdsl.core.graph import Value, in_order
 
 REPEAT = "repeat"
 CALL = "call."  # starts the keys of arguments for the call

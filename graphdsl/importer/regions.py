@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
-from graphdsl.compiler.uses import in_order
+from graphdsl.core.graph import in_order
 from graphdsl.importer.outline import Body, Node, Port, Step
 
 _LARGEST_CONE = 48

@@ -7,14 +7,12 @@ from typing import Any
 
 from graphdsl import catalog
 from graphdsl.compiler.keras_state import snake_case
+from graphdsl.compiler.naming import node_identifier, unique
 from graphdsl.compiler.signatures import parameters_of
-from graphdsl.compiler.syntax import unique
-from graphdsl.compiler.uses import in_order
-from graphdsl.core.graph import Obj, Value
+from graphdsl.core.graph import Obj, Value, in_order
+from graphdsl.importer.block_names import names_its_class, node_names
 from graphdsl.importer.generalise import same
-from graphdsl.importer.names import node_identifier, node_names
 from graphdsl.importer.operations import formula
-from graphdsl.importer.original_names import names_its_class
 from graphdsl.importer.outline import CALL, REPEAT, Block, Body, Defined, Node, Outline, Port, Step, Symbol
 
 _FEWEST_USES_OF_A_PARAM = 3

@@ -10,7 +10,7 @@ from graphdsl.core.config import Arrays, DataConfig, Download, Files, Formula, L
 from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error, listing
 from graphdsl.core.feature import Date
 from graphdsl.core.graph import Graph
-from graphdsl.language.placed import FAULTY, Placed
+from graphdsl.language.documents.placed import FAULTY, Placed
 from graphdsl.language.schema import SOURCES
 from graphdsl.language.values import Names
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from graphdsl.core.diagnostics import Origin, SpecError, error, listing
 from graphdsl.core.feature import FEATURES, Feature, Image, InputCopy, Number, Window
-from graphdsl.language.placed import Placed
+from graphdsl.language.documents.placed import Placed
 from graphdsl.language.schema import FEATURE_ARGUMENTS
 
 _NAMES = ("column", "positive")

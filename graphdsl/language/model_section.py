@@ -9,18 +9,17 @@ from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, choices_hin
 from graphdsl.core.feature import Feature, InputCopy, Tags
 from graphdsl.core.graph import MINIMIZE, UNKNOWN, Graph, Input, Node, Obj, Output, Ref, Scope, Value
 from graphdsl.core.slots import labels_for
-from graphdsl.language.assembly import Assembly
-from graphdsl.language.blocks import read_block
-from graphdsl.language.expand import Expander
+from graphdsl.language.documents.placed import FAULTY, Placed
+from graphdsl.language.expansion.assembly import Assembly
+from graphdsl.language.expansion.binding import Flow
+from graphdsl.language.expansion.blocks import read_block
+from graphdsl.language.expansion.expander import Expander, unreached_mistakes
+from graphdsl.language.expansion.modifiers import MODIFIERS
+from graphdsl.language.expansion.nodes import Namespace, Written, written_nodes
+from graphdsl.language.expansion.step_syntax import Declared, Site
 from graphdsl.language.feature_reader import read_feature
-from graphdsl.language.modifiers import MODIFIERS
-from graphdsl.language.nodes import Namespace, Written, written_nodes
 from graphdsl.language.pixels import settle_pixels
-from graphdsl.language.placed import FAULTY, Placed
-from graphdsl.language.steps import Declared, Site
-from graphdsl.language.unreached import unreached_mistakes
 from graphdsl.language.values import Names
-from graphdsl.language.wiring import Flow
 
 # After one of these, what was meant to read a node may have been dropped or misnamed.
 _HIDING_A_READER = ("repeated-key", "repeated-name", "unknown-node", "bad-wiring")
@@ -82,7 +81,7 @@ class ModelReader:
         namespace.is_partial = not self.inputs or any(item.value is FAULTY for item in self.root.value.values())
         inputs = tuple(self.input(key, node, namespace) for key, node in self.inputs.items())
         for steps in filter(None, (node.body.get("apply") for node in nodes.values())):
-            self.expander.forecast.add(steps, self.names)
+            self.expander.layer_count.add(steps, self.names)
         for key in namespace.in_order(self.names, self.diagnostics):
             body = nodes[key].body
             names = replace(self.names, tensor=namespace.tensor, output=key if body.get("loss") else None)

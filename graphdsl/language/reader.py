@@ -9,10 +9,10 @@ from typing import Any
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, tidied
 from graphdsl.language.data_section import read_data, with_date_formats
-from graphdsl.language.document import locate, overridden, read_document
+from graphdsl.language.documents.document import locate, overridden, read_document
+from graphdsl.language.documents.placed import FAULTY, Placed
 from graphdsl.language.limits import LimitError
 from graphdsl.language.model_section import ModelReader
-from graphdsl.language.placed import FAULTY, Placed
 from graphdsl.language.train_section import read_train, read_tune
 from graphdsl.language.validation import validated
 from graphdsl.language.values import Names, top_level_names

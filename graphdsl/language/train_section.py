@@ -5,8 +5,8 @@ from collections.abc import Callable
 from graphdsl.core.config import Range, Stage, TrainConfig, TuneConfig
 from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error
 from graphdsl.core.graph import Obj, Value
-from graphdsl.language.document import overridden
-from graphdsl.language.placed import FAULTY, Placed
+from graphdsl.language.documents.document import overridden
+from graphdsl.language.documents.placed import FAULTY, Placed
 
 # Gives None for an object at fault, having reported it.
 ReadObject = Callable[[str, Placed], Value]

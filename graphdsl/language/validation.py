@@ -7,7 +7,7 @@ from typing import Any
 from jsonschema import Draft202012Validator, ValidationError, validators
 
 from graphdsl.core.diagnostics import Diagnostic, Span, choices_hint, error, near_match
-from graphdsl.language.placed import FAULTY, Placed, describe
+from graphdsl.language.documents.placed import FAULTY, Placed, describe
 from graphdsl.language.schema import LEARNING, SCHEMA
 
 # JSON Schema takes 2.0 for an integer and NaN for a number; Keras takes neither.

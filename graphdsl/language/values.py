@@ -12,10 +12,9 @@ from typing import Any
 from graphdsl.core import expressions
 from graphdsl.core.diagnostics import BlockUse, Diagnostic, Origin, Span, SpecError, choices_hint, error
 from graphdsl.core.expressions import Dialect, ExpressionError
-from graphdsl.core.graph import UNKNOWN, Late, Ref, SizeLookup, Unknown, Value, find, substitute
+from graphdsl.core.graph import UNKNOWN, Late, Ref, SizeLookup, Unknown, Value, find, in_order, substitute
+from graphdsl.language.documents.placed import FAULTY, Placed, place
 from graphdsl.language.limits import Budget
-from graphdsl.language.ordering import needs_first
-from graphdsl.language.placed import FAULTY, Placed, place
 
 DOLLAR_NAME = re.compile(r"(?<![\w$])\$([A-Za-z_]\w*)")
 SHAPE_OF = re.compile(r"\$([A-Za-z_]\w*(?:\.\d+)?)\.shape\b")
@@ -115,7 +114,8 @@ def top_level_names(params: Mapping[str, Placed]) -> Names:
     names = Names(Budget(), bindings)
     bindings.update({name: Binding(name, written, names) for name, written in params.items()})
     needs = {name: DOLLAR_NAME.findall(str(written.plain())) for name, written in params.items()}
-    for name in needs_first(needs):  # so that no parameter has to recurse through a long chain of others
+    # In this order, no parameter has to recurse through a long chain of others.
+    for name in in_order(needs, lambda name: filter(needs.__contains__, needs[name])):
         with suppress(SpecError):  # told where it is used; a step may use names that are only known there
             bindings[name].value()
     return names

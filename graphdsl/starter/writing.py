@@ -10,7 +10,7 @@ import unicodedata
 from typing import Any
 
 from graphdsl.core.diagnostics import printable
-from graphdsl.language.scalars import read_scalar
+from graphdsl.language.documents.yaml_text import read_scalar
 from graphdsl.starter import recipe
 from graphdsl.starter.plan import Plan
 

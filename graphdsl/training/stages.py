@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.check import Checked
+from graphdsl.check import Checked, require_room
 from graphdsl.compiler.freezing import freeze
 from graphdsl.compiler.keras_state import complaint, deep_graphs, keras
 from graphdsl.compiler.model import Built, build_model
 from graphdsl.compiler.objects import compile_model, implied_targets
-from graphdsl.compiler.room import require_room
 from graphdsl.core.config import Stage
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.datasets.dataset import Prepared

@@ -5,7 +5,7 @@ import functools
 import json
 
 from graphdsl import catalog
-from graphdsl.analysis.rules.applications import REDUCTION, TABLE
+from graphdsl.analysis.rules.backbones import REDUCTION, TABLE
 from graphdsl.engine.startup import load_keras
 
 keras = load_keras()

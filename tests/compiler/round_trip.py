@@ -12,11 +12,11 @@ from graphdsl.compiler.applications import weights_skipped
 from graphdsl.compiler.freezing import freeze
 from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model import build_model
+from graphdsl.compiler.naming import end_names
 from graphdsl.compiler.objects import compile_model
 from graphdsl.compiler.pairing import copy_weights
 from graphdsl.compiler.uses import functional
 from graphdsl.importer import import_model
-from graphdsl.importer.original_names import end_names
 from graphdsl.language import read_spec
 
 

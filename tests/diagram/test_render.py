@@ -11,8 +11,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 import graphdsl
-from graphdsl.diagram.kinds import PALETTE
-from graphdsl.diagram.layout import lay_out
+from graphdsl.diagram.dot import PALETTE, lay_out
 from graphdsl.language import bundled_specs
 from graphdsl_cli.main import main
 

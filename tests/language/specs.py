@@ -15,7 +15,7 @@ def written(text, name="spec.yaml"):
     return path
 
 
-def raise_on_error(text, overrides=None):
+def sound(text, overrides=None):
     return check_statically(read_spec(written(text), overrides)).raise_on_error()
 
 

@@ -152,7 +152,7 @@ def test_nested_repeats_are_refused_at_the_repeat_that_passes_the_limit():
     ],
 )
 def test_a_runaway_is_refused_before_any_layer_is_made(blocks, apply, monkeypatch):
-    monkeypatch.delattr("graphdsl.language.assembly.Assembly.add")
+    monkeypatch.delattr("graphdsl.language.expansion.assembly.Assembly.add")
     (found,) = diagnostics(with_steps(apply, f"blocks: {blocks}"))
     assert found.code == "too-large"
 

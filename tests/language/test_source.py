@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphdsl.language import read_value, write_yaml
-from graphdsl.language.source import read_text
+from graphdsl.language.documents.parser import read_text
 from tests.language.specs import diagnostics, with_steps, written
 
 TEXT = st.text(st.characters(exclude_categories=("Cs", "Cc", "Cn", "Zl", "Zp")), max_size=8) | st.sampled_from(

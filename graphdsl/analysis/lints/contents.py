@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from graphdsl import catalog
+from graphdsl.analysis.data_needs import ID_LIMITS
 from graphdsl.analysis.lints.activations import unwrapped
 from graphdsl.analysis.result import Analysis
-from graphdsl.analysis.slots import ID_LIMITS
 from graphdsl.analysis.tensors import is_number
 from graphdsl.analysis.wiring import REARRANGEMENTS, Wiring
 from graphdsl.core.diagnostics import Diagnostic, error, warning

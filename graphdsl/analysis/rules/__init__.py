@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from graphdsl.analysis.rules import applications, arithmetic, core, merging, reshaping, sequences, spatial
+from graphdsl.analysis.rules import arithmetic, backbones, core, merging, reshaping, sequences, spatial
 from graphdsl.analysis.rules.step import Operand, Result, Rule, Step, Undecided
 from graphdsl.analysis.tensors import TensorType, is_integer
 from graphdsl.core.graph import PREPROCESS, UNKNOWN, Value, find
@@ -28,7 +28,7 @@ _LARGEST_SIZE, _MOST_AXES = 2**62, 250
 
 def rule_for(name: str) -> Rule | None:
     if name.startswith("applications."):
-        return applications.application
+        return backbones.application
     return core.unchanged if name.startswith(PREPROCESS) else RULES.get(name)
 
 

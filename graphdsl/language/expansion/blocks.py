@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error
 from graphdsl.core.graph import Value
-from graphdsl.language.nodes import Written, written_nodes
-from graphdsl.language.objects import Named, argument_mistakes, given_arguments
-from graphdsl.language.placed import FAULTY, Placed
+from graphdsl.language.documents.placed import FAULTY, Placed
+from graphdsl.language.expansion.keras_objects import Named, argument_mistakes, given_arguments
+from graphdsl.language.expansion.nodes import Written, written_nodes
 from graphdsl.language.values import Binding, Names, TensorLookup
 
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from graphdsl.compiler.syntax import identifier, unique
+from graphdsl.compiler.naming import node_identifier, unique
 from graphdsl.importer.outline import Body, Node, Outline, Step, all_steps
 
 _WORDS = {
@@ -127,12 +127,17 @@ def _residual_roles(body: Body) -> dict[Node, str]:
     return dict(zip(paths, ("main", "skip"), strict=False)) if is_parallel else {}
 
 
-def node_identifier(text: str) -> str:
-    return text if text.isascii() and text.isidentifier() else identifier(text, "node")
-
-
 def _role(node: Node) -> str:
     if node.steps[0].kind in ("shared", "op") or (len(node.sources) > 1 and node.steps[0].kind == "layer"):
         return _word(node.steps[0])
     words = [word for step in node.steps for word in _word(step).split("_") if not word.isdigit()]
     return next((word for word in words if word not in _MINOR), words[0])
+
+
+def name_pattern(name: str) -> str:
+    """What `block2a_conv1` has in common with the others of its series."""
+    return re.sub(r"\d+[a-z]?(?![a-z])", "", name).strip("_")
+
+
+def names_its_class(label: str, kind: str) -> bool:
+    return re.search(rf"{kind.lower()}\d*$", label.replace("_", "")) is not None

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from graphdsl.core.diagnostics import Origin, SpecError, error
 from graphdsl.core.graph import BROKEN, Call, Layer, Obj, Ref, Scope, Value, find
+from graphdsl.language.documents.placed import describe
+from graphdsl.language.expansion.binding import Flow
 from graphdsl.language.limits import require_few_layers
-from graphdsl.language.placed import describe
-from graphdsl.language.wiring import Flow
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
 

@@ -1,5 +1,6 @@
 """Nodes, steps, blocks and shared steps become calls. A step at fault becomes a BROKEN call, and the rest goes on."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,25 +8,40 @@ from pathlib import Path
 from graphdsl.catalog import Parameter
 from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error, has_errors, listing
 from graphdsl.core.graph import Graph, Input, Obj, Output, Ref, Scope
-from graphdsl.language.assembly import Assembly
-from graphdsl.language.blocks import Block, entered, shown_arguments
-from graphdsl.language.compute import compute
-from graphdsl.language.forecast import Forecast
-from graphdsl.language.keras_steps import bind_layer, bind_op
+from graphdsl.language.documents.placed import FAULTY, Placed
+from graphdsl.language.expansion.assembly import Assembly
+from graphdsl.language.expansion.binding import Flow, bind, require_tensors
+from graphdsl.language.expansion.blocks import Block, entered, shown_arguments
+from graphdsl.language.expansion.compute import compute
+from graphdsl.language.expansion.keras_objects import (
+    Named,
+    ObjectReader,
+    argument_mistakes,
+    given_arguments,
+    named,
+    names_a_step,
+    with_plain_name,
+)
+from graphdsl.language.expansion.layer_count import LayerCount
+from graphdsl.language.expansion.modifiers import MODIFIERS, turns
+from graphdsl.language.expansion.nodes import Namespace, Written
+from graphdsl.language.expansion.step_syntax import (
+    CallArguments,
+    Declared,
+    Site,
+    bind_layer,
+    bind_op,
+    head_of,
+    keras_entry,
+)
 from graphdsl.language.limits import WORK_PER_STEP, require_shallow
-from graphdsl.language.modifiers import MODIFIERS, turns
-from graphdsl.language.nodes import Namespace, Written
-from graphdsl.language.objects import Named, ObjectReader, argument_mistakes, named, names_a_step, with_plain_name
-from graphdsl.language.placed import FAULTY, Placed
-from graphdsl.language.steps import CallArguments, Declared, Site, head_of, keras_entry
 from graphdsl.language.values import Names
-from graphdsl.language.wiring import Flow, bind, require_tensors
 
 
 class Expander:
     def __init__(self, assembly: Assembly, own: Declared, base: Path, diagnostics: list[Diagnostic]) -> None:
         self.assembly, self.own, self.base, self.diagnostics = assembly, own, base, diagnostics
-        self.forecast = Forecast(own)
+        self.layer_count = LayerCount(own)
         self.reached: set[Placed] = set()  # the steps that have been applied at least once
 
     def objects(self, site: Site | None = None) -> ObjectReader:
@@ -124,7 +140,7 @@ class Expander:
         if site is None:
             raise SpecError(error("wrong-type", "only a layer can stand here", names.origin(written.span)))
         origin, reported = names.origin(written.span), len(self.diagnostics)
-        self.forecast.add(written, names)
+        self.layer_count.add(written, names)
         start = Input(self.assembly.new_id(frozenset(names.feeding or ())), "x", None, None, (), origin)
         with self.assembly.nested() as calls:
             result = self.chain(written, Flow((Ref(start.id),)), Site(names, site.scope, site.depth + 1))
@@ -180,3 +196,31 @@ class Expander:
             raise SpecError()
         message = f"block `{site.scope.name}` has no single output: nothing reads {listing(unread)}"
         raise SpecError(error("bad-block", message, site.names.origin(block.span), "name its `outputs`"))
+
+
+def unreached_mistakes(root: Placed, expander: Expander, names: Names) -> Iterator[Diagnostic]:
+    """Warnings only: the model is sound without these steps, and one may name a plugin that is not loaded."""
+    blocks = root.entries("blocks").values()
+    holders = [*root.entries("layers").values(), *root.entries("outputs").values(), *blocks]
+    holders += [node for block in blocks for node in block.entries("layers").values()]
+    pending = [*root.entries("shared").values(), *(step for holder in holders for step in holder.each("apply"))]
+    for step in pending:
+        if isinstance(step.value, list):
+            pending += step.value
+        elif step.value is not None and step not in expander.reached:
+            for mistake in _mistakes(step, expander, names):
+                yield replace(mistake, severity="warning", notes=("this step is not applied as the spec stands",))
+
+
+def _mistakes(step: Placed, expander: Expander, names: Names) -> list[Diagnostic]:
+    """What is wrong whatever the step's `$` names come to."""
+    try:
+        head = head_of(step, names)
+        if "$" in head.name or expander.own.is_step(head.name):
+            return []
+        entry = keras_entry(head, names, expander.own)
+    except SpecError as fault:
+        return list(fault.diagnostics)
+    given = given_arguments(head.arguments, entry.parameters, None, expander.own.is_step)
+    optional = dict.fromkeys(entry.parameters, False)
+    return argument_mistakes(head.name, given, optional, names.origin(head.span)) if given else []

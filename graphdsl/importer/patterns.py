@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from graphdsl.core.graph import Obj, Value, find
+from graphdsl.importer.block_names import block_name, is_minor
 from graphdsl.importer.generalise import generalise
-from graphdsl.importer.names import block_name, is_minor
 from graphdsl.importer.outline import Block, Body, Defined, Node, Outline, Port, Step, all_steps, chain_body
 from graphdsl.importer.regions import nest_cones, nest_regions, spread_nests
-from graphdsl.importer.runs import fold_each, fold_repeats, lengthen_shared
+from graphdsl.importer.repeats import fold_each, fold_repeats, lengthen_shared
 
 _LONGEST_PATTERN = 16
 _MOST_ROUNDS = 32

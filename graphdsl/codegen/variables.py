@@ -5,10 +5,10 @@ import keyword
 from collections import Counter
 from typing import Any
 
-from graphdsl.codegen.objects import SHORT
+from graphdsl.codegen.constructors import SHORT
 from graphdsl.compiler.keras_state import class_word, keras, name_stem
 from graphdsl.compiler.model import Built
-from graphdsl.compiler.syntax import identifier, unique
+from graphdsl.compiler.naming import identifier, unique
 from graphdsl.core.graph import Ref
 
 # Ruff calls the single letters ambiguous.

@@ -4,17 +4,17 @@ from collections import Counter
 from typing import Any
 
 from graphdsl import catalog
+from graphdsl.compiler.applications import private_name, public_layer
 from graphdsl.compiler.keras_state import keras, snake_case
+from graphdsl.compiler.naming import chosen_name, end_names, unique
 from graphdsl.compiler.signatures import parameters_of
-from graphdsl.compiler.syntax import unique
 from graphdsl.compiler.uses import Use, functional, maker, tensors_in, uses, wrapped
 from graphdsl.core.diagnostics import Diagnostic, Place, SpecError, error, warning
 from graphdsl.core.graph import Value, substitute
-from graphdsl.importer.applications import recognise
+from graphdsl.importer.block_names import name_pattern, names_its_class
 from graphdsl.importer.operations import Term, compute_step, fits_a_chain, operation_settings, term_of
-from graphdsl.importer.original_names import chosen_name, end_names, name_pattern, names_its_class
 from graphdsl.importer.outline import CALL, Block, Body, Defined, Node, Outline, Port, Step, chain_body
-from graphdsl.importer.private_layers import private_name, public_layer
+from graphdsl.importer.recognition import recognise
 from graphdsl.importer.settings import Describer, NoSpecForm, plain
 
 _MOST_TERMS = 8

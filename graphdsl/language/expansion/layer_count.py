@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from graphdsl.core.diagnostics import SpecError
 from graphdsl.core.graph import Ref
-from graphdsl.language.blocks import Block, entered
+from graphdsl.language.documents.placed import Placed
+from graphdsl.language.expansion.blocks import Block, entered
+from graphdsl.language.expansion.keras_objects import Named, with_plain_name
+from graphdsl.language.expansion.modifiers import turns
+from graphdsl.language.expansion.step_syntax import Declared, head_of
 from graphdsl.language.limits import WORK_PER_STEP, Budget, require_few_layers, require_shallow
-from graphdsl.language.modifiers import turns
-from graphdsl.language.objects import Named, with_plain_name
-from graphdsl.language.placed import Placed
-from graphdsl.language.steps import Declared, head_of
 from graphdsl.language.values import Binding, Names
 
 
-class Forecast:
+class LayerCount:
     """A repeat is counted once and multiplied, and a block once for each set of arguments. It never counts too many."""
 
     def __init__(self, own: Declared) -> None:

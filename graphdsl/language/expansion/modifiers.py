@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.graph import Late, Value
+from graphdsl.language.documents.placed import FAULTY, Placed, describe
 from graphdsl.language.hints import number_hint
 from graphdsl.language.limits import WORK_PER_STEP
-from graphdsl.language.placed import FAULTY, Placed, describe
 from graphdsl.language.values import Binding, Names
 
 MODIFIERS = ("each", "when", "repeat", "call")

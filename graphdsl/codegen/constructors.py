@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable, Mapping
 
 from graphdsl import catalog
+from graphdsl.codegen.syntax import invocation
 from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.objects import api_path
 from graphdsl.compiler.signatures import constructor_arguments, parameters_of
-from graphdsl.compiler.syntax import invocation
 from graphdsl.core.graph import MINIMIZE, Graph, Obj, Value
 
 # Modules that the file imports by name, when it uses them.

@@ -1,4 +1,4 @@
-"""YAML text to placed values, within limits on size, nesting and aliases."""
+"""Parse YAML into placed values, within limits on size, nesting and aliases, and point out YAML's common traps."""
 
 import re
 from collections.abc import Iterator
@@ -8,13 +8,26 @@ from typing import Any
 import yaml
 
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error
-from graphdsl.language import traps
-from graphdsl.language.placed import FAULTY, MAX_NESTING, MAX_VALUES, Placed
-from graphdsl.language.scalars import read_scalar
+from graphdsl.language.documents.placed import FAULTY, MAX_NESTING, MAX_VALUES, Placed
+from graphdsl.language.documents.yaml_text import read_scalar
 
 MAX_FILE_BYTES = 16 * 2**20
 
 _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
+
+
+_ITEM = r"\s*(?:-?[\d.]+(?:e-?\d+)?|None|null)\s*"
+
+_PYTHON_TUPLE = re.compile(rf"\((?:(?:{_ITEM},)+(?:{_ITEM})?|(?:\s*\({_ITEM},{_ITEM}\)\s*,?)+)\s*\)")
+
+_SYNTAX_HINTS = (
+    (r"^ *\t", "indent with spaces, not tabs"),
+    (r"[\w)]\[", 'quote this: inside `{}` or `[]`, a value with brackets needs quotes, as in "$x.shape[-1]"'),
+    (r"\{\w+\}", 'quote this: a value with braces needs quotes, as in "{row}.jpg"'),
+    (r"[:\[,-]\s*[`*@%!]", "quote this: a value that starts with one of ` * @ % ! needs quotes"),
+    (r"^[^{\[]*: [^{\[]*: ", "quote this if it is text; if it is a mapping, put it in `{}` or on a line of its own"),
+    (r"^ +(each|when|repeat|call):", "a step with a modifier needs a colon after its name, as in `- Flatten:`"),
+)
 
 
 def read_file(path: Path, diagnostics: list[Diagnostic]) -> Placed:
@@ -75,7 +88,7 @@ class _Reader:
 
     def syntax_error(self, fault: Any) -> Diagnostic:
         span = self.span(fault.problem_mark)
-        hint = traps.syntax_hint(span.text or "")
+        hint = _syntax_hint(span.text or "")
         if hint is None and fault.context_mark and fault.context_mark.line != fault.problem_mark.line:
             hint = f"check the indentation, quotes and brackets from line {fault.context_mark.line + 1} on"
         return error("bad-yaml", " ".join(filter(None, (fault.problem, fault.context))), span, hint)
@@ -136,8 +149,8 @@ class _Reader:
         text, tag = event.value, event.tag or ""
         if tag.endswith(":str") or (event.style and not tag):
             return Placed(text, span)
-        is_cut = in_flow and traps.open_parentheses(text) > 0
-        trap = traps.cut_at_comma(span) if is_cut else traps.python_tuple(text, span)
+        is_cut = in_flow and _open_parentheses(text) > 0
+        trap = _cut_at_comma(span) if is_cut else _python_tuple(text, span)
         if trap:
             self.diagnostics.append(trap)
             self.cut = trap.span
@@ -182,3 +195,32 @@ class _Reader:
             into.value, into.key_spans = source.value | into.value, source.key_spans | into.key_spans
         elif source.value is not FAULTY:
             self.diagnostics.append(error("bad-yaml", "`<<` merges a mapping or a list of mappings", source.span))
+
+
+def _open_parentheses(text: str) -> int:
+    return text.count("(") - text.count(")")
+
+
+def _syntax_hint(line: str) -> str | None:
+    return next((hint for pattern, hint in _SYNTAX_HINTS if re.search(pattern, line[:2000])), None)
+
+
+def _python_tuple(text: str, span: Span) -> Diagnostic | None:
+    if not text.startswith("(") or not _PYTHON_TUPLE.fullmatch(text[:2000]):
+        return None
+    listed = text.replace("(", "[").replace(")", "]").replace("None", "null").replace(",]", "]")
+    return error("yaml-trap", f"YAML has no tuple `{text}`", span, f"write `{listed}`, or quote this if it is text")
+
+
+def _cut_at_comma(span: Span) -> Diagnostic | None:
+    """The mistake, where a value with an open parenthesis ends at a comma and the line goes on to close it."""
+    rest = (span.text or "")[(span.column or 1) - 1 :][:2000]
+    depth = 0
+    for position, char in enumerate(rest):
+        depth += (char == "(") - (char == ")")
+        if position >= span.length and depth <= 0:
+            whole = rest[: position + 1] + re.split(r"[,}\]]", rest[position + 1 :])[0].rstrip()
+            wide = Span(span.file, span.line, span.column, len(whole), span.text)
+            message = f"YAML ends `{whole}` at its comma"
+            return _python_tuple(whole, wide) or error("yaml-trap", message, wide, f'quote this: "{whole}"')
+    return None

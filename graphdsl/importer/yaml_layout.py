@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from graphdsl.language.scalars import read_scalar
+from graphdsl.language.documents.yaml_text import read_scalar
 
 _WIDTH = 120
 _PLAIN = re.compile(r"[\w$]([\w$.*/+ -]*\w)?", re.ASCII)

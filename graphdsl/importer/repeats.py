@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 
-from graphdsl.compiler.syntax import unique
+from graphdsl.compiler.naming import unique
 from graphdsl.core.graph import find
 from graphdsl.importer.generalise import differences, same
 from graphdsl.importer.outline import CALL, REPEAT, Defined, Node, Outline, Step, Symbol

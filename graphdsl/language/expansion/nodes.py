@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 from graphdsl.core import expressions
 from graphdsl.core.diagnostics import Diagnostic, Origin, Span, SpecError, choices_hint, error, warning
-from graphdsl.core.graph import Ref, Value
+from graphdsl.core.graph import Ref, Value, in_order
+from graphdsl.language.documents.placed import FAULTY, Placed, describe
+from graphdsl.language.expansion.binding import Flow
 from graphdsl.language.limits import Budget
-from graphdsl.language.ordering import needs_first
-from graphdsl.language.placed import FAULTY, Placed, describe
 from graphdsl.language.values import SHAPE_OF, Names
-from graphdsl.language.wiring import Flow
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,7 @@ class Namespace:
         mentions = {name: list(_mentions(node.body, names)) for name, node in self.nodes.items()}
         self.read.update(*mentions.values())
         needs = {name: [other for other in others if other in self.nodes] for name, others in mentions.items()}
-        order = needs_first(needs)
+        order = in_order(needs, needs.__getitem__)
         rank = {name: position for position, name in enumerate(order)}
         if any(rank[other] >= rank[name] for name in needs for other in needs[name]):
             diagnostics += self._cycles(needs, names)

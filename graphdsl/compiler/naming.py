@@ -1,11 +1,11 @@
-"""Which of a Keras model's names somebody chose, and what a spec calls its inputs and outputs."""
+"""Names as Keras, Python and a spec each allow them."""
 
 import re
+import unicodedata
+from collections.abc import Container
 from typing import Any
 
 from graphdsl.compiler.keras_state import keras
-from graphdsl.compiler.syntax import unique
-from graphdsl.importer.names import node_identifier
 
 
 def chosen_name(operation: Any) -> str | None:
@@ -14,15 +14,6 @@ def chosen_name(operation: Any) -> str | None:
     kinds.append(type(operation).__name__.lower())
     generated = re.fullmatch(rf"({'|'.join(map(re.escape, kinds))})\d*(CLONE)?", re.sub(r"[_-]", "", operation.name))
     return None if generated else operation.name
-
-
-def name_pattern(name: str) -> str:
-    """What `block2a_conv1` has in common with the others of its series."""
-    return re.sub(r"\d+[a-z]?(?![a-z])", "", name).strip("_")
-
-
-def names_its_class(label: str, kind: str) -> bool:
-    return re.search(rf"{kind.lower()}\d*$", label.replace("_", "")) is not None
 
 
 def end_names(graph: Any) -> tuple[list[str], list[str]]:
@@ -38,3 +29,27 @@ def end_names(graph: Any) -> tuple[list[str], list[str]]:
             index = 0 if is_keyed else tensor._keras_history.tensor_index
             names.append(unique(node_identifier(f"{wish}_{index}" if index else wish), names))
     return names[: len(graph.inputs)], names[len(graph.inputs) :]
+
+
+def identifier(text: str, fallback: str) -> str:
+    """The nearest ASCII identifier."""
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    name = re.sub(r"\W+", "_", plain).strip("_")
+    return name if name[:1].isalpha() else f"{fallback}_{name}".rstrip("_")
+
+
+def unique(name: str, taken: Container[str]) -> str:
+    count, candidate = 1, name
+    while candidate in taken:
+        count += 1
+        candidate = f"{name}_{count}"
+    return candidate
+
+
+def node_identifier(text: str) -> str:
+    return text if text.isascii() and text.isidentifier() else identifier(text, "node")
+
+
+def model_name(name: str) -> str:
+    """A spec's name in the characters that TensorFlow allows in a scope."""
+    return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip("_.-") or "model"

@@ -8,8 +8,8 @@ from graphdsl import catalog
 from graphdsl.catalog import Entry, Parameter
 from graphdsl.core.diagnostics import Diagnostic, Origin, Span, SpecError, error, listing, near_match
 from graphdsl.core.graph import Late, Obj, Value, substitute
+from graphdsl.language.documents.placed import FAULTY, Placed, describe
 from graphdsl.language.hints import argument_hint, number_hint, stands_for, unknown_name
-from graphdsl.language.placed import FAULTY, Placed, describe
 from graphdsl.language.values import Names
 
 # Keras takes these by name as well, and a name is kept as it was written.

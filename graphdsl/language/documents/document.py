@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, choices_hint, error, near_match
-from graphdsl.language.placed import MAX_NESTING, Placed, describe, place
-from graphdsl.language.source import read_file
+from graphdsl.language.documents.parser import read_file
+from graphdsl.language.documents.placed import MAX_NESTING, Placed, describe, place
 
 MAX_INCLUDES = 100
 
@@ -16,7 +16,7 @@ _NAMED_SECTIONS = ("params", "inputs", "layers", "outputs", "blocks", "shared")
 
 
 def bundled_specs() -> dict[str, Path]:
-    package = Path(__file__).resolve().parents[1]
+    package = Path(__file__).resolve().parents[2]
     folder = package / "specs" if (package / "specs").is_dir() else package.parent / "specs"  # a wheel, or a checkout
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 

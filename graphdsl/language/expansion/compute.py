@@ -8,10 +8,10 @@ from graphdsl import catalog
 from graphdsl.core.diagnostics import SpecError, error, listing, near_match
 from graphdsl.core.expressions import ExpressionError
 from graphdsl.core.graph import Obj, Ref, Scope, find
-from graphdsl.language.assembly import Assembly
-from graphdsl.language.placed import Placed
+from graphdsl.language.documents.placed import Placed
+from graphdsl.language.expansion.assembly import Assembly
+from graphdsl.language.expansion.binding import Flow
 from graphdsl.language.values import FUNCTIONS, Names, ValueDialect
-from graphdsl.language.wiring import Flow
 
 _OPS_BY_SYMBOL = {
     "+": "add",

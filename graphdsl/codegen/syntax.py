@@ -1,10 +1,10 @@
-"""Values and tensor arithmetic as Python syntax trees, which serve both `compute` and exported Python."""
+"""Python source for values, calls and tensor arithmetic: built as syntax trees, and broken into lines."""
 
 import ast
 import math
 import re
-import unicodedata
-from collections.abc import Container, Mapping, Sequence
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 
 from graphdsl.compiler.signatures import parameters_of
 from graphdsl.core.graph import Value
@@ -21,19 +21,9 @@ _OPERATORS = {
 }
 
 
-def identifier(text: str, fallback: str) -> str:
-    """The nearest ASCII identifier."""
-    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
-    name = re.sub(r"\W+", "_", plain).strip("_")
-    return name if name[:1].isalpha() else f"{fallback}_{name}".rstrip("_")
+WIDTH = 88
 
-
-def unique(name: str, taken: Container[str]) -> str:
-    count, candidate = 1, name
-    while candidate in taken:
-        count += 1
-        candidate = f"{name}_{count}"
-    return candidate
+INDENT = "    "
 
 
 def literal(value: Value) -> ast.expr:
@@ -86,3 +76,50 @@ def _index(key: Value) -> ast.expr:
     if isinstance(key, slice):
         return ast.Slice(*(None if part is None else literal(part) for part in (key.start, key.stop, key.step)))
     return ast.Tuple([_index(item) for item in key]) if isinstance(key, tuple | list) else literal(key)
+
+
+def lines(prefix: str, expression: ast.expr, suffix: str = "", depth: int = 1) -> Iterator[str]:
+    indent = INDENT * depth
+    whole = f"{indent}{prefix}{ast.unparse(expression)}{suffix}"
+    opening, items, closing = _parts(expression)
+    if len(whole) <= WIDTH or not items:
+        yield whole
+        return
+    if isinstance(expression, ast.Call) and isinstance(expression.func, ast.Call):
+        # `layers.Dense(...)(x)` breaks inside the constructor.
+        yield from lines(prefix, expression.func, f"({_joined(items)}){suffix}", depth)
+        return
+    yield f"{indent}{prefix}{opening}"
+    together = f"{indent}{INDENT}{_joined(items)}"
+    if isinstance(expression, ast.Call) and len(together) <= WIDTH:
+        yield together
+    else:
+        for label, item in items:
+            yield from lines(label, item, ",", depth + 1)
+    yield f"{indent}{closing}{suffix}"
+
+
+def _joined(items: list[tuple[str, ast.expr]]) -> str:
+    return ", ".join(label + ast.unparse(item) for label, item in items)
+
+
+def _parts(expression: ast.expr) -> tuple[str, list[tuple[str, ast.expr]], str]:
+    match expression:
+        case ast.Call(func, args, keywords):
+            items = [*(("", item) for item in args), *((f"{each.arg}=", each.value) for each in keywords)]
+            return f"{ast.unparse(func)}(", items, ")"
+        case ast.Dict(keys, values):
+            return "{", [(f"{ast.unparse(key)}: ", item) for key, item in zip(keys, values, strict=True) if key], "}"
+        case ast.List(elts):
+            return "[", [("", item) for item in elts], "]"
+        case ast.Tuple(elts):
+            return "(", [("", item) for item in elts], ")"
+    return "", [], ""
+
+
+def comment(text: str, indent: str) -> list[str]:
+    """On safe characters alone. Tools obey `noqa`, `type:` and `coding:` in a comment, so those are broken up."""
+    safe = "".join(char if char.isprintable() and char != "#" else " " for char in text)
+    safe = re.sub(r"(?i)\b(\w*coding|type|fmt|ruff|isort|flake8|yapf)\s*[:=]", r"\1 -", safe)
+    safe = re.sub(r"(?i)noqa", "no-qa", safe)
+    return textwrap.wrap(safe, WIDTH, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ")

@@ -1,0 +1,1 @@
+"""YAML files as values that remember where they were written, with includes and overrides applied."""
