@@ -150,6 +150,7 @@ class Output:
     metrics: tuple[str | Obj, ...] = ()
     loss_weight: float = 1.0
     class_weight: Mapping[str, float] | Literal["balanced"] | None = None
+    sample_weight: str | None = None  # the column that weighs each row
 
 
 MINIMIZE = "minimize"

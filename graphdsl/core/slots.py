@@ -43,6 +43,7 @@ class Slot:
     # The `input_dim` of the Embedding that an input feeds, to check before training; UNKNOWN for `$vocabulary`.
     ids_below: int | Unknown | None = None
     ignore_class: int | None = None  # a target's id that the loss passes over, such as a mask's void
+    sample_weight: str | None = None  # the column that weighs a target's rows
 
 
 def loss_key(loss: str | Obj | None) -> str:
@@ -85,6 +86,7 @@ def slots_of(graph: Graph) -> tuple[Slot, ...]:
             "target",
             (output.target,) if output.target else own_column(output.name, output.origin),
             output.origin,
+            sample_weight=output.sample_weight,
             labels=labels_for(output.loss),
             logits=takes_logits(output.loss),
             ignore_class=output.loss.args.get("ignore_class") if isinstance(output.loss, Obj) else None,

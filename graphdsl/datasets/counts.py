@@ -10,7 +10,17 @@ from typing import Literal
 import numpy as np
 
 What = Literal[
-    "refused", "filled", "dropped", "no target", "unseen", "unknown class", "no window", "gap", "short history"
+    "refused",
+    "filled",
+    "dropped",
+    "no target",
+    "one target",
+    "unseen",
+    "unknown class",
+    "rare class",
+    "no window",
+    "gap",
+    "short history",
 ]
 
 _ACTIONS: dict[What, str] = {
@@ -18,8 +28,10 @@ _ACTIONS: dict[What, str] = {
     "filled": "missing, and filled",
     "dropped": "missing, and left out",
     "no target": "without a target, and left out",
+    "one target": "without this target, and used for the others",
     "unseen": "with a label that training did not keep",
-    "unknown class": "of a class that training did not see, and left out",
+    "unknown class": "of a class that training did not see, and counted as wrong",
+    "rare class": "of a class below `min_count`, and left out",
     "no window": "without a whole window, and left out",
     # `predict` leaves no row out.
     "gap": "missing, and given empty answers",

@@ -16,17 +16,18 @@ from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error
 from graphdsl.core.feature import Feature, Text
 from graphdsl.core.slots import Slot
 from graphdsl.datasets import splits
-from graphdsl.datasets.column_store import ColumnStore
+from graphdsl.datasets.column_store import ColumnStore, weight_needs
 from graphdsl.datasets.counts import Count, Tally
 from graphdsl.datasets.identity import identical_rows, shared_groups
-from graphdsl.datasets.parts import Split
+from graphdsl.datasets.parts import Split, splits_of
+from graphdsl.datasets.selection import Selection
 from graphdsl.datasets.splits import Partition
-from graphdsl.datasets.survey import leaking_inputs, of_known_classes, survey, wide_one_hots
+from graphdsl.datasets.survey import leaking_inputs, survey, unknown_classes, wide_one_hots
 from graphdsl.features.fitting import bind, fit_encoders, keyed_features, plan_encoders
 from graphdsl.features.preprocessor import Layout, Preprocessor
 from graphdsl.tables import formulas
 from graphdsl.tables.memory import memory_budget
-from graphdsl.tables.needs import needs_of
+from graphdsl.tables.needs import Need, needs_of
 from graphdsl.tables.reading import read_chunks
 from graphdsl.tables.rows import Rows, concatenate
 
@@ -43,10 +44,13 @@ class Prepared:
 
 def read_dataset(config: DataConfig, slots: Sequence[Slot], data: Any = None, seed: int = 0) -> Dataset:
     """`data` replaces the spec's source or its folder: a path, a list of paths, a DataFrame or a dict of arrays."""
-    needs = [need for slot in slots for feature in slot.features for need in needs_of(feature)]
     tally = Tally()
-    head, rest = _head_of(config, read_chunks(config, needs, data, tally.refused))
+    head, rest = _head_of(config, read_chunks(config, _needs(slots), data, tally.refused))
     return Dataset(config, slots, seed if config.seed is None else config.seed, _Read(data, head, rest, tally))
+
+
+def _needs(slots: Sequence[Slot]) -> list[Need]:
+    return [need for slot in slots for feature in slot.features for need in needs_of(feature)] + weight_needs(slots)
 
 
 @dataclass(frozen=True)
@@ -84,8 +88,7 @@ class Dataset:
         self._read = read
         self._layout = Layout(read.head.names, formulas.usual_formats(config, read.head))
         meant = [replace(slot, features=tuple(_as_meant(part, config) for part in slot.features)) for slot in slots]
-        targets = {key for key, (slot, _) in keyed_features(slots).items() if slot.role == "target"}
-        self._store = ColumnStore(config, plan_encoders(meant, read.head), targets)
+        self._store = ColumnStore(config, plan_encoders(meant, read.head), slots)
         for chunk in itertools.chain([read.head], read.rest or ()):
             self._store.add(chunk, keep_columns=read.rest is None)
         self._store.finish()
@@ -103,6 +106,8 @@ class Dataset:
         """Changes with any value that reaches the model, the pixels of an image file included."""
         parts = (self.split.train, self.split.validation, self.split.test)
         digest = hashlib.sha256(self._store.hashes.data)
+        for node in filter(self._store.outputs.get, self._store.outputs):
+            digest.update(self._store.sample_weights(node).data)
         for indices in parts:
             digest.update(indices.astype(np.int64).tobytes() + b"\0")
         return digest.hexdigest()
@@ -131,7 +136,7 @@ class Dataset:
         config = config or self.config
         if config == self.config and _asked(slots) == _asked(self.slots):
             return self
-        columns = {need.column for slot in slots for feature in slot.features for need in needs_of(feature)}
+        columns = {need.column for need in _needs(slots)}
         if config == self.config and self._read.rest is None and all(map(self._read.head.covers, columns)):
             return Dataset(config, slots, self.seed, self._read)
         return read_dataset(config, slots, self._read.data, self.seed)
@@ -144,44 +149,52 @@ class Dataset:
             layout = replace(layout, counts=formulas.learn_counts(self.config, self.rows.take(split.train)))
             if layout.counts:
                 store = store.reread(formulas.derived(self.config, self.rows, layout.counts))
-        given = {"training": split.train, "validation": split.validation, "test": split.test}
-        usable = {name: self._usable(store, name, indices, tally) for name, indices in given.items()}
-        training = usable["training"]
-        fitted = fit_encoders(self.slots, store.encoders, lambda key: store.training_cells(key, training))
+        selection = self._select(store, split, tally)
+        usable, training = selection.rows, selection.rows["training"]
+        fitted = fit_encoders(
+            self.slots, store.encoders, lambda key: store.training_cells(key, selection.having(key, training))
+        )
         origins = {key: feature.origin for key, (_, feature) in keyed_features(self.slots).items()}
-        warnings = [*self.rows.warnings, *wide_one_hots(fitted, origins)]
-        for name, indices in usable.items():
-            usable[name], found = of_known_classes(fitted, store, name, indices, tally)
-            warnings += found
+        warnings = [*self.rows.warnings, *wide_one_hots(fitted, origins), *unknown_classes(fitted, selection, tally)]
         try:
             preprocessor = Preprocessor(*bind(self.slots, fitted), layout)
         except DataError as fault:  # a warning may be its cause, such as a class that training lacks
             raise DataError(*fault.diagnostics, *warnings) from None
         warnings += leaking_inputs(preprocessor, self.config, origins)
-        survey(preprocessor, store, np.sort(np.concatenate(list(usable.values()))), tally)
+        survey(preprocessor, selection, tally)
         if not store.windows and (identical := identical_rows(store.hashes, self.rows, Partition(*usable.values()))):
             warnings.append(identical)
         if self.config.group and not self.config.time and any(file.role != "main" for file in self.rows.files):
             warnings += shared_groups(self.config.group, self.rows, split)
-        train, validation, test = (Split(preprocessor, store, indices) for indices in usable.values())
+        train, validation, test = splits_of(preprocessor, selection)
         counts = (*self._read.tally.counts(), *self._store.tally.counts(), *tally.counts())
         return Prepared(preprocessor, train, validation, test, counts, tuple(warnings))
 
-    def _usable(self, store: ColumnStore, name: str, indices: np.ndarray, tally: Tally) -> np.ndarray:
-        usable = store.usable(indices, tally)
-        if len(indices) and not len(usable):
-            message = f"none of the {len(indices):,} {name} rows has a whole window and a target within that part"
-            hint = "shorten `length` or `ahead`, or give the part more rows"
-            raise DataError(error("too-few-rows", message, self.config.origin.at("time"), hint))
-        return usable
+    def _select(self, store: ColumnStore, split: Partition, tally: Tally) -> Selection:
+        selection = Selection(store, tally)
+        for name, indices in {"training": split.train, "validation": split.validation, "test": split.test}.items():
+            selection.add(name, indices)
+            if len(indices) and not len(selection.rows[name]):
+                message = f"none of the {len(indices):,} {name} rows has a whole window and a target within that part"
+                hint = "shorten `length` or `ahead`, or give the part more rows"
+                raise DataError(error("too-few-rows", message, self.config.origin.at("time"), hint))
+        for key, (slot, feature) in keyed_features(self.slots).items():
+            if not len(selection.having(key, selection.rows["training"])):
+                message, hint = f"no training row has a target for `{slot.node}`", "check the column, and `split`"
+                raise DataError(error("too-few-rows", message, feature.origin, hint))
+        return selection
 
     @cached_property
     def _classes(self) -> np.ndarray | None:
-        """The first target's classes, to stratify on."""
+        """The first target's classes, to stratify on. Rows that lack it are a class of their own."""
         store = self._store
         for key, encoder in store.encoders.items():
             if key in store.targets and encoder.answer == "classes":
-                return np.concatenate([cells.values.ravel() for cells in store.pieces(key, np.arange(len(self)))])
+                known = np.flatnonzero(~store.lacking(key))
+                classes = np.full(len(self), -1)
+                if len(known):
+                    classes[known] = np.concatenate([cells.values.ravel() for cells in store.pieces(key, known)])
+                return classes
         return None
 
 

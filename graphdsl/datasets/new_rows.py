@@ -11,10 +11,12 @@ import numpy as np
 
 from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error, listing, warning
-from graphdsl.datasets.column_store import ColumnStore, complete_rows, piece_rows
+from graphdsl.core.slots import Slot
+from graphdsl.datasets.column_store import ColumnStore, complete_rows, piece_rows, weight_needs
 from graphdsl.datasets.counts import Count, Tally
-from graphdsl.datasets.parts import Split
-from graphdsl.datasets.survey import bounds_of, of_known_classes, survey
+from graphdsl.datasets.parts import Split, splits_of
+from graphdsl.datasets.selection import Selection
+from graphdsl.datasets.survey import bounds_of, survey, unknown_classes
 from graphdsl.datasets.windows import Windows, has_windows
 from graphdsl.features.base import Encoder, RawValues
 from graphdsl.features.cell_files import Reading
@@ -45,30 +47,38 @@ class Scorable:
     diagnostics: tuple[Diagnostic, ...]  # warnings
 
 
-def read_for_scoring(preprocessor: Preprocessor, config: DataConfig, data: Any = None) -> Scorable:
+def read_for_scoring(
+    preprocessor: Preprocessor, config: DataConfig, slots: Sequence[Slot], data: Any = None
+) -> Scorable:
     """All the rows that `where` keeps and that have a target, as one part."""
     config = replace(for_evaluating(config, preprocessor.layout.header), usual_formats=preprocessor.layout.date_formats)
     if isinstance(locate(config, data)[0].source, Listed):
         _require_only_paths(preprocessor)
     tally = Tally()
-    chunks = read_chunks(config, _needs(preprocessor.encoders.values()), data, tally.refused)
+    chunks = read_chunks(config, _needs(preprocessor.encoders.values()) + weight_needs(slots), data, tally.refused)
     preprocessor, chunks = _for_cells_of(preprocessor, chunks)
-    store = ColumnStore(config, preprocessor.encoders, preprocessor.target_encoders)
+    store = ColumnStore(config, preprocessor.encoders, slots)
     for rows in chunks:
         store.add(formulas.derived(config, rows, preprocessor.layout.counts), keep_columns=False)
     store.finish()
-    usable = store.usable(np.arange(len(store.rows)), tally)
-    indices, warnings = of_known_classes(preprocessor.encoders, store, "given", usable, tally)
-    survey(preprocessor, store, indices, tally)
-    if not len(indices):
+    selection = Selection(store, tally)
+    selection.add("given", np.arange(len(store.rows)))
+    warnings = unknown_classes(preprocessor.encoders, selection, tally)
+    survey(preprocessor, selection, tally)
+    (split,) = splits_of(preprocessor, selection)
+    if not len(split):
         message = f"none of the {len(store.rows):,} rows has a whole window and a target"
         raise DataError(error("too-few-rows", message, store.rows.span(0), "give more rows of each series"))
     counts = (*store.tally.counts(), *tally.counts())
-    return Scorable(Split(preprocessor, store, indices), store.rows, counts, (*store.rows.warnings, *warnings))
+    return Scorable(split, store.rows, counts, (*store.rows.warnings, *warnings))
 
 
 def read_for_prediction(
-    preprocessor: Preprocessor, config: DataConfig, data: Any = None, keep: Sequence[str] = ()
+    preprocessor: Preprocessor,
+    config: DataConfig,
+    data: Any = None,
+    slots: Sequence[Slot] = (),
+    keep: Sequence[str] = (),
 ) -> Iterator[Parsed]:
     """Every row in order, in bounded pieces. `data` may be bare files, where the model reads one file for each row."""
     config = replace(for_predicting(config, preprocessor.layout.header), usual_formats=preprocessor.layout.date_formats)
@@ -76,7 +86,9 @@ def read_for_prediction(
         preprocessor = _for_bare_files(preprocessor)
     needs = [*_needs(preprocessor.input_encoders.values()), *map(Need, keep)]
     # A file without a header may have the targets' columns or not; naming them lets either be read.
-    needs += [replace(need, optional=True) for need in _needs(preprocessor.target_encoders.values())]
+    needs += [
+        replace(need, optional=True) for need in _needs(preprocessor.target_encoders.values()) + weight_needs(slots)
+    ]
     chunks: Iterable[Rows] = (
         formulas.derived(config, _with_gaps_told(rows), preprocessor.layout.counts)
         for rows in read_chunks(config, needs, data)
@@ -92,7 +104,7 @@ def parse_rows(preprocessor: Preprocessor, config: DataConfig, rows: Rows) -> It
     encoders = preprocessor.input_encoders
     windowed = {key: encoder for key, encoder in encoders.items() if isinstance(encoder, WindowEncoder)}
     tally, reading, bounds = Tally(), Reading(), bounds_of(preprocessor)
-    answerable = complete_rows(encoders, (), rows, tally)
+    answerable = complete_rows(encoders, rows, tally, np.ones(len(rows), bool))
     windows = Windows(config, rows) if windowed else None
     history = {key: encoder.read(rows, reading) for key, encoder in windowed.items()}
     for key, encoder in windowed.items():

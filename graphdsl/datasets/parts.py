@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from graphdsl.datasets.column_store import ColumnStore, buffer_rows, piece_rows
+from graphdsl.datasets.selection import Selection
 from graphdsl.engine.sources import Arrays, Encode, Source, Stream
 from graphdsl.engine.startup import load_keras
-from graphdsl.features.inputs import FittedInput, key_of
+from graphdsl.features.base import RawValues
+from graphdsl.features.inputs import FittedInput, key_of, weight_key
 from graphdsl.features.preprocessor import Preprocessor, parsed_bytes
 from graphdsl.tables.memory import memory_budget
 from graphdsl.tables.threads import on_all_cores
@@ -27,6 +29,8 @@ class Split:
     preprocessor: Preprocessor
     store: ColumnStore
     rows: np.ndarray  # indices among the data set's rows
+    missing: Mapping[str, np.ndarray]  # by a target's key, which of the data set's rows lack it
+    row_weights: Mapping[str, np.ndarray]  # by output, for the data set's rows
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -50,10 +54,10 @@ class Split:
 
     def arrays(self) -> Parsed:
         """All the rows at once. Ask `streams` first."""
-        arrays = {}
-        for key, encoder in self.preprocessor.encoders.items():
-            dtype = object if encoder.parsed_dtype == "string" else encoder.parsed_dtype
-            arrays[key] = np.empty((len(self), *encoder.parsed_shape), dtype)
+        arrays = {
+            key: np.empty((len(self), *shape), object if dtype == "string" else dtype)
+            for key, (shape, dtype) in self._signature.items()
+        }
         chunks = on_all_cores(self._parsed, self._pieces())
         for start, chunk in zip(range(0, len(self), self._rows_at_once), chunks, strict=True):
             for key, values in chunk.items():
@@ -65,8 +69,13 @@ class Split:
         target = self.preprocessor.targets[output]
         if isinstance(target.source, FittedInput):
             return np.concatenate([target.copied_truth(chunk) for chunk in self.chunks()])
-        cells = (self.store.cells(key_of(output, 0), rows) for rows in self._pieces())
-        return np.concatenate([target.source.truth(piece) for piece in cells])
+        return np.concatenate(
+            [self._converted(key_of(output, 0), rows, target.source.truth) for rows in self._pieces()]
+        )
+
+    def weights(self, output: str) -> np.ndarray | None:
+        """Each row's `sample_weight`, and 0 where it lacks the target. None where every row of the data weighs 1."""
+        return self.row_weights[output][self.rows] if output in self.row_weights else None
 
     def source(self, encode: Encode, batch_size: int, seed: int | None = None) -> Source:
         """The engine shuffles arrays itself. A stream is shuffled here, if there is a `seed`."""
@@ -97,12 +106,15 @@ class Split:
         def buffers() -> Iterator[Parsed]:
             return self.chunks() if seed is None else map(self._parsed, self.shuffled_buffers(seed, epoch))
 
-        signature = {
-            key: tf.TensorSpec((None, *encoder.parsed_shape), encoder.parsed_dtype)
-            for key, encoder in self.preprocessor.encoders.items()
-        }
+        signature = {key: tf.TensorSpec((None, *shape), dtype) for key, (shape, dtype) in self._signature.items()}
         batches = tf.data.Dataset.from_generator(buffers, output_signature=signature).prefetch(1).rebatch(batch_size)
         return batches.apply(tf.data.experimental.assert_cardinality(-(-len(self) // batch_size)))
+
+    @property
+    def _signature(self) -> dict[str, tuple[tuple[int, ...], str]]:
+        """The shape of one row, and the type, of each parsed array."""
+        parsed = {key: (each.parsed_shape, each.parsed_dtype) for key, each in self.preprocessor.encoders.items()}
+        return parsed | {weight_key(node): ((), "float32") for node in self.row_weights}
 
     @cached_property
     def _row_bytes(self) -> int:
@@ -116,4 +128,21 @@ class Split:
         return [self.rows[start : start + self._rows_at_once] for start in range(0, len(self), self._rows_at_once)]
 
     def _parsed(self, rows: np.ndarray) -> Parsed:
-        return {key: encoder.parse(self.store.cells(key, rows)) for key, encoder in self.preprocessor.encoders.items()}
+        parsed = {key: self._converted(key, rows, each.parse) for key, each in self.preprocessor.encoders.items()}
+        return parsed | {weight_key(node): weights[rows] for node, weights in self.row_weights.items()}
+
+    def _converted(self, key: str, rows: np.ndarray, convert: Callable[[RawValues], np.ndarray]) -> np.ndarray:
+        """Zeros stand in for a missing target."""
+        if key not in self.missing:
+            return convert(self.store.cells(key, rows))
+        present = ~self.missing[key][rows]
+        values = convert(self.store.cells(key, rows[present]))
+        filled = np.zeros((len(rows), *values.shape[1:]), values.dtype)
+        filled[present] = values
+        return filled
+
+
+def splits_of(preprocessor: Preprocessor, selection: Selection) -> list[Split]:
+    missing = selection.missing_targets()
+    weights = selection.weights(missing)
+    return [Split(preprocessor, selection.store, rows, missing, weights) for rows in selection.rows.values()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -11,8 +12,8 @@ import numpy as np
 
 from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError, Diagnostic, Origin, Span, error, listing, warning
-from graphdsl.datasets.column_store import ColumnStore
 from graphdsl.datasets.counts import Tally
+from graphdsl.datasets.selection import Selection
 from graphdsl.features.base import Encoder, RawValues, word_counts
 from graphdsl.features.kinds.category import CategoryEncoder, ClassEncoder, LabelEncoder
 from graphdsl.features.kinds.number import NumberEncoder
@@ -75,12 +76,12 @@ def bounds_of(preprocessor: Preprocessor) -> dict[str, Bounds]:
     return {key: limit for key, limit in bounds.items() if key in as_read}
 
 
-def survey(preprocessor: Preprocessor, store: ColumnStore, indices: np.ndarray, tally: Tally) -> None:
-    """Count the inputs' unseen labels in these rows, and raise for a value out of range."""
-    bounds = bounds_of(preprocessor)
+def survey(preprocessor: Preprocessor, selection: Selection, tally: Tally) -> None:
+    """Count the inputs' unseen labels in the selected rows, and raise for a value out of range."""
+    bounds, store, selected = bounds_of(preprocessor), selection.store, selection.all_rows
     for key, encoder in preprocessor.encoders.items():
         if (encoder.has_vocabulary and not isinstance(encoder, ClassEncoder)) or key in bounds:
-            start = 0
+            start, indices = 0, selection.having(key, selected)
             for cells in store.pieces(key, indices):
                 tally.add("unseen", key, encoder.unseen(cells))
                 if key in bounds:
@@ -88,20 +89,27 @@ def survey(preprocessor: Preprocessor, store: ColumnStore, indices: np.ndarray, 
                 start += len(cells)
 
 
-def of_known_classes(
-    encoders: Mapping[str, Encoder], store: ColumnStore, part: str, indices: np.ndarray, tally: Tally
-) -> tuple[np.ndarray, list[Diagnostic]]:
-    """The rows of one part that can be scored, and warnings about those that cannot."""
-    warnings = []
-    for key, encoder in encoders.items():
-        if isinstance(encoder, ClassEncoder) and (unseen := encoder.unseen(cells := store.cells(key, indices))):
-            tally.add("unknown class", key, unseen)
-            ((column, unknown),) = unseen.items()
-            span = store.rows.span(int(indices[np.argmax(unknown)]), column)
-            new = word_counts([RawValues(cells.values[unknown], cells.words)])
-            warnings.append(_unknown_labels(encoder, new, len(indices), part, span))
-            indices = indices[~unknown]
-    return indices, warnings
+def unknown_classes(encoders: Mapping[str, Encoder], selection: Selection, tally: Tally) -> list[Diagnostic]:
+    """Warn of classes that the model cannot give. Training rows lose such a target; other rows count as mistakes."""
+    store, warnings = selection.store, []
+    for split, (key, encoder) in itertools.product(selection.rows, encoders.items()):
+        if not isinstance(encoder, ClassEncoder):
+            continue
+        indices = selection.having(key, selection.rows[split])
+        cells, column = store.cells(key, indices), encoder.columns[0]
+        if not (unseen := encoder.unseen(cells)):
+            continue
+        span = store.rows.span(int(indices[np.argmax(unseen[column])]), column)
+        new = word_counts([RawValues(cells.values[unseen[column]], cells.words)])
+        found = _unknown_labels(encoder, new, len(indices), split, span)
+        if not (unknown := encoder.truth(cells) < 0).any():
+            continue  # `not POSITIVE` takes them in
+        warnings.append(found)
+        if split == "training":
+            selection.withhold(split, key, np.isin(np.arange(len(store.rows)), indices[unknown]), "rare class")
+        else:
+            tally.add("unknown class", key, {column: unknown})
+    return warnings
 
 
 def _unknown_labels(encoder: ClassEncoder, counts: Counter[str], total: int, part: str, span: Span) -> Diagnostic:
@@ -117,8 +125,8 @@ def _unknown_labels(encoder: ClassEncoder, counts: Counter[str], total: int, par
         pairs = [f"`{word}` differs from `{twin}` {_difference(word, twin)}" for word, twin in list(twins.items())[:4]]
         hint = "; ".join([*pairs, "write them alike"]) if twins else "check that the same column holds the labels"
         raise DataError(error("unknown-label", message, span, hint))
-    hint = "the model cannot give such a class, so these rows are left out, and the scores say nothing of them"
-    return warning("unknown-label", message, span, hint)
+    fate = "it does not learn from these rows" if part == "training" else "each of these rows counts as a mistake"
+    return warning("unknown-label", message, span, f"the model cannot give such a class, so {fate}")
 
 
 def _letters(label: str) -> str:

@@ -23,7 +23,7 @@ import numpy as np
 from graphdsl.core.slots import Slot
 from graphdsl.engine.startup import load_keras
 from graphdsl.features.cell_files import Reading
-from graphdsl.tables.cells import texts
+from graphdsl.tables.cells import blanks
 from graphdsl.tables.rows import Rows
 
 Tensor = Any
@@ -83,7 +83,7 @@ class Encoder(ABC):
 
     def gaps(self, rows: Rows) -> Masks:
         """The missing cells. Only asked where they are not filled."""
-        return {column: np.array([not text for text in texts(rows, column)], bool) for column in self.columns}
+        return {column: blanks(rows, column) for column in self.columns}
 
     @abstractmethod
     def read(self, rows: Rows, reading: Reading) -> RawValues: ...

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
+
 from graphdsl.analysis import shape_text
 from graphdsl.analysis.widths import fits, joinable, joined
 from graphdsl.core.diagnostics import DataError, Diagnostic, Origin, error, listing
@@ -20,6 +22,8 @@ from graphdsl.features.inputs import FittedInput, key_of
 from graphdsl.features.kinds.array import ArrayEncoder
 from graphdsl.features.planning import plan
 from graphdsl.features.targets import Target
+from graphdsl.tables.cells import blanks
+from graphdsl.tables.needs import needs_of
 from graphdsl.tables.rows import Rows
 
 
@@ -53,9 +57,18 @@ def plan_encoders(slots: Sequence[Slot], rows: Rows) -> dict[str, Encoder]:
     faults: list[Diagnostic] = []
     for key, (slot, feature) in keyed_features(slots).items():
         with gathered(faults, feature.origin):
-            planned[key] = plan(feature, slot, rows)
+            planned[key] = plan(feature, slot, _with_values(rows, feature) if slot.role == "target" else rows)
     raise_any(faults)
     return planned
+
+
+def _with_values(rows: Rows, feature: Feature) -> Rows:
+    """The rows that have this target, where it is one whose cells must show their shape."""
+    columns = [need.column for need in needs_of(feature)]
+    if not columns or hasattr(feature, "columns"):
+        return rows
+    blank = np.any([blanks(rows, column) for column in columns], axis=0)
+    return rows.only(*columns).take(~blank) if blank.any() and not blank.all() else rows
 
 
 def fit_encoders(

@@ -20,6 +20,11 @@ def key_of(node: str, position: int) -> str:
     return f"{node}.{position}"
 
 
+def weight_key(node: str) -> str:
+    """What the parsed array of an output's row weights is called."""
+    return f"{node}.weight"
+
+
 @dataclass(frozen=True)
 class FittedInput:
     """An input: its features side by side on the last axis."""

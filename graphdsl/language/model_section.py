@@ -131,5 +131,5 @@ class ModelReader:
                 Obj("metric", "BinaryAccuracy", {"name": metric}, origin) if metric in ("accuracy", "acc") else metric
                 for metric in metrics
             )
-        loss_weight, class_weight = body.setting("loss_weight", 1.0), body.setting("class_weight")
-        return Output(name, ref, origin, metrics=metrics, loss_weight=loss_weight, class_weight=class_weight, **parts)
+        parts |= {key: body.setting(key) for key in ("class_weight", "sample_weight")}
+        return Output(name, ref, origin, metrics=metrics, loss_weight=body.setting("loss_weight", 1.0), **parts)

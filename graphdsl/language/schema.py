@@ -183,6 +183,7 @@ LEARNING = {
     "metrics": _said("Keras metrics.", _keras("metric", "array", "null")),
     "loss_weight": _said("Its share of the total loss.", {"type": "number", "minimum": 0}),
     "class_weight": _said("balanced, or by class.", _CLASS_WEIGHT | {"if": _TEXT, "then": {"enum": ["balanced"]}}),
+    "sample_weight": _said("The column that weighs each row.", _TEXT),
 }
 _BLOCK = {
     "args": _said("Names, or name: default.", {"type": ["array", "object", "string"]}),

@@ -17,6 +17,7 @@ from graphdsl import catalog
 from graphdsl.check import check, read_data
 from graphdsl.core.config import Definition, Files
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, listing
+from graphdsl.core.slots import slots_of
 from graphdsl.core.writing import write_source
 from graphdsl.datasets.counts import Count
 from graphdsl.datasets.new_rows import read_for_prediction, read_for_scoring
@@ -127,7 +128,7 @@ class Run:
     def predictions(self, data: Any, keep: Sequence[str] = ()) -> Iterator[Predictions]:
         """What `predict` gives, in pieces of bounded size."""
         config = self.definition.data
-        for parsed in read_for_prediction(self.preprocessor, config, data, keep):
+        for parsed in read_for_prediction(self.preprocessor, config, data, slots_of(self.definition.graph), keep):
             rows = parsed.rows
             are_files = rows.has("path") and (isinstance(config.source, Files) or rows.names == ("path",))
             kept = kept_columns(rows, ["path", *keep] if are_files else keep)
@@ -142,7 +143,7 @@ class Run:
 
     def evaluation(self, data: Any = None) -> Evaluation:
         if data is not None:
-            given = read_for_scoring(self.preprocessor, self.definition.data, data)
+            given = read_for_scoring(self.preprocessor, self.definition.data, slots_of(self.definition.graph), data)
             return Evaluation(self._score(given.part), len(given.part), given.counts, given.diagnostics)
         if self.metrics.get("test"):
             return Evaluation(self.metrics["test"], self.metrics["rows"]["test"])

@@ -213,6 +213,22 @@ def texts(rows: Rows, column: str, separator: str = ",") -> list[str]:
     return pc.if_else(pc.equal(trimmed, "?"), "", trimmed).to_pylist()
 
 
+def blanks(rows: Rows, column: str) -> np.ndarray:
+    """Which cells hold nothing at all, whether the others hold text, files' bytes or arrays."""
+    cells = rows.column(column)
+    if isinstance(cells, np.ndarray) and cells.dtype == object:
+        return np.array([cell is None or getattr(cell, "size", 1) == 0 for cell in cells], bool)
+    if isinstance(cells, np.ndarray) and cells.ndim > 1:
+        return (
+            np.isnan(cells).all(axis=tuple(range(1, cells.ndim)))
+            if cells.dtype.kind == "f"
+            else np.zeros(len(cells), bool)
+        )
+    if isinstance(cells, pa.ChunkedArray) and pa.types.is_binary(cells.type):
+        return cells.is_null().to_numpy()
+    return pc.is_in(pc.utf8_trim_whitespace(as_text(rows, column)).fill_null(""), pa.array(MISSING)).to_numpy()
+
+
 def arrays(rows: Rows, column: str) -> np.ndarray:
     """The cells as they are, stacked; an array of objects where their shapes differ. Text may be `1 2` or `[1, 2]`."""
     cells = rows.column(column)

@@ -157,9 +157,9 @@ def test_classes_that_do_not_suit_the_output(output, labels, told):
     assert told in fault(spec_of({"number": "a"}, output), {"a": [1, 2, 3], "y": list(labels)}).message
 
 
-def test_a_class_outside_the_training_rows_is_left_out_and_named(tmp_path):
+def test_a_class_outside_the_training_rows_stays_and_is_named(tmp_path):
     prepared = prepare(spec_of({"number": "a"}, classifier(), held_out(tmp_path, "abab", "abc")))
-    assert (len(prepared.test), counts(prepared)) == (2, {("unknown class", "y"): 1})
+    assert (prepared.test.truth("y").tolist(), counts(prepared)) == ([0, 1, -1], {("unknown class", "y"): 1})
     (found,) = prepared.diagnostics
     assert found.message.startswith("1 of 3 test rows have a label in `y` that training did not see: `c`")
 

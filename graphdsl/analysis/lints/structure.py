@@ -31,7 +31,9 @@ _NEED_THE_SIZE = ("Flatten", "Reshape", "applications.")
 def idle_settings(output: Output) -> Iterator[Diagnostic]:
     if has_target(output):
         return
-    given: dict[str, object] = {"target": output.target, "metrics": output.metrics, "class_weight": output.class_weight}
+    given: dict[str, object] = {
+        key: getattr(output, key) for key in ("target", "metrics", "class_weight", "sample_weight")
+    }
     if output.loss is None:
         given["loss_weight"] = output.loss_weight != 1
     reason = "`loss: minimize` has no target" if output.loss == MINIMIZE else "it has no `loss`, so it is only computed"

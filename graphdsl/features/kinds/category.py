@@ -199,10 +199,19 @@ class ClassEncoder(LabelEncoder):
         return fitted
 
     def truth(self, cells: RawValues) -> np.ndarray:
-        places = self.parse(cells)[:, 0]
-        return places - 1 if self.positive is None else (places == self._positive_ids[0]).astype(np.int32)
+        return self._class_ids[self.parse(cells)[:, 0]]
 
     def encode(self, parsed: Tensor) -> Tensor:
         ops = keras_ops()
         places = ops.convert_to_tensor(parsed)[:, 0]
-        return places - 1 if self.positive is None else ops.cast(ops.equal(places, self._positive_ids[0]), "int32")
+        return places - 1 if self.positive is None else ops.take(self._class_ids, places)
+
+    @cached_property
+    def _class_ids(self) -> np.ndarray:
+        """For each parsed place. A label that training did not keep is -1, unless `not POSITIVE` takes it in."""
+        places = np.arange(len(self.vocabularies[0]) + 1, dtype=np.int32)
+        if self.positive is None:
+            return places - 1
+        ids = (places == self._positive_ids[0]).astype(np.int32)
+        ids[0] = -1 if len(self.vocabularies[0]) == 2 else 0
+        return ids

@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from graphdsl.core.diagnostics import DataError, error
-from graphdsl.features.base import Encoder, Masks, RawValues, Tensor, keras_ops
+from graphdsl.features.base import Encoder, RawValues, Tensor, keras_ops
 from graphdsl.features.cell_files import Reading, paths_from_template, paths_in_column
 from graphdsl.features.images.columns import holds_deep_pixels, holds_files, holds_pixels, pixel_pictures
 from graphdsl.features.images.decoding import Content, Form, is_deep
@@ -84,9 +84,6 @@ class PixelEncoder(Encoder):
         if self._is_stored_files(rows):
             return any(is_deep(io.BytesIO(cell.as_py())) for cell in rows.column(self.columns[0]))
         return any(is_deep(path) for tile in self._paths(rows) for path in tile)
-
-    def gaps(self, rows: Rows) -> Masks:
-        return {} if self._is_pixels(rows) or self._is_stored_files(rows) else super().gaps(rows)
 
     def read(self, rows: Rows, reading: Reading) -> RawValues:
         down, across = self._layout
