@@ -7,7 +7,7 @@ fixed point with int64. Far from it, float32 loses nothing that the model could 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,14 +34,9 @@ def without_double_arithmetic(preprocessor: Preprocessor) -> Preprocessor:
     return dataclasses.replace(preprocessor, inputs=inputs, targets=targets)
 
 
-def side_by_side(columns: list[Tensor]) -> Tensor:
-    if columns[0].dtype != tf.float64:
-        return tf.stack(columns, axis=1)
-    return _from_bits(tf.stack([_bits(column) for column in columns], axis=1))
-
-
-def where(mask: Tensor, value: float, doubles: Tensor) -> Tensor:
-    return _from_bits(tf.where(mask, np.float64(value).view(np.int64), _bits(doubles)))
+def moved(operation: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """Apply an operation that only rearranges values; to the bits, where they are float64."""
+    return _from_bits(operation(*map(_bits, tensors))) if tensors[0].dtype == tf.float64 else operation(*tensors)
 
 
 def less(doubles: Tensor, centre: Sequence[float]) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 from graphdsl.export.derived import Derived
@@ -36,11 +37,6 @@ class Input:
     def batch_shape(self) -> tuple[int | None, ...]:
         return (None, *(None if axis in self.free else size for axis, size in enumerate(self.shape)))
 
-    @property
-    def is_text(self) -> bool:
-        """Whether it is a column whose cells the format has to look up."""
-        return self.column is not None and self.dtype == "string"
-
 
 @dataclass(frozen=True)
 class Output:
@@ -56,10 +52,28 @@ class Interface:
     derived: Derived = field(repr=False)
     key_of: Callable[[str], str] = field(repr=False)  # the same for every name that means one column
 
-    @property
+    @cached_property
     def columns(self) -> dict[str, Input]:
         """By `key_of` their columns."""
         return {self.key_of(each.column): each for each in self.inputs if each.column is not None}
+
+    @cached_property
+    def tensors(self) -> list[Input]:
+        return [each for each in self.inputs if each.column is None]
+
+    @cached_property
+    def matrices(self) -> dict[str, list[Input]]:
+        """The columns by dtype. Each group is stacked first, so that the rest of the graph does not grow with it."""
+        groups: dict[str, list[Input]] = {}
+        for each in self.columns.values():
+            groups.setdefault(each.dtype, []).append(each)
+        return groups
+
+    @cached_property
+    def words(self) -> dict[str, int]:
+        """An id from 1 for each label of the text columns, by its `label_of`."""
+        labels = dict.fromkeys(label_of(label) for each in self.matrices.get("string", ()) for label in each.labels)
+        return {label: at for at, label in enumerate(labels, 1)}
 
     def with_fixed_lengths(self) -> Interface:
         return replace(self, inputs=tuple(replace(each, free=()) for each in self.inputs))

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import onnx
 import onnxruntime
 import tf2onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
-from graphdsl.engine.libraries import tf
+from graphdsl.engine.libraries import keras, tf
 from graphdsl.export.formats import Unsupported
-from graphdsl.export.interface import Input, Interface
+from graphdsl.export.interface import Interface
 from graphdsl.export.onnx_operations import OPERATIONS
 from graphdsl.export.serving import ODD_SPACES, Runner, Serving, spellings
 from graphdsl.features.base import Tensor
@@ -23,19 +24,22 @@ STRAY_SPACES = ((" ", ""), ("", " "), ("     ", "   "), *ODD_SPACES)
 _CONVERTER_OPSET = 18  # the newest that tf2onnx writes
 _TRIMMING_OPSET, _TRIMMING_IR = 20, 9  # the first with StringSplit
 _ML, _ML_OPSET = "ai.onnx.ml", 2
+_MOST_CONVERTED = 4096  # numbers in a weight that goes through tf2onnx, which holds dozens of copies of each
 _OWN = "graphdsl:"  # before the names of the tensors added here
 
 
 def write(serving: Serving, path: Path) -> None:
-    model = _converted(serving)
+    weights = _large_weights(serving.model)
+    model = _converted(serving, weights)
     nodes = _nodes(model.graph)
     if unknown := [node.op_type for node in nodes if not onnx.defs.has(node.op_type, _CONVERTER_OPSET, node.domain)]:
         raise Unsupported(*unknown)
-    if any(each.is_text for each in serving.interface.inputs):
+    if "string" in serving.interface.matrices:
         model = onnx.version_converter.convert_version(model, _TRIMMING_OPSET)
         model.ir_version = max(model.ir_version, _TRIMMING_IR)
         if all(opset.domain != _ML for opset in model.opset_import):
             model.opset_import.append(helper.make_opsetid(_ML, _ML_OPSET))
+    _embed(model.graph, weights)
     _connect(model.graph, serving.interface)
     onnx.checker.check_model(model)
     path.write_bytes(model.SerializeToString())
@@ -47,22 +51,50 @@ def load(path: Path) -> Runner:
     return lambda inputs: dict(zip(names, session.run(names, dict(inputs)), strict=True))
 
 
-def _converted(serving: Serving) -> Any:
-    """The graph with its inputs and outputs in the interface's order, under names that no column can have."""
-    inputs, outputs = serving.interface.inputs, serving.interface.outputs
+def _large_weights(model: keras.Model) -> list[keras.Variable]:
+    """Those that go around the converter. It must see a recurrent layer's weights to write ONNX's own `LSTM`."""
+    recurrent = [layer for layer in model._flatten_layers() if isinstance(layer, keras.layers.RNN)]
+    seen = {id(weight) for layer in recurrent for weight in layer.weights}
+    return [each for each in model.weights if math.prod(each.shape) > _MOST_CONVERTED and id(each) not in seen]
 
-    def serve(*tensors: Tensor) -> list[Tensor]:
-        answers = serving({each.name: tensor for each, tensor in zip(inputs, tensors, strict=True)})
-        return [answers[output.name] for output in outputs]
 
-    signature = [tf.TensorSpec(each.batch_shape, "int64" if each.is_text else each.dtype) for each in inputs]
+def _converted(serving: Serving, weights: list[keras.Variable]) -> onnx.ModelProto:
+    """The graph from the interface's matrices, its tensors and the `weights`, under names that no column can have."""
+    interface = serving.interface
+
+    def serve(matrices: list[Tensor], tensors: list[Tensor], values: list[Tensor]) -> list[Tensor]:
+        with keras.StatelessScope(zip(weights, values, strict=True)):
+            answers = serving(dict(zip(interface.matrices, matrices, strict=True)), tensors)
+        return [answers[output.name] for output in interface.outputs]
+
+    signature = [
+        [
+            tf.TensorSpec((None, len(group)), dtype.replace("string", "int64"))
+            for dtype, group in interface.matrices.items()
+        ],
+        [tf.TensorSpec(each.batch_shape, each.dtype) for each in interface.tensors],
+        [tf.TensorSpec(weight.shape, weight.dtype) for weight in weights],
+    ]
     function = tf.function(serve, autograph=False)
     model, _ = tf2onnx.convert.from_function(function, signature, _CONVERTER_OPSET, custom_op_handlers=OPERATIONS)
     _add_prefix(model.graph)
     return model
 
 
-def _graphs(graph: Any) -> Iterator[Any]:
+def _embed(graph: onnx.GraphProto, weights: list[keras.Variable]) -> None:
+    """Turn the last inputs into constants. A kernel that the graph would transpose is stored transposed."""
+    first = len(graph.input) - len(weights)
+    values = {given.name: weight.numpy() for given, weight in zip(graph.input[first:], weights, strict=True)}
+    del graph.input[first:]
+    for at, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Transpose" and node.input[0] in values:
+            values[node.output[0]] = np.transpose(values[node.input[0]], helper.get_node_attr_value(node, "perm"))
+            del graph.node[at]
+    used = {name for node in _nodes(graph) for name in node.input}
+    graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in values.items() if name in used)
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
@@ -70,11 +102,11 @@ def _graphs(graph: Any) -> Iterator[Any]:
                 yield from _graphs(attribute.g)
 
 
-def _nodes(graph: Any) -> Iterator[Any]:
+def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     return (node for inner in _graphs(graph) for node in inner.node)
 
 
-def _add_prefix(graph: Any) -> None:
+def _add_prefix(graph: onnx.GraphProto) -> None:
     for inner in _graphs(graph):
         for named in (*inner.input, *inner.output, *inner.initializer, *inner.value_info):
             named.name = _OWN + named.name
@@ -83,16 +115,24 @@ def _add_prefix(graph: Any) -> None:
             node.output[:] = [name and _OWN + name for name in node.output]
 
 
-def _connect(graph: Any, interface: Interface) -> None:
-    """Put the interface's names, and its lookups, around the converted graph."""
-    first, last = [], []
-    for given, value in zip(interface.inputs, graph.input, strict=True):
-        if given.is_text:
-            first += _lookup(given, value.name)
-            value.type.tensor_type.elem_type = TensorProto.STRING
-        else:
-            first.append(helper.make_node("Identity", [given.name], [value.name]))
-        value.name = given.name
+def _connect(graph: onnx.GraphProto, interface: Interface) -> None:
+    """Put the interface's names, the stacking of its columns and the lookup of text around the converted graph."""
+    one, converted = f"{_OWN}:one", iter(graph.input)
+    inputs: dict[str, onnx.ValueInfoProto] = {}
+    first, last = [helper.make_node("Constant", [], [one], value_ints=[1])] if interface.matrices else [], []
+    for (dtype, group), value in zip(interface.matrices.items(), converted, strict=False):
+        element = TensorProto.STRING if dtype == "string" else value.type.tensor_type.elem_type
+        matrix = f"{value.name}/text" if dtype == "string" else value.name
+        columns = {each.name: f"{value.name}/{at}" for at, each in enumerate(group)}
+        first += [helper.make_node("Unsqueeze", [name, one], [column]) for name, column in columns.items()]
+        first.append(helper.make_node("Concat", list(columns.values()), [matrix], axis=1))
+        first += _lookup(interface, matrix, value.name) if dtype == "string" else []
+        inputs |= {name: helper.make_tensor_value_info(name, element, [None]) for name in columns}
+    for given, value in zip(interface.tensors, converted, strict=True):
+        first.append(helper.make_node("Identity", [given.name], [value.name]))
+        inputs[given.name] = helper.make_value_info(given.name, value.type)
+    graph.ClearField("input")
+    graph.input.extend(inputs[each.name] for each in interface.inputs)
     for output, value in zip(interface.outputs, graph.output, strict=True):
         last.append(helper.make_node("Identity", [value.name], [output.name]))
         value.name = output.name
@@ -104,19 +144,19 @@ def _connect(graph: Any, interface: Interface) -> None:
     graph.node.extend(nodes)
 
 
-def _lookup(given: Input, places: str) -> list[Any]:
-    """Splitting at spaces no times trims a cell. It gives no column at all for a batch of blanks, so one is added."""
-    table = spellings(given.labels, ODD_SPACES)
-    one, zero, column, split, padded, trimmed, counts = (
-        f"{places}/{step}" for step in ("one", "zero", "column", "split", "padded", "trimmed", "counts")
+def _lookup(interface: Interface, text: str, ids: str) -> list[onnx.NodeProto]:
+    """Splitting at spaces no times trims a cell. It gives an empty axis for a batch of blanks, so the cell is added."""
+    table = spellings(interface, ODD_SPACES)
+    two, zero, whole, split, padded, trimmed, counts = (
+        f"{ids}/{step}" for step in ("two", "zero", "whole", "split", "padded", "trimmed", "counts")
     )
     labels = {"keys_strings": list(table), "values_int64s": list(table.values()), "default_int64": 0}
     return [
-        helper.make_node("Constant", [], [one], value_ints=[1]),
+        helper.make_node("Constant", [], [two], value_ints=[2]),
         helper.make_node("Constant", [], [zero], value_int=0),
-        helper.make_node("Unsqueeze", [given.name, one], [column]),
-        helper.make_node("StringSplit", [given.name], [split, counts], maxsplit=0),
-        helper.make_node("Concat", [split, column], [padded], axis=1),
-        helper.make_node("Gather", [padded, zero], [trimmed], axis=1),
-        helper.make_node("LabelEncoder", [trimmed], [places], domain=_ML, **labels),
+        helper.make_node("Unsqueeze", [text, two], [whole]),
+        helper.make_node("StringSplit", [text], [split, counts], maxsplit=0),
+        helper.make_node("Concat", [split, whole], [padded], axis=2),
+        helper.make_node("Gather", [padded, zero], [trimmed], axis=2),
+        helper.make_node("LabelEncoder", [trimmed], [ids], domain=_ML, **labels),
     ]

@@ -114,7 +114,7 @@ class _Maker:
     def _numbers(self, key: str, encoder: NumberEncoder, shape: tuple[int, ...], at: int | slice) -> np.ndarray:
         if encoder.scale == "none" and self._ids_below(key):
             return self._values(key, encoder, shape).astype(float)
-        middle, spread = np.array(encoder.fill)[at], np.array(encoder.spread)[at]
+        middle, spread = np.array(encoder.fill[at]), np.array(encoder.spread[at])
         if encoder.scale == "none":  # only a typical value is known, and the model may rely on its sign
             middle = np.where(middle == 0, 1, middle)
             spread = middle / 2

@@ -15,14 +15,16 @@ from graphdsl.export.interface import Input, Interface
 from graphdsl.export.serving import ODD_SPACES, Runner, Serving, Spaces, spellings
 from graphdsl.features.base import Tensor
 
+Lookup = Callable[[Tensor], Tensor]
+
 SIGNATURE = "serving_default"
 STRAY_SPACES = ((" ", ""), ("", "   "), ("\t ", " \r\n"), *ODD_SPACES)
 
-_SPACES_AROUND = r"^[\s\p{Z}]+|[\s\p{Z}]+$"
+_AROUND = r"^[\s\p{Z}]+|[\s\p{Z}]+$"
 
 
 def write(serving: Serving, path: Path) -> None:
-    save(serving, path, (), lambda cells: tf.strings.regex_replace(cells, _SPACES_AROUND, ""))
+    save(serving, path, (), lambda lookup, text: lookup(tf.strings.regex_replace(tf.stack(text, 1), _AROUND, "")))
 
 
 def load(path: Path) -> Runner:
@@ -30,13 +32,20 @@ def load(path: Path) -> Runner:
     return lambda inputs: {name: answer.numpy() for name, answer in loaded.serve(dict(inputs)).items()}
 
 
-def save(serving: Serving, path: Path, listed: Spaces, trimmed: Callable[[Tensor], Tensor]) -> None:
-    """A text column is `trimmed`, then looked up in a table of its labels with the `listed` spaces around them."""
-    inputs, keywords = serving.interface.inputs, _keywords(serving.interface)
-    tables = {each.name: _table(spellings(each.labels, listed)) for each in inputs if each.is_text}
+def save(serving: Serving, path: Path, listed: Spaces, words: Callable[[Lookup, list[Tensor]], Tensor]) -> None:
+    """`words` makes a matrix of ids of the text columns, by a table of labels with the `listed` spaces around them."""
+    interface = serving.interface
+    inputs, keywords = interface.inputs, _keywords(interface)
+    tables = [_table(spellings(interface, listed))] if "string" in interface.matrices else []
+
+    def matrix(columns: list[Tensor]) -> Tensor:
+        if columns[0].dtype == tf.string:
+            return words(tables[0].lookup, columns)
+        return serving.moved(lambda *cells: tf.stack(cells, 1), *columns)
 
     def serve(given: dict[str, Tensor]) -> dict[str, Tensor]:
-        return serving({**given, **{name: table.lookup(trimmed(given[name])) for name, table in tables.items()}})
+        matrices = {dtype: matrix([given[each.name] for each in group]) for dtype, group in interface.matrices.items()}
+        return serving(matrices, [given[each.name] for each in interface.tensors])
 
     root = tf.Module()
     signature = {each.name: _spec(each, keywords[each.name]) for each in inputs}
@@ -44,7 +53,7 @@ def save(serving: Serving, path: Path, listed: Spaces, trimmed: Callable[[Tensor
     traced = root.serve.get_concrete_function()
     root.weights = list(traced.variables)
     layers = serving.model._flatten_layers()
-    root.tables = [*tables.values(), *(layer.lookup_table for layer in layers if hasattr(layer, "lookup_table"))]
+    root.tables = [*tables, *(layer.lookup_table for layer in layers if hasattr(layer, "lookup_table"))]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(root, str(path), signatures={SIGNATURE: traced}, options=options)
     _rename_served_inputs(path / "saved_model.pb", keywords)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from graphdsl.features.kinds.category import CategoryEncoder
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.features.targets import Target
 from graphdsl.tables.cells import label_of
+from graphdsl.tables.names import folded
 
 Spaces = Sequence[tuple[str, str]]  # before and after a label
 Blanking = Callable[[Tensor, float], Tensor]  # puts a value in the rows that get no answer
@@ -28,18 +31,18 @@ ODD_SPACES = (("\t", ""), (_NO_BREAK, ""), *(("", end) for end in ("\t", _NO_BRE
 
 @dataclass(frozen=True, eq=False)
 class Serving:
-    """Each format looks text up in its own way, so a text column arrives here as its place among its `labels`."""
+    """The model with its features. Each format stacks the columns, and looks text up, in its own way."""
 
     model: Any
     preprocessor: Preprocessor
     interface: Interface
 
-    def __call__(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        tensors = {each.key: given[each.name] for each in self.interface.inputs if each.key}
-        columns = {column: (each, given[each.name]) for column, each in self.interface.columns.items()}
+    def __call__(self, matrices: Mapping[str, Tensor], given: Sequence[Tensor]) -> dict[str, Tensor]:
+        """Takes the interface's `matrices`, with text as ids of its `words`, and its `tensors`."""
+        tensors = {str(each.key): tensor for each, tensor in zip(self.interface.tensors, given, strict=True)}
         for key, encoder in self.preprocessor.input_encoders.items():
             if takes_columns(encoder):
-                tensors[key] = self.side_by_side(list(self._parsed(encoder, columns)))
+                tensors[key] = self.moved(lambda *parts: tf.concat(parts, 1), *self._parsed(encoder, matrices))
         with _portable_layers(self.model):
             decoded = self.preprocessor.decode(self.predict(self.preprocessor.encode_inputs(tensors)))
         blanked, targets = (
@@ -54,58 +57,89 @@ class Serving:
     def predict(self, x: dict[str, Tensor]) -> dict[str, Tensor]:
         return self.model(x, training=False)
 
-    def side_by_side(self, columns: list[Tensor]) -> Tensor:
-        return tf.stack(columns, axis=1)
-
-    def where(self, mask: Tensor, value: float, others: Tensor) -> Tensor:
-        return tf.where(mask, tf.cast(value, others.dtype), others)
+    def moved(self, operation: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+        """Apply an operation that only rearranges values, which TFLite must do in another way for float64."""
+        return operation(*tensors)
 
     def _blanking(self, needed: list[Tensor]) -> Blanking:
         """Like `predict`, an export gives no answer for a row that lacks a number which may not be filled."""
         if not needed:
             return lambda answer, blank: answer
         gaps = tf.reduce_any(tf.math.is_nan(tf.concat([tf.cast(each, "float32") for each in needed], 1)), axis=1)
-        return lambda answer, blank: self.where(tf.reshape(gaps, [-1, *[1] * (answer.shape.rank - 1)]), blank, answer)
 
-    def _parsed(self, encoder: Encoder, columns: Mapping[str, tuple[Input, Tensor]]) -> Iterator[Tensor]:
-        key_of = self.interface.key_of
-        for at, column in enumerate(encoder.columns):
+        def blanked(answer: Tensor, blank: float) -> Tensor:
+            mask = tf.reshape(gaps, [-1, *[1] * (answer.shape.rank - 1)])
+            return self.moved(lambda *choices: tf.where(mask, *choices), tf.cast(blank, answer.dtype), answer)
+
+        return blanked
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        """Where each column is in its matrix, by its input's name."""
+        return {each.name: at for group in self.interface.matrices.values() for at, each in enumerate(group)}
+
+    def _input(self, column: str) -> Input:
+        return self.interface.columns[self.interface.key_of(column)]
+
+    def _cells(self, matrices: Mapping[str, Tensor], inputs: Sequence[Input]) -> Tensor:
+        matrix, places = matrices[inputs[0].dtype], [self._places[each.name] for each in inputs]
+        if places == list(range(matrix.shape[1])):
+            return matrix
+        return self.moved(lambda cells: tf.gather(cells, np.array(places, "int32"), axis=1), matrix)
+
+    def _parsed(self, encoder: Encoder, matrices: Mapping[str, Tensor]) -> Iterator[Tensor]:
+        """The feature's parsed array, in blocks of neighbouring columns that come from one matrix."""
+        derived, columns, dtype = self.interface.derived, encoder.columns, encoder.parsed_dtype
+        sources = [None if folded(column) in derived.formulas else self._input(column).dtype for column in columns]
+        for source, group in itertools.groupby(range(len(columns)), sources.__getitem__):
+            block = list(group)
+            if source is None:
+                for at in block:
+                    yield derived.value(columns[at], dtype, lambda name: self._cells(matrices, [self._input(name)]))
+                continue
+            cells = self._cells(matrices, [self._input(columns[at]) for at in block])
             if isinstance(encoder, CategoryEncoder):
-                given, cells = columns[key_of(column)]
-                places = cells if given.dtype == "string" else _places_of_numbers(cells, given.labels)
-                yield tf.gather(_ids(encoder, at, given.labels), places)
+                yield _looked_up(cells, [self._ids(encoder, at) for at in block])
             else:
-                yield self.interface.derived.value(column, encoder.parsed_dtype, lambda name: columns[key_of(name)][1])
+                yield tf.cast(cells, dtype)
+
+    def _ids(self, encoder: CategoryEncoder, at: int) -> dict[float, int]:
+        """What the feature parses each known cell of one column to. Text is keyed by its word's id."""
+        given = self._input(encoder.columns[at])
+        alone = replace(encoder, columns=encoder.columns[at : at + 1], vocabularies=encoder.vocabularies[at : at + 1])
+        ids = alone.parse(RawValues(np.arange(len(given.labels))[:, None], given.labels))[:, 0]
+        if given.dtype == "string":
+            return {self.interface.words[label_of(label)]: ids[place] for place, label in enumerate(given.labels)}
+        return {value: ids[place - 1] for value, place in numeric_labels(given.labels).items()}
 
 
-def spellings(labels: tuple[str, ...], spaces: Spaces = ()) -> dict[str, int]:
-    """The usual ways to write each label that `label_of` takes for the same, with the label's place from 1.
-
-    `spaces` are those that the format cannot trim.
-    """
-    places = {"": 0}  # so that no table is empty
-    for place, label in enumerate(labels, 1):
+def spellings(interface: Interface, spaces: Spaces = ()) -> dict[str, int]:
+    """The usual ways to write each of the interface's `words`, with its id. The format cannot trim `spaces`."""
+    ids = {"": 0}  # so that no table is empty
+    for label in dict.fromkeys(label for each in interface.matrices["string"] for label in each.labels):
         plain = label_of(label)
         forms = (label, plain, f"{plain}.0", f"{plain}.00", plain.title(), plain.upper())
         for form in dict.fromkeys((*forms, unicodedata.normalize("NFD", plain))):
             if label_of(form) == plain:
-                places |= {f"{before}{form}{after}": place for before, after in (("", ""), *spaces)}
-    return places
+                ids |= {f"{before}{form}{after}": interface.words[plain] for before, after in (("", ""), *spaces)}
+    return ids
 
 
-def _ids(encoder: CategoryEncoder, at: int, labels: tuple[str, ...]) -> np.ndarray:
-    """What the feature parses a missing cell, and then each label, to in its column `at`."""
-    codes = np.full((len(labels) + 1, len(encoder.columns)), -1, np.int32)
-    codes[1:, at] = np.arange(len(labels))
-    return encoder.parse(RawValues(codes, labels))[:, at]
-
-
-def _places_of_numbers(cells: Tensor, labels: tuple[str, ...]) -> Tensor:
-    places = numeric_labels(labels) or {0.0: 0}
-    narrow = len(np.unique(np.array(list(places), "float32"))) == len(places)
-    dtype = "float32" if narrow else cells.dtype
-    matches = tf.equal(tf.reshape(tf.cast(cells, dtype), (-1, 1)), tf.cast(np.array(list(places)), dtype))
-    return tf.reduce_max(tf.cast(matches, "int32") * np.array(list(places.values()), "int32"), axis=1)
+def _looked_up(cells: Tensor, tables: Sequence[Mapping[float, int]]) -> Tensor:
+    """Each cell's value in its column's table, or 0. It is one binary search over all columns, as any format has."""
+    entries = [sorted(table.items()) or [(0, 0)] for table in tables]
+    keys, values = map(np.array, zip(*itertools.chain(*entries), strict=True))
+    if cells.dtype == tf.int64:  # the ids of words
+        cells = tf.cast(cells, "int32")
+    elif len(np.unique(keys.astype("float32"))) == len(np.unique(keys)):
+        cells = tf.cast(cells, "float32")  # so that a cell matches its label at either precision
+    sizes = np.array(list(map(len, entries)), "int32")
+    ends = np.cumsum(sizes, dtype="int32")
+    keys, found = tf.constant(keys.astype(cells.dtype.name)), ends - sizes
+    for bit in reversed(range(int(sizes.max()).bit_length())):
+        further = tf.minimum(found + 2**bit, ends - 1)
+        found = tf.where(tf.gather(keys, further) <= cells, further, found)
+    return tf.cast(tf.equal(tf.gather(keys, found), cells), "int32") * tf.gather(values.astype("int32"), found)
 
 
 def _answer(output: Output, target: Target | None, decoded: Tensor, blanked: Blanking) -> Tensor:

@@ -25,11 +25,7 @@ _REFUSED = re.compile(r"'tf\.(\w+)' op is neither a custom op nor a flex op")
 
 
 class _Batched(Serving):
-    def side_by_side(self, columns: list[Tensor]) -> Tensor:
-        return doubles.side_by_side(columns)
-
-    def where(self, mask: Tensor, value: float, others: Tensor) -> Tensor:
-        return (doubles.where if others.dtype == tf.float64 else super().where)(mask, value, others)
+    moved = staticmethod(doubles.moved)
 
 
 class _RowByRow(_Batched):
@@ -68,11 +64,10 @@ def load(path: Path) -> Runner:
 
 
 def _converted(serving: Serving) -> bytes:
-    is_small = sum(len(each.labels) for each in serving.interface.inputs) <= _MOST_PADDED_LABELS
+    spaces = [*STRAY_SPACES, *(_PADDING if len(serving.interface.words) <= _MOST_PADDED_LABELS else ())]
     with tempfile.TemporaryDirectory() as folder:
-        saved_model.save(
-            serving, Path(folder), [*STRAY_SPACES, *(_PADDING if is_small else ())], trimmed=lambda cells: cells
-        )
+        # TFLite cannot stack text, so each column is looked up first.
+        saved_model.save(serving, Path(folder), spaces, lambda lookup, text: tf.stack(list(map(lookup, text)), 1))
         return tf.lite.TFLiteConverter.from_saved_model(folder).convert()
 
 

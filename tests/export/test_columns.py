@@ -1,13 +1,17 @@
 """Raw columns in, and the answers of `predict` out, in each real runtime."""
 
+import json
 import unicodedata
 
 import numpy as np
+import onnx
+import pandas as pd
 import pytest
 
 import graphdsl
 from graphdsl.engine.libraries import tf
 from graphdsl.export.exporting import export
+from tests.benchmarks.exports import wide_table
 from tests.export import samples
 from tests.export.runtimes import SUFFIXES, answers, described
 
@@ -187,3 +191,28 @@ def test_columns_that_differ_only_in_case_stay_two(tmp_path):
     }
     run = graphdsl.load(spec).train(rows, output=tmp_path / "run", verbose=False)
     np.testing.assert_allclose(answers(run.export(tmp_path / "m.onnx"), rows)["y"], run.predict(rows)["y"], atol=1e-5)
+
+
+def wide(kind, count):
+    spec, table = wide_table(kind, count)
+    return samples.untrained(json.dumps(spec), table.to_dict("list"))
+
+
+@pytest.mark.parametrize("kind", ["number", "category"])
+def test_the_graph_that_converters_get_does_not_grow_with_the_columns(tmp_path, kind):
+    def operations(count):
+        graph = onnx.load(export(*wide(kind, count), tmp_path / f"{count}.onnx").path).graph
+        return len(graph.node) - len(graph.input)  # one operation stacks each input
+
+    assert operations(20) == operations(200)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_many_columns_that_share_some_labels_each_know_only_their_own(tmp_path, suffix):
+    spec, _ = wide_table("category", 20)
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({f"x{at}": [f"w{at + n % (at + 1)}" for n in range(60)] for at in range(20)})
+    run = graphdsl.load(spec).train(table.assign(y=random.normal(size=60)), output=tmp_path / "run", verbose=False)
+    rows = table.map(lambda _: f"w{random.integers(42)}")
+    found = answers(run.export(tmp_path / f"model{suffix}"), rows)
+    np.testing.assert_allclose(found["y"], run.predict(rows)["y"], atol=1e-5)

@@ -18,8 +18,8 @@ def spoil(monkeypatch, name, change):
     """Make the function that is exported differ from the one that `predict` runs."""
     right = serving.Serving.__call__
 
-    def wrong(self, given):
-        answers = right(self, given)
+    def wrong(self, *given):
+        answers = right(self, *given)
         return answers | {name: change(answers[name])}
 
     monkeypatch.setattr(serving.Serving, "__call__", wrong)
@@ -44,7 +44,7 @@ def test_wrong_labels_fail(small_run, tmp_path, monkeypatch):
 
 
 def test_a_lookup_that_does_not_trim_fails(small_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(saved_model, "_SPACES_AROUND", "^$")
+    monkeypatch.setattr(saved_model, "_AROUND", "^$")
     with pytest.raises(graphdsl.SpecError, match="export-differs"):
         small_run.export(tmp_path / "model")
 

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import tf2onnx
 
 from graphdsl.export.exporting import export
 from tests.export import samples
@@ -123,3 +124,18 @@ def test_layer_families(tmp_path, family, suffix):
     photos = np.random.default_rng(2).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
     expected = model({"photo": photos / (1 if family == "application" else 255)}, training=False)["price"][:, 0]
     np.testing.assert_allclose(answers(path, {"photo": photos})["price"], expected, rtol=1e-3, atol=1e-3)
+
+
+def test_large_weights_reach_onnx_without_going_through_the_converter(tmp_path, monkeypatch):
+    """The converter holds dozens of copies of whatever it is given."""
+    sizes, convert = [], tf2onnx.convert.from_function
+
+    def measured(*arguments, **options):
+        converted = convert(*arguments, **options)
+        sizes.append(converted[0].ByteSize())
+        return converted
+
+    monkeypatch.setattr(tf2onnx.convert, "from_function", measured)
+    model, features, derive = samples.untrained(over_pixels("Conv2D: {filters: 64, kernel_size: 9}"))
+    path = export(model, features, derive, tmp_path / "model.onnx").path
+    assert sizes[0] < 10_000 < 4 * model.count_params() < path.stat().st_size < 4.4 * model.count_params()

@@ -23,6 +23,7 @@ from graphdsl.tables.rows import Rows
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _WITH_DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?")
+_MOST_SLICED = 16  # past this many columns, one gather is cheaper than operations for each of them
 
 
 def natural_order(words: Iterable[str]) -> tuple[str, ...]:
@@ -158,6 +159,9 @@ class CategoryEncoder(LabelEncoder):
             return shifted_ids(parsed, np.array(self._offsets, "int32"))
         # Id 0 matches no place, and so gives zeros, in every runtime; their one-hot operations disagree on that.
         places = [np.arange(1, len(words) + 1, dtype="int32") for words in self.vocabularies]
+        if len(places) > _MOST_SLICED:
+            owners = np.repeat(np.arange(len(places), dtype="int32"), list(map(len, places)))
+            return ops.cast(ops.equal(ops.take(parsed, owners, axis=1), np.concatenate(places)), "float32")
         matches = [ops.equal(parsed[:, at : at + 1], ids) for at, ids in enumerate(places) if len(ids)]
         return ops.concatenate([ops.cast(match, "float32") for match in matches], axis=-1)
 
