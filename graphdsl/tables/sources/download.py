@@ -28,7 +28,7 @@ _RETRIES = 3
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _ZIPPED_FORMATS = (".npz", ".xlsx", ".xlsm", ".xlsb", ".ods")
 _FILE_NAME = re.compile(r".+\.(?!php|aspx?|jsp|cgi)[a-z]\w*", re.IGNORECASE)  # unlike `5976036` or `get.php`
-_WEB_PAGE = re.compile(rb"(?is)\W*(<\?xml.*)?<(!doctype html|!--.*<html|html|head|body|meta|script|title|form|div|h1)\b")
+_WEB_PAGE = re.compile(rb"(?is)\W*(<\?xml.*)?<(!doctype html|!--.*<html|html|head|body|meta|script|title|form|h1)\b")
 _NOTE = re.compile(r"\.|readme|licen[cs]e", re.IGNORECASE)
 _ARCHIVE_FAULTS = tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError
 
