@@ -10,7 +10,7 @@ from graphdsl.analysis import Analysis, KerasFindings, analyse, data_slots
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, tidied
 from graphdsl.core.graph import DataSizes, Graph, Obj, find
-from graphdsl.tables.memory import memory_limit
+from graphdsl.tables.machine import memory_limit
 
 if TYPE_CHECKING:
     from graphdsl.datasets.dataset import Dataset

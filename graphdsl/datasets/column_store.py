@@ -22,11 +22,10 @@ from graphdsl.features.fitting import gathered, raise_any
 from graphdsl.features.inputs import key_of
 from graphdsl.features.kinds.number import WindowEncoder
 from graphdsl.tables.cells import numbers
-from graphdsl.tables.memory import memory_budget
+from graphdsl.tables.machine import memory_budget, on_all_cores
 from graphdsl.tables.needs import Need
 from graphdsl.tables.progress import progress
 from graphdsl.tables.rows import Rows, concatenate
-from graphdsl.tables.threads import on_all_cores
 
 _LARGEST_BUFFER = 32 * 2**20
 _LONGEST_PIECE = 2**15

@@ -26,7 +26,7 @@ from graphdsl.datasets.survey import leaking_inputs, survey, unknown_classes, wi
 from graphdsl.features.fitting import bind, fit_encoders, keyed_features, plan_encoders
 from graphdsl.features.preprocessor import Layout, Preprocessor
 from graphdsl.tables import formulas
-from graphdsl.tables.memory import memory_budget
+from graphdsl.tables.machine import memory_budget
 from graphdsl.tables.needs import Need, needs_of
 from graphdsl.tables.reading import read_chunks
 from graphdsl.tables.rows import Rows, concatenate

@@ -16,8 +16,7 @@ from graphdsl.engine.startup import load_keras
 from graphdsl.features.base import RawValues
 from graphdsl.features.inputs import FittedInput, key_of, weight_key
 from graphdsl.features.preprocessor import Preprocessor, parsed_bytes
-from graphdsl.tables.memory import memory_budget
-from graphdsl.tables.threads import on_all_cores
+from graphdsl.tables.machine import memory_budget, on_all_cores
 
 Parsed = dict[str, np.ndarray]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphdsl.core.diagnostics import DataError, error
 from graphdsl.features.base import RawValues, places_in_rows
-from graphdsl.tables.cache import cache_folder
+from graphdsl.tables.machine import cache_folder
 
 _SKIPPABLE_BYTES = 16 * 2**10  # reading past this much is quicker than a seek and another call
 _LONGEST_READ = 4 * 2**20

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from graphdsl.core.diagnostics import DataError, Diagnostic
 from graphdsl.tables import notation
+from graphdsl.tables.machine import on_all_cores
 from graphdsl.tables.rows import Rows
-from graphdsl.tables.threads import on_all_cores
 
 MISSING = ("", "?")
 

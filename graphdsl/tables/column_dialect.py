@@ -18,8 +18,7 @@ from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError, choices_hint
 from graphdsl.core.expressions import Dialect, ExpressionError
 from graphdsl.tables.cells import MISSING, label_of, labels, numbers
-from graphdsl.tables.date_spellings import readings_of
-from graphdsl.tables.dates import moments_of
+from graphdsl.tables.dates import moments_of, readings_of
 from graphdsl.tables.rows import Column, Rows
 
 Counts = Mapping[str, Mapping[str, int]]  # by column, how many rows have each label

@@ -14,7 +14,7 @@ from graphdsl.datasets.dataset import Dataset, Prepared
 from graphdsl.datasets.parts import Split
 from graphdsl.features.preprocessor import parsed_bytes
 from graphdsl.runs import folder
-from graphdsl.tables.memory import memory_budget
+from graphdsl.tables.machine import memory_budget
 from graphdsl.training.plan import make_plan, scored_folds
 from graphdsl.tune.fairness import other_rows, unplaced
 

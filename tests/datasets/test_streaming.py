@@ -12,7 +12,7 @@ from graphdsl.core.diagnostics import DataError
 from graphdsl.datasets.store import ValueStore
 from graphdsl.engine.sources import Arrays, Stream
 from graphdsl.features.base import RawValues
-from graphdsl.tables.memory import memory_budget
+from graphdsl.tables.machine import memory_budget
 from tests.features.samples import classifier, dataset_of, prepare, slots_of, spec_of
 
 ROWS = 60_000

@@ -13,8 +13,8 @@ import numpy as np
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.images.decoding import BadImage, Form, decode_file
 from graphdsl.features.images.pixel_cache import PixelCache, stamp_of
+from graphdsl.tables.machine import on_all_cores
 from graphdsl.tables.rows import Rows
-from graphdsl.tables.threads import on_all_cores
 
 File = TypeVar("File", str, BinaryIO)
 

@@ -13,7 +13,7 @@ import numpy as np
 import PIL
 
 from graphdsl.features.images.decoding import Form
-from graphdsl.tables.cache import cache_folder
+from graphdsl.tables.machine import cache_folder
 
 MOST_BYTES = 20 * 2**30
 

@@ -13,9 +13,9 @@ import numpy as np
 from graphdsl.core.config import Arrays
 from graphdsl.core.diagnostics import DataError, Place, error
 from graphdsl.tables.rows import Rows
-from graphdsl.tables.sources.columns import from_numpy
+from graphdsl.tables.sources.conversion import from_numpy
+from graphdsl.tables.sources.opening import open_bytes, unreadable
 from graphdsl.tables.sources.request import CHUNK_BYTES, Request, missing_file
-from graphdsl.tables.sources.text import open_bytes, unreadable
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _NUMPY_FAULTS = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)

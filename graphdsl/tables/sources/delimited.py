@@ -20,10 +20,10 @@ from graphdsl.core.config import Table
 from graphdsl.core.diagnostics import DataError, Span, error
 from graphdsl.tables.rows import Rows
 from graphdsl.tables.sources.dialect import Layout, find_layout
-from graphdsl.tables.sources.grid import grid_rows, meant_rows
 from graphdsl.tables.sources.header import is_empty
+from graphdsl.tables.sources.opening import open_text, unreadable
 from graphdsl.tables.sources.request import CHUNK_BYTES, Request
-from graphdsl.tables.sources.text import open_text, unreadable
+from graphdsl.tables.sources.totals import grid_rows, meant_rows
 
 _SAMPLED_LINES = 200
 

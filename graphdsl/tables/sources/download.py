@@ -20,7 +20,7 @@ from urllib.parse import unquote, urlsplit
 
 from graphdsl.core.config import Download
 from graphdsl.core.diagnostics import DataError, error
-from graphdsl.tables.cache import cache_folder
+from graphdsl.tables.machine import cache_folder
 from graphdsl.tables.progress import announce, progress
 
 _TIMEOUT_SECONDS = 30

@@ -13,7 +13,7 @@ from graphdsl.core.config import Table
 from graphdsl.core.diagnostics import DataError, error
 from graphdsl.tables.rows import Column, Rows
 from graphdsl.tables.sources.arrays import common_length, only_column
-from graphdsl.tables.sources.columns import from_arrow, from_numpy, from_values
+from graphdsl.tables.sources.conversion import from_arrow, from_numpy, from_values
 from graphdsl.tables.sources.request import Request
 
 _NAME = "the data"

@@ -14,9 +14,9 @@ from graphdsl.core.config import Table
 from graphdsl.core.diagnostics import DataError, Span, error
 from graphdsl.tables.names import folded
 from graphdsl.tables.rows import Rows
-from graphdsl.tables.sources.columns import from_values
+from graphdsl.tables.sources.conversion import from_values
+from graphdsl.tables.sources.opening import open_text, unreadable
 from graphdsl.tables.sources.request import Request
-from graphdsl.tables.sources.text import open_text, unreadable
 
 _ROWS_PER_CHUNK = 50_000
 

@@ -18,7 +18,7 @@ from graphdsl.core.config import LibraryDataset
 from graphdsl.core.diagnostics import DataError, choices_hint, error
 from graphdsl.tables.progress import announce
 from graphdsl.tables.rows import Rows
-from graphdsl.tables.sources.columns import from_numpy
+from graphdsl.tables.sources.conversion import from_numpy
 from graphdsl.tables.sources.request import Request
 
 _BUNDLED = ("iris", "wine", "breast_cancer", "digits", "diabetes", "linnerud")

@@ -13,9 +13,9 @@ import pyarrow.parquet
 from graphdsl.core.config import Table
 from graphdsl.tables.progress import progress
 from graphdsl.tables.rows import Rows
-from graphdsl.tables.sources.columns import from_arrow
+from graphdsl.tables.sources.conversion import from_arrow
+from graphdsl.tables.sources.opening import unreadable
 from graphdsl.tables.sources.request import CHUNK_BYTES, Request
-from graphdsl.tables.sources.text import unreadable
 
 _BUFFER_BYTES = 2**18
 _NULL_IN_PATH = "__HIVE_DEFAULT_PARTITION__"

@@ -11,8 +11,8 @@ from graphdsl.tables.names import natural_key
 from graphdsl.tables.rows import Rows
 from graphdsl.tables.sources.delimited import read_delimited
 from graphdsl.tables.sources.json_lines import read_json_lines
+from graphdsl.tables.sources.opening import format_suffix, unreadable
 from graphdsl.tables.sources.request import Request
-from graphdsl.tables.sources.text import format_suffix, unreadable
 
 _PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _PICKLES = (".pkl", ".pickle", ".joblib")
@@ -45,7 +45,7 @@ def read_table_file(path: Path, table: Table, request: Request) -> Iterator[Rows
 
         return read_parquet(path, table, request)
     if magic == _ZIP:
-        from graphdsl.tables.sources.excel import read_excel
+        from graphdsl.tables.sources.workbook import read_excel
 
         return read_excel(path, table, request)
     if format_suffix(path) in (".jsonl", ".ndjson", ".json"):

@@ -22,10 +22,10 @@ from graphdsl.tables.needs import EVERY_COLUMN
 from graphdsl.tables.progress import progress
 from graphdsl.tables.rows import DataFile, Rows
 from graphdsl.tables.sources.dialect import usual_decimal
-from graphdsl.tables.sources.grid import grid_rows, meant_rows
 from graphdsl.tables.sources.header import MOST_TITLE_ROWS, Record, find_header, line_below
+from graphdsl.tables.sources.opening import unreadable
 from graphdsl.tables.sources.request import Request
-from graphdsl.tables.sources.text import unreadable
+from graphdsl.tables.sources.totals import grid_rows, meant_rows
 
 _FORMULA = re.compile(rb"[<:]f[ >]")
 

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from graphdsl.tables.threads import on_all_cores
+from graphdsl.tables.machine import on_all_cores
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 50])
