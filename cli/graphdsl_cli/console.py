@@ -102,8 +102,11 @@ def _outcome(function: Callable[..., Outcome], arguments: dict[str, Any], plugin
     except MemoryError:
         return Outcome(diagnostics=[error("out-of-memory", "this needs more memory than the machine has")])
     except Exception as fault:
+        from graphdsl.engine.startup import TensorFlowUnavailable
         from graphdsl.plugins import blame
 
+        if isinstance(fault, TensorFlowUnavailable):
+            return Outcome(diagnostics=[error("no-tensorflow", str(fault), hint=fault.__notes__[0])])
         if blamed := blame(fault, plugins):
             return Outcome(diagnostics=[blamed])
         raise

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import importlib
 import keyword
+import os
 from typing import Any
 
 import click
@@ -46,3 +47,4 @@ def main() -> None:
 
     SPEC is a path, or the name of a bundled spec: try `graphdsl train iris`.
     """
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # whichever the user's shell sets for other work

@@ -19,6 +19,7 @@ from graphdsl.engine.strategy import Strategy
 
 # Rows that are no larger than this once encoded are encoded once, not in every epoch.
 _ENCODE_AHEAD_BYTES = 32 * 2**20
+_BYTES_SENT_TO_GPU = 64 * 2**20
 _STEPS_BETWEEN_SIGNALS = 64
 _COUNT = tf.TensorSpec([], tf.int32)
 
@@ -39,6 +40,10 @@ class ArrayPass:
         length = None if self.rows % self.batch_size else self.batch_size
         spec = keras.tree.map_structure(partial(_batch_spec, length), columns)
         self.step = _kept_step(model, method, spec, encode, self.batch_size, cluster)
+        row_bytes = sum(math.prod(column.shape[1:]) * column.dtype.size for column in self.columns)
+        self._most_on_gpu = None
+        if tf.config.list_logical_devices("GPU") and self.rows * row_bytes > _BYTES_SENT_TO_GPU:
+            self._most_on_gpu = max(1, _BYTES_SENT_TO_GPU // (self.batch_size * row_bytes))
 
     def order(self, epoch: int) -> np.ndarray:
         rows = np.arange(self.rows, dtype=np.int32)
@@ -55,8 +60,8 @@ class ArrayPass:
         start = self._position
         for batches in self._batches:
             if start < len(batches):
-                count = min(count, len(batches) - start)
-                arguments = batches, tf.constant(start), tf.constant(start + count), *self.columns
+                count = min(count, len(batches) - start, self._most_on_gpu or count)
+                arguments = self._arguments(batches, start, count)
                 # One short batch an epoch is not worth compiling the step a second time.
                 with in_graph(self.step) if batches.shape[1] < self.batch_size else contextlib.nullcontext():
                     _run_or_leave_xla(self.step, partial(self._run, arguments))
@@ -64,6 +69,15 @@ class ArrayPass:
                 return count
             start -= len(batches)
         return 0
+
+    def _arguments(self, batches: Any, start: int, count: int) -> tuple[Any, ...]:
+        if self._most_on_gpu is None:
+            return batches, tf.constant(start), tf.constant(start + count), *self.columns
+        # TensorFlow copies a whole tensor to the device that gathers from it, so this call's rows are picked here.
+        with tf.device("CPU:0"):
+            rows = tf.reshape(batches[start : start + count], [-1])
+            columns = [tf.gather(column, rows) for column in self.columns]
+            return tf.reshape(tf.range(len(rows)), [count, -1]), tf.constant(0), tf.constant(count), *columns
 
     def _run(self, arguments: tuple[Any, ...]) -> None:
         step = self.step

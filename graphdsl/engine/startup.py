@@ -7,6 +7,7 @@ import importlib
 import importlib.util
 import os
 import re
+import subprocess
 import sys
 import tempfile
 import threading
@@ -32,15 +33,49 @@ _NOISE = re.compile(rb"^(WARNING: All log messages before absl|I0000 ).*\n", re.
 _loading = threading.RLock()
 
 
+class TensorFlowUnavailable(ImportError):
+    """TensorFlow or Keras cannot be imported."""
+
+    def __init__(self, cause: str, hint: str) -> None:
+        super().__init__(f"TensorFlow cannot be loaded: {cause}")
+        self.add_note(hint)
+
+
+# Kept, since a second try meets half-imported modules and fails for some other reason.
+_failure: TensorFlowUnavailable | None = None
+
+
 def load_keras() -> Any:
     """Return the `keras` module, importing it and TensorFlow if that has not happened yet."""
+    global _failure
     with _loading:
-        if "keras" not in sys.modules:
+        if "keras" not in sys.modules and not _failure:
             for name, value in _ENVIRONMENT.items():
                 os.environ.setdefault(name, value)
-            with _collector_paused(), _imports_trimmed():
-                importlib.import_module("keras")
+            _failure = _try_import()
+        if _failure:
+            raise _failure
         return importlib.import_module("keras")
+
+
+def _try_import() -> TensorFlowUnavailable | None:
+    # Without AVX, the official x86 wheels kill the process as they load. Other builds may not need it.
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    trial = [sys.executable, "-c", "import tensorflow"]
+    if features["SSE2"] and not features["AVX"] and subprocess.run(trial, capture_output=True).returncode:
+        hint = "use another machine, or let this virtual machine use its host's processor type"
+        return TensorFlowUnavailable("this processor has no AVX instructions", hint)
+    try:
+        with _collector_paused(), _imports_trimmed():
+            importlib.import_module("keras")
+    except Exception as fault:
+        # TensorFlow puts a traceback and a page of advice around a library that will not load.
+        cause = fault.__context__ if "Traceback" in str(fault) and fault.__context__ else fault
+        hint = "install graphdsl in a new virtual environment: `pip install .` in the folder of its source"
+        failure = TensorFlowUnavailable(f"{type(cause).__name__}: {cause}", hint)
+        failure.__cause__ = cause
+        return failure
+    return None
 
 
 def preload_keras() -> None:

@@ -16,7 +16,9 @@ Status = Literal["training", "interrupted", "finished"]
 
 def library_versions() -> dict[str, str]:
     packages = ("graphdsl", "keras", "tensorflow", "numpy")
-    return {"python": platform.python_version(), **{name: metadata.version(name) for name in packages}}
+    # A missing TensorFlow is reported where it is loaded.
+    versions = {name: metadata.version(name) for name in packages if any(metadata.distributions(name=name))}
+    return {"python": platform.python_version(), **versions}
 
 
 @dataclass(frozen=True, kw_only=True)

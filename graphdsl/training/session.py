@@ -25,6 +25,7 @@ from graphdsl.scoring.baselines import guess_for
 from graphdsl.scoring.evaluator import Evaluator, Scores
 from graphdsl.training import history
 from graphdsl.training.checkpoints import Checkpoint, read_checkpoint
+from graphdsl.training.devices import device_name, device_warnings
 from graphdsl.training.interrupts import Interrupted
 from graphdsl.training.plan import Plan, prepare
 from graphdsl.training.reporting import report_of
@@ -77,9 +78,8 @@ class Session:
         except WorkerLost as fault:
             raise SpecError(error("worker-lost", str(fault), hint=f"on every worker, {_GO_ON}")) from fault
         plan = self._plan
-        return Run(
-            self._path, self._record, plan.definition, plan.prepared.preprocessor, metrics, model, plan.diagnostics
-        )
+        warnings = (*plan.diagnostics, *device_warnings())
+        return Run(self._path, self._record, plan.definition, plan.prepared.preprocessor, metrics, model, warnings)
 
     def _train_model(self, fit: TrainingJob) -> tuple[Any, dict[str, Any]]:
         supervisor = self._supervisor
@@ -137,6 +137,7 @@ class Session:
             "epochs": sum(map(history.epochs_in, trained["stages"])),
             "kept_epoch": trained["kept_epoch"],
             "seconds": round(self._supervisor.seconds, 3),
+            "device": device_name(self._cluster),
             "rows": self._plan.rows,
             "repairs": [asdict(count) for count in self._plan.prepared.counts],
             "test": {},

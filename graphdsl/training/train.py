@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,9 +14,9 @@ from graphdsl.core.diagnostics import Span, SpecError, error
 from graphdsl.engine.startup import preload_keras
 from graphdsl.runs import folder
 from graphdsl.tables.progress import ignoring_closed_pipes, silenced
+from graphdsl.training.devices import announce_device, find_cluster
 
 if TYPE_CHECKING:
-    from graphdsl.engine.parallel import Cluster
     from graphdsl.runs.run import Run
 
 
@@ -40,7 +39,7 @@ def train(
     if weights is not None and not Path(weights).is_file():
         raise SpecError(error("missing-file", f"there is no file `{weights}`", Span(str(weights))))
     # A cluster has to be set up before TensorFlow's first operation, which checking may be.
-    cluster = _find_cluster(devices) if devices != 1 or os.environ.get("TF_CONFIG") else None
+    cluster = find_cluster(devices)
     place = Path(output) if output is not None else folder.latest_run(definition.name) if resume else None
     earlier = folder.read_record(place) if resume and place and folder.is_run(place) else None
     if cluster and not cluster.is_chief:
@@ -62,6 +61,8 @@ def train(
 
     if place and earlier and earlier.status == "finished":
         return open_run(place)
+    if verbose:
+        announce_device(cluster)
 
     from graphdsl.training.session import carry_out
 
@@ -73,12 +74,3 @@ def refuse_untrainable(definition: Definition) -> None:
     if all(output.loss is None for output in outputs):
         message = "no output has a loss, so there is nothing to train"
         raise SpecError(error("nothing-to-learn", message, outputs[0].origin, "give an output a `loss` and a `target`"))
-
-
-def _find_cluster(devices: int) -> Cluster:
-    from graphdsl.engine.parallel import Cluster
-
-    try:
-        return Cluster.find(devices)
-    except (ValueError, RuntimeError) as fault:
-        raise SpecError(error("bad-cluster", f"cannot set up the devices to train on: {fault}")) from fault

@@ -14,6 +14,7 @@ from graphdsl.core.extras import require_extra
 from graphdsl.engine.startup import preload_keras
 from graphdsl.runs import folder
 from graphdsl.tables.progress import ignoring_closed_pipes, silenced
+from graphdsl.training.devices import announce_device
 from graphdsl.training.train import refuse_untrainable
 from graphdsl.tune.fairness import refuse_unfair_space
 from graphdsl.tune.space import Space
@@ -63,6 +64,7 @@ def tune(
         trial_data = TrialData(check(definition).raise_on_error(), data, folds)
     if verbose:
         trial_data.plan.announce()
+        announce_device()
 
     from graphdsl.tune.search import Searcher
 

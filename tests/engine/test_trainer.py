@@ -168,3 +168,24 @@ def test_a_long_step_is_compiled_only_for_a_long_job():
     short, long = (Workload(frozenset(), length, seconds=1e-3, largest_per_row=1) for length in (300, 3000))
     assert short.repays_compiling(steps=1)
     assert long.repays_compiling(steps=100_000) and not long.repays_compiling(steps=100)
+
+
+def test_a_gpu_is_sent_only_the_rows_of_each_call(monkeypatch):
+    def trained():
+        model = seeded(lambda: regression(layers.Dropout(0.3)))
+        Trainer(model, ROWS, OPPOSITE, batch_size=5, seed=1).train(4)
+        return model
+
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind: [kind])
+    whole, sent, run = trained(), [], passes.ArrayPass._run
+
+    def measured(self, arguments):
+        sent.append(sum(column.numpy().nbytes for column in arguments[3:]))
+        run(self, arguments)
+
+    monkeypatch.setattr(passes.ArrayPass, "_run", measured)
+    monkeypatch.setattr(passes, "_BYTES_SENT_TO_GPU", (X.nbytes + Y.nbytes) // 4)
+    in_parts = trained()
+    assert max(sent) <= passes._BYTES_SENT_TO_GPU
+    assert in_parts.history.history == whole.history.history
+    assert_same_weights(in_parts, whole, tolerance=0)

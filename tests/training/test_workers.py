@@ -25,6 +25,7 @@ def test_only_the_chief_writes_the_run(tmp_path, flats_run):
     commands = [[*MAIN, "train", spec, "-o", tmp_path / name] for name in ("chief", "other")]
     (status, said), other = run_together(commands, loopback_cluster(2))
     assert (status, other) == (0, (0, "")), said
+    assert "device: 2 x CPU on 2 workers" in said
     assert not (tmp_path / "other").exists()
     assert_matches(graphdsl.open_run(tmp_path / "chief"), flats_run)
 
