@@ -31,7 +31,7 @@ def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[
     preload_keras()
     from graphdsl.runs.run import read_run, total_counts
     from graphdsl.serving.prediction_files import refuse_data_file, write_predictions
-    from graphdsl.serving.prediction_json import json_objects
+    from graphdsl.serving.predictions import json_objects
 
     opened = read_run(run)
     records: list[str] = []

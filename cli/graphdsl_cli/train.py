@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
     """Train a spec, score it on the test rows, and write a run."""
     from graphdsl.language import read_spec
-    from graphdsl.training.train import train
+    from graphdsl.training.launch import train
 
     try:
         run = train(read_spec(spec, overrides), **options)

@@ -1,12 +1,22 @@
 """The `data`, `train` and `tune` sections as typed values, and the whole of a spec once it is read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphdsl.core.diagnostics import Diagnostic, Origin, Span
 from graphdsl.core.graph import Graph, Obj, Value
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+    import pyarrow as pa
+
+# Rows in memory: a table, a dict of columns, a dict that is one row, a list of rows, or the cells of the only column.
+Records: TypeAlias = "pd.DataFrame | pd.Series | pa.Table | np.ndarray | Mapping[str, object] | Sequence[object]"
+# What a caller gives as data. A string, or a list of strings, names files or folders.
+Data: TypeAlias = "str | Path | Sequence[str | Path] | Records"
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,17 @@ class Span:
 
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
+    """One error or warning. `str()` gives it as the command prints it.
+
+    Attributes:
+        severity: `error` or `warning`.
+        code: Its name in the manual's list of diagnostics, such as `missing-column`.
+        message: What is wrong.
+        span: The file, line and column, where it has a place.
+        hint: How to mend it.
+        notes: Further facts, such as where the block that holds the fault is used.
+    """
+
     severity: Severity
     code: str
     message: str
@@ -36,6 +47,7 @@ class Diagnostic:
     notes: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
+        """Return it as `--json` gives it."""
         return {
             "severity": self.severity,
             "code": self.code,
@@ -153,7 +165,18 @@ def tidied(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
 
 
 class GraphdslError(Exception):
-    """A fault in a spec or in data, with every diagnostic found."""
+    """The base of the errors that graphdsl raises. `str()` gives the text that the command prints.
+
+    Attributes:
+        diagnostics: Every fault that was found, with any warnings that may explain it.
+
+    Example:
+        >>> try:
+        ...     graphdsl.load("iris", {"train.epoch": 3})
+        ... except graphdsl.GraphdslError as fault:
+        ...     print(fault.diagnostics[0].hint)
+        did you mean `epochs`?
+    """
 
     def __init__(self, *diagnostics: Diagnostic) -> None:
         super().__init__(*diagnostics)
@@ -164,8 +187,8 @@ class GraphdslError(Exception):
 
 
 class SpecError(GraphdslError):
-    """The spec, or a model or run made from one, is at fault."""
+    """The spec, or a model or run made from one, is at fault: an unknown layer, say, or a damaged run."""
 
 
 class DataError(GraphdslError):
-    """The data is at fault."""
+    """The data is at fault: a missing file or column, say, or a cell that is not a number."""

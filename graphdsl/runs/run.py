@@ -23,8 +23,9 @@ from graphdsl.datasets.counts import Count
 from graphdsl.datasets.new_rows import read_for_prediction, read_for_scoring
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.language import read_spec
-from graphdsl.runs import folder, resuming
+from graphdsl.runs import folder
 from graphdsl.runs.record import Record
+from graphdsl.runs.saved_spec import refuse_other_data
 from graphdsl.serving.answering import Tabulator, kept_columns
 from graphdsl.serving.predictions import Predictions
 
@@ -177,7 +178,7 @@ class Run:
         if self.definition.data.test == 0:
             raise DataError(error("no-data", f"`{self.path}` has no test rows", Span(str(self.path)), hint))
         dataset = read_data(check(self.definition))
-        resuming.refuse_other_data(self.path, self.record.fingerprint, dataset.fingerprint, hint)
+        refuse_other_data(self.path, self.record.fingerprint, dataset.fingerprint, hint)
         return dataset.prepare().test
 
     def _score(self, part: Split) -> Scores:

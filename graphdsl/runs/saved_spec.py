@@ -1,4 +1,4 @@
-"""The spec as a run keeps it: resolved, free of secrets, and pointing at the data that was really read."""
+"""The spec as a run saves it, and the checks that a resumed run has the same spec, data and options."""
 
 from __future__ import annotations
 
@@ -10,17 +10,19 @@ from typing import Any
 
 from graphdsl import catalog
 from graphdsl.core.config import Definition
+from graphdsl.core.diagnostics import DataError, Span, SpecError, error, listing
 from graphdsl.language.schema import SOURCES
 from graphdsl.language.values import DOLLAR_NAME
 from graphdsl.runs.folder import plain_name
 
-WHERE_DATA_LIES = (*SOURCES, "folder", "download")  # the fingerprint speaks for these
+WHERE_DATA_LIES = (*SOURCES, "folder", "download")  # compared by the data's fingerprint instead
+_OR_START_ANEW = "or leave out --resume to start anew"
 # A user name and password, and a query or fragment, which is where signed links keep their tokens.
 _URL = re.compile(r"""://(?:[^/\s]*@|[^/:\s]*:(?!\d+/)\S*@)?(?P<place>[^\s?#'"]*)[^\s'"]*""")
 
 
 def portable_document(definition: Definition, data: object, run: Path) -> dict[str, Any]:
-    """The spec's document, such that training it from inside the run reads the same data."""
+    """The resolved spec, without secrets, such that training it from inside the run reads the same data."""
     section = dict(definition.document.get("data") or {})
     base = folder = definition.data.base
     if isinstance(data, str | os.PathLike):
@@ -100,3 +102,22 @@ def _words(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for item in [*value, *value.values()] if isinstance(value, dict) else value:
             yield from _words(item)
+
+
+def refuse_other_spec(run: Path, changed: list[str]) -> None:
+    if changed:
+        message = f"`{run}` was started from a spec that differs from this one in {listing(changed)}"
+        hint = f"give the same spec and --set values, {_OR_START_ANEW}"
+        raise SpecError(error("cannot-resume", message, Span(str(run)), hint))
+
+
+def refuse_other_data(run: Path, then: str, now: str, hint: str = f"give the same data, {_OR_START_ANEW}") -> None:
+    """`then` and `now` are fingerprints."""
+    if then != now:
+        raise DataError(error("data-changed", f"the data has changed since `{run}` was started", Span(str(run)), hint))
+
+
+def other_options(run: Path, then: str) -> SpecError:
+    return SpecError(
+        error("cannot-resume", f"`{run}` was started with {then}", Span(str(run)), "give the same options")
+    )

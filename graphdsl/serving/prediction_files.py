@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import csv
+import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
 from graphdsl.core.config import DataConfig, Table
 from graphdsl.core.diagnostics import DataError, Span, error
 from graphdsl.core.writing import replacing
-from graphdsl.serving.prediction_json import as_text, json_objects
-from graphdsl.serving.predictions import Predictions
-from graphdsl.serving.spreadsheets import as_inert_text
+from graphdsl.serving.predictions import Predictions, as_text, json_objects
 from graphdsl.tables.locating import for_predicting, locate
+
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_SIGNED_NUMBER = r"^ *[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)? *$"
 
 
 def refuse_data_file(path: Path, config: DataConfig, data: list[Path]) -> None:
@@ -61,7 +65,7 @@ def _picture_folder(table: Path, output: str) -> Path:
 
 
 def _refuse_other_files(folder: Path) -> None:
-    """A folder of pictures is replaced whole, so it may hold only earlier answers and a file browser's leavings."""
+    """A folder of pictures is replaced whole, so it may hold only earlier answers and a file browser's own files."""
     for entry in folder.iterdir() if folder.exists() else ():
         if not re.fullmatch(r"\d{6,}\.png|\.DS_Store|Thumbs\.db", entry.name):
             message = f"the pictures would replace `{folder}`, which also holds `{entry.name}`"
@@ -90,7 +94,7 @@ def _write_csv(chunks: Iterator[Predictions], path: Path) -> None:
             columns = dict(flat for name, cells in chunk.columns.items() for flat in _flattened(name, cells))
             names = as_inert_text(pa.array(list(columns))).to_pylist()
             table = pa.table([_for_csv(_arrow(cells)) for cells in columns.values()], names=names)
-            csv.write_csv(table, file, csv.WriteOptions(include_header=number == 0))
+            arrow_csv.write_csv(table, file, arrow_csv.WriteOptions(include_header=number == 0))
 
 
 def _for_csv(cells: pa.Array) -> pa.Array:
@@ -141,3 +145,18 @@ def _write_json_lines(chunks: Iterator[Predictions], path: Path) -> None:
 
 
 _WRITERS = {".csv": _write_csv, ".parquet": _write_parquet, ".jsonl": _write_json_lines}
+
+
+def as_inert_text(cells: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run as a formula. A number such as `-1` needs none."""
+    if not pa.types.is_string(cells.type):
+        return cells
+    runs = pc.and_not(pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _SIGNED_NUMBER))
+    return pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
+
+
+def csv_text(columns: Mapping[str, list[str]]) -> str:
+    inert = (as_inert_text(pa.array([name, *cells])).to_pylist() for name, cells in columns.items())
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(zip(*inert, strict=False))
+    return text.getvalue()

@@ -1,12 +1,17 @@
-"""A model's answers as named columns, a row out for each row in."""
+"""A model's answers as named columns, a row out for each row in, and as a DataFrame or JSON."""
 
 from __future__ import annotations
 
+import functools
+import json
+import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,3 +38,55 @@ class Predictions:
 
         columns = {name: list(cells) if cells.ndim > 1 else cells for name, cells in self.columns.items()}
         return pd.DataFrame(columns, copy=False)
+
+
+def json_objects(chunk: Predictions) -> list[str]:
+    """The text of an object for each row, with a key for every output. NaN and infinity become null.
+
+    Arrow writes a column at a time, several times quicker than `json` writes an object a row.
+    """
+    columns = {name: _values(cells) for name, cells in chunk.columns.items()}
+    for output, parts in chunk.parts.items():
+        columns[output] = _objects({part: columns.pop(f"{output}.{part}") for part in parts})
+    return _objects(columns).to_pylist()
+
+
+def as_text(cell: object) -> str:
+    return cell.hex() if isinstance(cell, bytes) else str(cell)
+
+
+_dumps = json.JSONEncoder(ensure_ascii=False, default=as_text).encode
+_text = functools.partial(pa.scalar, type=pa.large_string())
+
+
+def _objects(columns: Mapping[str, pa.Array]) -> pa.Array:
+    pieces: list[pa.Array | pa.Scalar] = []
+    for name, values in columns.items():
+        pieces += [_text(f"{', ' if pieces else '{'}{_dumps(name)}: "), values]
+    return pc.binary_join_element_wise(*pieces, _text("}"), _text(""))
+
+
+def _values(cells: np.ndarray) -> pa.Array:
+    if cells.ndim > 1:
+        elements, width = _values(cells.reshape(-1, *cells.shape[2:])), cells.shape[1]
+        lists = pa.LargeListArray.from_arrays(np.arange(len(cells) + 1) * width, elements)
+        return pc.binary_join_element_wise(_text("["), pc.binary_join(lists, _text(", ")), _text("]"), _text(""))
+    if cells.dtype.kind in "iu":
+        return pa.array(cells).cast(pa.large_string())
+    if cells.dtype.kind != "f":
+        texts = [_dumps(cell if isinstance(cell, str) else _plain(cell)) for cell in cells.tolist()]
+        return pa.array(texts, pa.large_string())
+    texts = pa.array(cells.astype(float), mask=~np.isfinite(cells)).cast(pa.large_string())
+    # Arrow writes 1.0 as 1, which would be read back as an integer.
+    is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(texts, "-"))
+    return pc.if_else(is_whole, pc.binary_join_element_wise(texts, _text(".0"), _text("")), texts).fill_null("null")
+
+
+def _plain(cell: object) -> object:
+    if isinstance(cell, np.ndarray):
+        return _plain(cell.tolist())
+    if isinstance(cell, list):
+        return list(map(_plain, cell))
+    if isinstance(cell, dict):
+        return {key: _plain(item) for key, item in cell.items()}
+    return None if isinstance(cell, float) and not math.isfinite(cell) else cell

@@ -219,11 +219,10 @@ def blanks(rows: Rows, column: str) -> np.ndarray:
     if isinstance(cells, np.ndarray) and cells.dtype == object:
         return np.array([cell is None or getattr(cell, "size", 1) == 0 for cell in cells], bool)
     if isinstance(cells, np.ndarray) and cells.ndim > 1:
-        return (
-            np.isnan(cells).all(axis=tuple(range(1, cells.ndim)))
-            if cells.dtype.kind == "f"
-            else np.zeros(len(cells), bool)
-        )
+        first = cells[(slice(None), *[0] * (cells.ndim - 1))]
+        blank = np.isnan(first) if cells.dtype.kind == "f" else np.zeros(len(cells), bool)
+        blank[blank] = [np.isnan(cell).all() for cell in cells[blank]]
+        return blank
     if isinstance(cells, pa.ChunkedArray) and pa.types.is_binary(cells.type):
         return cells.is_null().to_numpy()
     return pc.is_in(pc.utf8_trim_whitespace(as_text(rows, column)).fill_null(""), pa.array(MISSING)).to_numpy()

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from graphdsl.serving.spreadsheets import csv_text
+from graphdsl.serving.prediction_files import csv_text
 
 # One stage's values by Keras' log name, an entry for each epoch.
 StageLogs = Mapping[str, Sequence[float]]

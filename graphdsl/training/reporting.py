@@ -18,7 +18,7 @@ from graphdsl.report.charts import evenly
 from graphdsl.report.content import Probe, Report, Row
 from graphdsl.scoring.evaluator import Evaluator, Scored
 from graphdsl.training import history
-from graphdsl.training.plan import Plan
+from graphdsl.training.run_plan import Plan
 
 _PROBE_BYTES = 32 * 2**20
 _PROBE_ROWS = 2000

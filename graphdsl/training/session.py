@@ -1,4 +1,4 @@
-"""Carry out a plan: train the run's model, then each fold's, then score, and write what came of it."""
+"""Train the run's model, then each fold's, then score, and write what came of it."""
 
 from __future__ import annotations
 
@@ -27,15 +27,15 @@ from graphdsl.training import history
 from graphdsl.training.checkpoints import Checkpoint, read_checkpoint
 from graphdsl.training.devices import device_name, device_warnings
 from graphdsl.training.interrupts import Interrupted
-from graphdsl.training.plan import Plan, prepare
 from graphdsl.training.reporting import report_of
+from graphdsl.training.run_plan import Plan, prepare
 from graphdsl.training.stages import Diverged, TrainingJob
 from graphdsl.training.supervision import RunSupervisor
 
 _GO_ON = "run the same command with --resume to go on"
 
 
-def carry_out(
+def train_run(
     plan: Plan, place: Path | None, earlier: Record | None, cluster: Cluster | None, started: float, verbose: bool
 ) -> Run:
     """`earlier` is the record of the unfinished run at `place`, where one is taken up."""

@@ -15,7 +15,7 @@ from graphdsl.core.graph import Graph
 from graphdsl.scoring.baselines import guess_for, scaled_targets
 from graphdsl.scoring.evaluator import Evaluator, metric_labels
 from graphdsl.training.callbacks import higher_is_better
-from graphdsl.training.plan import Plan
+from graphdsl.training.run_plan import Plan
 from graphdsl.tune.fairness import DEFAULT_METRIC, ranked_scores
 from graphdsl.tune.trial_data import Round
 

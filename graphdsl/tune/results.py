@@ -10,10 +10,17 @@ from typing import Any
 
 from graphdsl.core.writing import write_text
 from graphdsl.report.content import Search, Trial
-from graphdsl.runs import folder, resuming
-from graphdsl.runs.saved_spec import WHERE_DATA_LIES, differences, portable_document
-from graphdsl.serving.spreadsheets import csv_text
-from graphdsl.training.plan import Plan
+from graphdsl.runs import folder
+from graphdsl.runs.saved_spec import (
+    WHERE_DATA_LIES,
+    differences,
+    other_options,
+    portable_document,
+    refuse_other_data,
+    refuse_other_spec,
+)
+from graphdsl.serving.prediction_files import csv_text
+from graphdsl.training.run_plan import Plan
 from graphdsl.tune.space import shown
 
 _DIGITS_IN_NAME = 10
@@ -46,12 +53,10 @@ class Identity:
 
     def refuse_changes(self, run: Path) -> None:
         earlier = read_identity(run)
-        resuming.refuse_other_spec(
-            run, differences(earlier.spec, self.spec) or sorted({*earlier.pinned} ^ {*self.pinned})
-        )
-        resuming.refuse_other_data(run, earlier.fingerprint, self.fingerprint)
+        refuse_other_spec(run, differences(earlier.spec, self.spec) or sorted({*earlier.pinned} ^ {*self.pinned}))
+        refuse_other_data(run, earlier.fingerprint, self.fingerprint)
         if earlier.folds != self.folds:
-            raise resuming.other_options(run, f"{earlier.folds or 'no'} folds")
+            raise other_options(run, f"{earlier.folds or 'no'} folds")
 
 
 def read_identity(run: Path) -> Identity:

@@ -20,7 +20,7 @@ from graphdsl.report.content import Search, Trial
 from graphdsl.runs import folder
 from graphdsl.runs.run import Run, open_run
 from graphdsl.tables.progress import announce
-from graphdsl.training.plan import Plan, make_plan
+from graphdsl.training.run_plan import Plan, make_plan
 from graphdsl.training.session import Session
 from graphdsl.training.stages import TrainingJob
 from graphdsl.tune.heartbeats import Heartbeats, SoleWorker

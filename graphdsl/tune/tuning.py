@@ -15,7 +15,7 @@ from graphdsl.engine.startup import preload_keras
 from graphdsl.runs import folder
 from graphdsl.tables.progress import ignoring_closed_pipes, silenced
 from graphdsl.training.devices import announce_device
-from graphdsl.training.train import refuse_untrainable
+from graphdsl.training.launch import refuse_untrainable
 from graphdsl.tune.fairness import refuse_unfair_space
 from graphdsl.tune.space import Space
 

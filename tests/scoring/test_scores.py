@@ -10,7 +10,7 @@ import graphdsl
 from graphdsl.check import check
 from graphdsl.scoring.baselines import guess_for
 from graphdsl.scoring.evaluator import Evaluator
-from graphdsl.training.plan import prepare, read_data
+from graphdsl.training.run_plan import prepare, read_data
 from graphdsl.training.stages import TrainingJob
 from tests.runs.examples import flats, one_output, rows_in
 

@@ -12,8 +12,7 @@ from pyarrow import parquet
 
 from graphdsl.core.diagnostics import DataError
 from graphdsl.serving.prediction_files import write_predictions
-from graphdsl.serving.prediction_json import json_objects
-from graphdsl.serving.predictions import Predictions
+from graphdsl.serving.predictions import Predictions, json_objects
 
 
 def words(*cells):

@@ -165,7 +165,7 @@ def test_folds_are_reported_each_and_with_their_mean_and_spread(here):
 
 
 def test_a_fold_is_neither_trained_on_nor_watched_and_has_its_own_features():
-    from graphdsl.training.plan import make_plan, prepare
+    from graphdsl.training.run_plan import make_plan, prepare
 
     spec = graphdsl.load(one_output(SIZE, train={"callbacks": ["EarlyStopping"]}))
     plan = make_plan(spec.checked, flats(), folds=4)

@@ -19,9 +19,16 @@ from graphdsl.core.writing import replacing, write_text
 from graphdsl.datasets.dataset import Dataset, Prepared
 from graphdsl.datasets.splits import Partition
 from graphdsl.language import read_spec, write_yaml
-from graphdsl.runs import folder, resuming
+from graphdsl.runs import folder
 from graphdsl.runs.record import Record
-from graphdsl.runs.saved_spec import differences, plugins_needed, portable_document
+from graphdsl.runs.saved_spec import (
+    differences,
+    other_options,
+    plugins_needed,
+    portable_document,
+    refuse_other_data,
+    refuse_other_spec,
+)
 from graphdsl.tables.cells import texts
 from graphdsl.tables.progress import announce
 
@@ -89,12 +96,12 @@ class Plan:
     def refuse_changes(self, run: Path, earlier: Record) -> None:
         if (spec := run / folder.SPEC).exists():
             given = portable_document(self.definition, self.data, run)
-            resuming.refuse_other_spec(run, differences(read_spec(spec).document, given))
-        resuming.refuse_other_data(run, earlier.fingerprint, self.record.fingerprint)
+            refuse_other_spec(run, differences(read_spec(spec).document, given))
+        refuse_other_data(run, earlier.fingerprint, self.record.fingerprint)
         if earlier.folds != self.record.folds:
-            raise resuming.other_options(run, f"--folds {earlier.folds}" if earlier.folds else "no --folds")
+            raise other_options(run, f"--folds {earlier.folds}" if earlier.folds else "no --folds")
         if earlier.first_weights != self.record.first_weights:
-            raise resuming.other_options(run, "another --weights file" if earlier.first_weights else "no --weights")
+            raise other_options(run, "another --weights file" if earlier.first_weights else "no --weights")
 
     def write(self, run: Path) -> None:
         """The files that training does not change."""

@@ -1,15 +1,15 @@
-"""`train`: everything that can be refused is refused first, while TensorFlow loads; then the run is carried out."""
+"""`train`: check the spec, the data and the folder while TensorFlow loads, then start the training session."""
 
 from __future__ import annotations
 
 import contextlib
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from graphdsl.check import check, check_statically
 from graphdsl.compiler.random_state import keeping_random_state
-from graphdsl.core.config import Definition
+from graphdsl.core.config import Data, Definition
 from graphdsl.core.diagnostics import Span, SpecError, error
 from graphdsl.engine.startup import preload_keras
 from graphdsl.runs import folder
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 @keeping_random_state()
 def train(
     definition: Definition,
-    data: Any = None,
+    data: Data | None = None,
     output: str | Path | None = None,
     resume: bool = False,
     folds: int | None = None,
@@ -48,7 +48,7 @@ def train(
         folder.refuse_taken(place)
     preload_keras()
 
-    from graphdsl.training.plan import make_plan
+    from graphdsl.training.run_plan import make_plan
 
     with contextlib.nullcontext() if verbose else silenced():
         plan = make_plan(check(definition).raise_on_error(), data, folds, Path(weights) if weights else None)
@@ -64,9 +64,9 @@ def train(
     if verbose:
         announce_device(cluster)
 
-    from graphdsl.training.session import carry_out
+    from graphdsl.training.session import train_run
 
-    return carry_out(plan, place, earlier, cluster, started, verbose)
+    return train_run(plan, place, earlier, cluster, started, verbose)
 
 
 def refuse_untrainable(definition: Definition) -> None:
