@@ -1,10 +1,10 @@
-"""Every mistake in a spec. This alone decides when static rules are not enough, and Keras or the data is asked."""
+"""Check a spec: with the static rules, then with Keras, the data and the memory limit where those are needed."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from graphdsl.analysis import Analysis, KerasFindings, analyse, data_slots
 from graphdsl.core.config import Definition
@@ -33,23 +33,23 @@ class Checked:
 
 
 def check_statically(definition: Definition, sizes: DataSizes | None = None) -> Checked:
-    """What the rules can tell in a blink. A step without a rule is left unknown."""
+    """Check with the shape rules and lints alone. A step without a rule is left unknown."""
     analysis = analyse(definition, sizes)
     return Checked(definition, analysis, tidied((*definition.diagnostics, *analysis.diagnostics)))
 
 
 def check(definition: Definition, sizes: DataSizes | None = None) -> Checked:
-    """The rules, and Keras' own word on the steps that have none."""
+    """Check statically, and build with Keras any step that has no rule."""
     return _with_keras(check_statically(definition, sizes), sizes)
 
 
-def check_with_data(definition: Definition, data: Any = None) -> Checked:
+def check_with_data(definition: Definition, data: object = None) -> Checked:
     """Also read the data as training would, and hold the graph to the sizes that it gives."""
     return _with_data(check(definition), data)
 
 
-def buildable(checked: Checked, data: Any = None) -> Checked:
-    """With every size known, which may take reading the data."""
+def buildable(checked: Checked, data: object = None) -> Checked:
+    """The checked spec with every size known. This reads the data if a size depends on it."""
     if checked.raise_on_error().analysis.needs_data or data is not None:
         return _with_data(_with_keras(checked, None), data).raise_on_error()
     return checked
@@ -89,7 +89,7 @@ def _steps(graph: Graph) -> Iterator[set[Span]]:
             yield from _steps(wrapped)
 
 
-def _with_data(checked: Checked, data: Any) -> Checked:
+def _with_data(checked: Checked, data: object) -> Checked:
     if has_errors(checked.diagnostics):
         return checked
     try:
@@ -116,6 +116,6 @@ def require_room(analysis: Analysis) -> None:
 
 
 def _least_bytes(analysis: Analysis) -> int:
-    """Of the total, or where a layer's count is unknown, of the largest that is known."""
+    """The size of all weights, or where a layer's count is unknown, of the largest that is known."""
     counts = (analysis.total_parameters, *analysis.parameters.values())
     return _BYTES_PER_WEIGHT * max((count for count in counts if isinstance(count, int)), default=0)

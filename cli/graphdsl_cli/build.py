@@ -5,11 +5,11 @@ from __future__ import annotations
 import zipfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import click
 
 from graphdsl.check import buildable, check
+from graphdsl.core.graph import Yaml
 from graphdsl.core.writing import file_exists, replacing
 from graphdsl.language import read_spec
 from graphdsl.spec import build
@@ -32,7 +32,7 @@ _BUILT = b"graphdsl build"  # the archive's comment, which Keras drops when it s
 @force_option
 @reports
 def command(
-    spec: str, output: Path | None, weights: Path | None, data: Path | None, overrides: dict[str, Any], force: bool
+    spec: str, output: Path | None, weights: Path | None, data: Path | None, overrides: dict[str, Yaml], force: bool
 ) -> Outcome:
     """Compile a spec to a Keras model, and print a summary."""
     if output and output.suffix != ".keras":

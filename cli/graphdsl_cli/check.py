@@ -1,12 +1,12 @@
 """`graphdsl check`."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
 from graphdsl.check import check, check_with_data
 from graphdsl.core.diagnostics import Diagnostic, GraphdslError, has_errors
+from graphdsl.core.graph import Yaml
 from graphdsl.language import read_spec
 from graphdsl_cli.console import Outcome, data_option, reports, set_option
 
@@ -17,7 +17,7 @@ from graphdsl_cli.console import Outcome, data_option, reports, set_option
 @data_option
 @set_option
 @reports
-def command(specs: tuple[str, ...], with_data: bool, data: Path | None, overrides: dict[str, Any]) -> Outcome:
+def command(specs: tuple[str, ...], with_data: bool, data: Path | None, overrides: dict[str, Yaml]) -> Outcome:
     """Find every mistake in a spec, before anything runs."""
     diagnostics: list[Diagnostic] = []
     lines, counts = [], {}

@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from graphdsl.core.diagnostics import Diagnostic, GraphdslError, Span, error, has_errors, printable
+from graphdsl.core.graph import Yaml
 from graphdsl.core.writing import strict_json
 from graphdsl.tables.progress import silenced_on
 
@@ -124,7 +125,7 @@ def show(diagnostics: Sequence[Diagnostic]) -> None:
         click.echo(f"and {len(diagnostics) - _MOST_SHOWN:,} more; --json lists them all\n", err=True)
 
 
-def _overrides(context: click.Context, option: click.Parameter, settings: tuple[str, ...]) -> dict[str, Any]:
+def _overrides(context: click.Context, option: click.Parameter, settings: tuple[str, ...]) -> dict[str, Yaml]:
     from graphdsl.language import read_value
 
     overrides = {}

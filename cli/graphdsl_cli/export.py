@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from graphdsl.core.diagnostics import Span, SpecError, error
+from graphdsl.core.graph import Yaml
 from graphdsl.core.writing import write_source
 from graphdsl.export.formats import format_of
 from graphdsl.language import bundled_specs
@@ -34,7 +35,7 @@ _MOST_SHOWN = 20
 @set_option
 @force_option
 @reports
-def command(source: str, output: Path, data: Path | None, overrides: dict[str, Any], force: bool) -> Outcome:
+def command(source: str, output: Path, data: Path | None, overrides: dict[str, Yaml], force: bool) -> Outcome:
     """Write a run as ONNX, TFLite or a SavedModel, or a spec or a run as plain Keras code."""
     path, as_python = Path(source), output.suffix.lower() == ".py"
     is_spec = not folder.is_run(path) and (

@@ -1,8 +1,9 @@
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import click
 
+from graphdsl.core.graph import Yaml
 from graphdsl_cli.console import Outcome, reports, set_option
 
 
@@ -22,7 +23,9 @@ from graphdsl_cli.console import Outcome, reports, set_option
 @click.option("--direction", type=click.Choice(["down", "right"]), default="down", show_default=True)
 @set_option
 @reports
-def command(spec: str, output: Path | None, depth: int | None, direction: Any, overrides: dict[str, Any]) -> Outcome:
+def command(
+    spec: str, output: Path | None, depth: int | None, direction: Literal["down", "right"], overrides: dict[str, Yaml]
+) -> Outcome:
     """Draw the model, with its shapes and parameter counts."""
     from graphdsl import diagram
     from graphdsl.spec import load

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from graphdsl.core.diagnostics import error
+from graphdsl.core.graph import Yaml
 from graphdsl.core.wording import duration
 from graphdsl.training.interrupts import Interrupted
 from graphdsl_cli.console import Outcome, data_option, reports, set_option, wants_json
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 @click.option("--devices", type=click.IntRange(min=1), default=1, metavar="N", help="Share each batch among N devices.")
 @set_option
 @reports
-def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
+def command(spec: str, overrides: dict[str, Yaml], **options: Any) -> Outcome:
     """Train a spec, score it on the test rows, and write a run."""
     from graphdsl.language import read_spec
     from graphdsl.training.launch import train

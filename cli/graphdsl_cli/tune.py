@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from graphdsl.core.diagnostics import error
+from graphdsl.core.graph import Yaml
 from graphdsl.core.wording import figure
 from graphdsl_cli.console import Outcome, data_option, reports, set_option, wants_json
 from graphdsl_cli.terminal import aligned
@@ -33,7 +34,7 @@ _TRIALS_SHOWN = 5
 @click.option("--storage", metavar="URL", help="Share the search with other workers through this database.")
 @set_option
 @reports
-def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
+def command(spec: str, overrides: dict[str, Yaml], **options: Any) -> Outcome:
     """Search a spec's tune.space, and write the winner as a run."""
     from graphdsl.language import read_spec
     from graphdsl.tune.tuning import tune
@@ -62,7 +63,7 @@ def command(spec: str, overrides: dict[str, Any], **options: Any) -> Outcome:
     return Outcome(text, fields, result.diagnostics if wants_json() else ())
 
 
-def _spare_memory(document: dict[str, Any]) -> None:
+def _spare_memory(document: dict[str, Yaml]) -> None:
     """oneDNN keeps megabytes of kernels for each layer size that it meets, and only convolutions train by it.
 
     The choice holds for the whole process, so the command makes it and the library does not.

@@ -1,4 +1,4 @@
-"""What can be told of a model without Keras and without data: shapes, parameter counts and mistakes."""
+"""Static analysis, without Keras or data: shapes, parameter counts and lints."""
 
 from dataclasses import replace
 

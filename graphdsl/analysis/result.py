@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
 from graphdsl.analysis.tensors import TensorType
 from graphdsl.core.diagnostics import Diagnostic
 from graphdsl.core.graph import DataSizes, Layer, Obj, Ref, Shape, Unknown
+
+if TYPE_CHECKING:
+    import keras
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class KerasFindings:
     parameters: Mapping[Layer, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, tensors: Mapping[Ref, Any], layers: Mapping[Layer, Any]) -> KerasFindings:
+    def of(cls, tensors: Mapping[Ref, keras.KerasTensor], layers: Mapping[Layer, keras.Layer]) -> KerasFindings:
         """From a built model's Keras tensors and layers."""
         return cls(
             {ref: _type_of(tensor) for ref, tensor in tensors.items()},
@@ -45,7 +48,7 @@ class KerasFindings:
         )
 
 
-def _type_of(tensor: Any) -> TensorType:
+def _type_of(tensor: keras.KerasTensor) -> TensorType:
     """A constant, or a sum over the whole batch, has no shape of one row."""
     shape = tuple(getattr(tensor, "shape", ()))
     return TensorType(shape[1:], str(tensor.dtype)) if shape[:1] == (None,) else TensorType()

@@ -1,4 +1,4 @@
-"""Runs a graph on static shapes: applies the rules, counts parameters, and keeps going past mistakes."""
+"""Shape inference: run a graph on static shapes, count its parameters, and keep going past mistakes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -71,12 +71,12 @@ class Findings:
 
 
 def layers_of(graph: Graph) -> set[Layer]:
-    """Those that lead to an output. Keras leaves the others out of the model."""
+    """The layers that lead to an output. Keras leaves the others out of the model."""
     needed = upstream(graph, [output.ref for output in graph.outputs])
     return {call.layer for call in graph.calls if call.id in needed}
 
 
-class _Unsaid(list[Operand]):
+class _UnknownResults(list[Operand]):
     """The results of a call of which nothing is known, not even how many there are."""
 
 
@@ -127,7 +127,7 @@ class Inference:
     def pick(self, results: Sequence[Operand], ref: Ref, reader: Origin) -> Operand:
         if ref.index < len(results):
             return results[ref.index]
-        if not isinstance(results, _Unsaid):
+        if not isinstance(results, _UnknownResults):
             maker = self.wiring.calls.get(ref.call)
             name = maker.layer.op.name if maker else "an input"
             count = "one tensor" if len(results) == 1 else f"{len(results)} tensors, `.0` to `.{len(results) - 1}`"
@@ -143,11 +143,11 @@ class Inference:
         result = self._with_keras(call, None if op.name == BROKEN else self._decide(call, op, arguments))
         self.findings.count(call.layer, 0 if op.kind == "op" else result.parameters if result else UNKNOWN)
         if result is None:
-            return _Unsaid(_operands(call.id, [TensorType()]))
+            return _UnknownResults(_operands(call.id, [TensorType()]))
         return _operands(call.id, result.tensors)
 
     def _decide(self, call: Call, op: Obj, arguments: dict[str, Value]) -> Result | None:
-        surroundings = _Surroundings(self, call)
+        surroundings = Surroundings(self, call)
         try:
             step = surroundings.step(op, arguments, call.origin)
             result = apply_rule(step)
@@ -200,7 +200,9 @@ class Inference:
 
 
 @dataclass(frozen=True, slots=True)
-class _Surroundings:
+class Surroundings:
+    """What a rule may ask of the graph around its step."""
+
     inference: Inference
     call: Call
 
@@ -218,6 +220,7 @@ class _Surroundings:
         return Step(op.name, args, op.args, next(iter(arguments.values()), None), origin, self)
 
     def run(self, layer: Value, arguments: Mapping[str, Value]) -> Result:
+        """The result of a layer or block that the step wraps."""
         if isinstance(layer, Obj):
             return apply_rule(self.step(layer, arguments, layer.origin))
         operand, findings = next(iter(arguments.values())), self.inference.findings

@@ -1,6 +1,5 @@
-"""Who makes and who reads each tensor of a graph, and what to call a tensor in a message."""
+"""The producers and consumers of each tensor in a graph, and the name of a tensor in a message."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -18,11 +17,6 @@ class Wiring:
         self.graph = graph
         self.names = {node.id: f"`{node.name}`" for node in graph.inputs}
         self.calls = {call.id: call for call in graph.calls}
-        self.reads = {call.id: call.refs for call in graph.calls}
-        self.readers: dict[int, list[Call]] = defaultdict(list)
-        for call in graph.calls:
-            for ref in self.reads[call.id]:
-                self.readers[ref.call].append(call)
 
     @cached_property
     def answering(self) -> set[int]:
@@ -31,14 +25,14 @@ class Wiring:
 
     def before(self, calls: Iterable[Call]) -> set[int]:
         """The ids that these calls read, however indirectly."""
-        return upstream(self.graph, [ref for call in calls for ref in self.reads[call.id]])
+        return upstream(self.graph, [ref for call in calls for ref in call.refs])
 
     def after(self, calls: Iterable[Call]) -> set[int]:
         """The ids of the calls that read these, however indirectly."""
         given, reached = {call.id for call in calls}, set[int]()
-        for identity, refs in self.reads.items():
-            if any(ref.call in given or ref.call in reached for ref in refs):
-                reached.add(identity)
+        for call in self.graph.calls:
+            if any(ref.call in given or ref.call in reached for ref in call.refs):
+                reached.add(call.id)
         return reached
 
     def source(self, ref: Ref, reader: Call) -> str:

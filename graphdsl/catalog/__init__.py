@@ -2,14 +2,14 @@
 
 import functools
 import json
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from graphdsl.catalog.introspect import Entry as Entry
+from graphdsl.catalog.introspect import KerasCallable, plugin_entry
 from graphdsl.catalog.introspect import Parameter as Parameter
-from graphdsl.catalog.introspect import plugin_entry
 from graphdsl.catalog.introspect import plugins as plugins
-from graphdsl.core.graph import Obj
+from graphdsl.core.graph import Obj, Value
 
 STEP_KINDS = ("layer", "op", "application")
 
@@ -32,15 +32,15 @@ _LAYER_ARGUMENTS = ("layer", "backward_layer", "layers", "cell", "cells")
 
 
 @functools.cache
-def _stored() -> dict[str, Any]:
+def _stored() -> dict[str, Value]:
     return json.loads(STORE.read_bytes())
 
 
-def _frozen(value: Any) -> Any:
+def _frozen(value: Value) -> Value:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
-def _parameters(stored: dict[str, dict[str, Any]]) -> dict[str, Parameter]:
+def _parameters(stored: dict[str, dict[str, Value]]) -> dict[str, Parameter]:
     return {name: Parameter(**{key: _frozen(item) for key, item in facts.items()}) for name, facts in stored.items()}
 
 
@@ -48,27 +48,37 @@ def _parameters(stored: dict[str, dict[str, Any]]) -> dict[str, Parameter]:
 def _builtin(kind: str, name: str) -> Entry:
     facts = _stored()["kinds"][kind][name]
     if "alias" in facts:
-        usual = _builtin(kind, facts["alias"])
-        return Entry(kind, name, usual.parameters, usual.call, usual.function, canonical=usual.name)
-    parameters, call = _parameters(facts.get("parameters", {})), _parameters(facts.get("call", {}))
-    return Entry(kind, name, parameters, call, facts.get("function", False))
+        return replace(_builtin(kind, facts["alias"]), name=name, canonical=facts["alias"])
+    own, call = _parameters(facts.get("parameters", {})), _parameters(facts.get("call", {}))
+    return Entry(kind, name, own, call, facts.get("function", False))
 
 
 def lookup(kind: str, name: str) -> Entry | None:
     """Kinds: layer, op, application, activation, initializer, regularizer, constraint, optimizer, schedule, loss,
     metric and callback. Names are as in a spec: `Dense`, `ops.mean`, `applications.ResNet50`."""
-    return _builtin(kind, name) if name in _stored()["kinds"][kind] else plugin_entry(kind, name)
+    return _builtin(kind, name) if name in _stored()["kinds"].get(kind, ()) else plugin_entry(kind, name)
+
+
+def parameters(kind: str, name: str) -> dict[str, Parameter]:
+    """A constructor's or an op's parameters; none for an unknown name."""
+    entry = lookup(kind, name)
+    return entry.parameters if entry else {}
+
+
+def plugin(kind: str, name: str) -> KerasCallable | None:
+    """The class or function that a plugin registered under this name, unless Keras has the name too."""
+    entry = lookup(kind, name)
+    return plugins()[name] if entry and entry.plugin else None
 
 
 def names(kind: str) -> list[str]:
     return [*_stored()["kinds"][kind], *(name for name in plugins() if plugin_entry(kind, name))]
 
 
-def with_defaults(obj: Obj) -> dict[str, Any]:
+def with_defaults(obj: Obj) -> dict[str, Value]:
     """An object's arguments over Keras' defaults."""
-    entry = lookup(obj.kind, obj.name)
-    parameters = entry.parameters if entry else {}
-    return {name: parameter.default for name, parameter in parameters.items() if not parameter.required} | {**obj.args}
+    optional = {name: each.default for name, each in parameters(obj.kind, obj.name).items() if not each.required}
+    return optional | {**obj.args}
 
 
 def argument_kind(name: str) -> str | None:

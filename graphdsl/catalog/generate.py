@@ -4,12 +4,12 @@ import importlib
 import inspect
 import json
 from dataclasses import asdict
-from typing import Any
+from types import ModuleType
 
 import keras
 
 from graphdsl.catalog import CALLBACK_PATHS, FORBIDDEN, STORE
-from graphdsl.catalog.introspect import Entry, Parameter, base_class, describe
+from graphdsl.catalog.introspect import Entry, KerasCallable, Parameter, base_class, describe
 
 _CALLBACKS = (
     *("CSVLogger", "EarlyStopping", "ModelCheckpoint", "ReduceLROnPlateau"),
@@ -37,14 +37,14 @@ _OPS_LEFT_OUT = {
 }
 
 
-def _public(module: Any) -> dict[str, Any]:
+def _public(module: ModuleType) -> dict[str, KerasCallable]:
     return {name: target for name, target in sorted(vars(module).items()) if callable(target) and name[0] != "_"}
 
 
-def _usable(kind: str, candidates: dict[str, Any]) -> dict[str, Any]:
+def _usable(kind: str, candidates: dict[str, KerasCallable]) -> dict[str, KerasCallable]:
     base = base_class(kind)
 
-    def suits(target: Any) -> bool:
+    def suits(target: KerasCallable) -> bool:
         if inspect.isclass(target):
             return base is not None and issubclass(target, base) and target is not base
         return kind != "layer"
@@ -52,7 +52,7 @@ def _usable(kind: str, candidates: dict[str, Any]) -> dict[str, Any]:
     return {name: target for name, target in candidates.items() if name not in _LEFT_OUT and suits(target)}
 
 
-def keras_objects() -> dict[str, dict[str, Any]]:
+def keras_objects() -> dict[str, dict[str, KerasCallable]]:
     """Everything that a spec may name, by kind and name."""
     found = {}
     for kind, module in _MODULES.items():
@@ -75,7 +75,7 @@ def keras_objects() -> dict[str, dict[str, Any]]:
     return found
 
 
-def _facts(parameters: dict[str, Parameter], hidden: tuple[str, ...] = ()) -> dict[str, dict[str, Any]]:
+def _facts(parameters: dict[str, Parameter], hidden: tuple[str, ...] = ()) -> dict[str, dict[str, object]]:
     return {
         name: {key: fact for key, fact in asdict(parameter).items() if fact is not getattr(Parameter(), key)}
         for name, parameter in parameters.items()
@@ -83,7 +83,7 @@ def _facts(parameters: dict[str, Parameter], hidden: tuple[str, ...] = ()) -> di
     }
 
 
-def _stored_form(entry: Entry) -> dict[str, Any]:
+def _stored_form(entry: Entry) -> dict[str, object]:
     hidden = CALLBACK_PATHS if entry.kind == "callback" else ("input_tensor",)
     facts = {"parameters": _facts(entry.parameters, hidden), "call": _facts(entry.call), "function": entry.function}
     return {key: fact for key, fact in facts.items() if fact}

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from graphdsl.core.graph import Value
+
 _OPTIONAL_TENSORS = (
     *("key", "initial_state", "count_weights"),
     *("mask", "query_mask", "value_mask", "key_mask", "attention_mask"),
@@ -17,9 +19,12 @@ _OP_CONSTANTS = ("subscripts",)
 _FUNCTION_KINDS = ("activation", "loss", "metric", "initializer", "regularizer", "constraint")
 
 
+KerasCallable = Callable[..., Any]  # a Keras class or function
+
+
 @dataclass(frozen=True, slots=True)
 class Parameter:
-    default: Any = None
+    default: Value = None
     required: bool = False
     tensor: bool = False  # wiring can fill it
     many: bool = False  # it takes a list of tensors
@@ -52,7 +57,7 @@ def base_class(kind: str) -> type | None:
     }.get(kind)
 
 
-def plugins() -> dict[str, Any]:
+def plugins() -> dict[str, KerasCallable]:
     """What `keras.saving.register_keras_serializable` has registered, by bare name. Empty until Keras is imported."""
     saving = getattr(sys.modules.get("keras"), "saving", None)
     registered = saving.get_custom_objects() if saving else {}
@@ -68,7 +73,7 @@ def plugin_entry(kind: str, name: str) -> Entry | None:
     return replace(describe(kind, name, target), plugin=True) if suits else None
 
 
-def describe(kind: str, name: str, target: Any) -> Entry:
+def describe(kind: str, name: str, target: KerasCallable) -> Entry:
     if kind == "op":
         return Entry(kind, name, _op_parameters(target))
     if kind == "application":
@@ -80,7 +85,7 @@ def describe(kind: str, name: str, target: Any) -> Entry:
     return Entry(kind, name, _constructor_parameters(target), _call_parameters(target) if kind == "layer" else {})
 
 
-def _own(function: Callable[..., Any]) -> dict[str, Parameter]:
+def _own(function: KerasCallable) -> dict[str, Parameter]:
     found = {}
     for name, parameter in inspect.signature(function).parameters.items():
         if name == "self" or parameter.kind is parameter.VAR_KEYWORD:
@@ -119,7 +124,7 @@ def _call_parameters(cls: Any) -> dict[str, Parameter]:
     }
 
 
-def _op_parameters(function: Callable[..., Any]) -> dict[str, Parameter]:
+def _op_parameters(function: KerasCallable) -> dict[str, Parameter]:
     """An op does not say which parameters are tensors, so wiring fills the required ones, and `where`'s, in order."""
     takes_list = function.__name__ in _OPS_OF_LISTS
     return {

@@ -8,7 +8,7 @@ from graphdsl import catalog
 from graphdsl.codegen.syntax import invocation
 from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.objects import api_path
-from graphdsl.compiler.signatures import constructor_arguments, parameters_of
+from graphdsl.compiler.signatures import constructor_arguments
 from graphdsl.core.graph import MINIMIZE, Graph, Obj, Value
 
 # Modules that the file imports by name, when it uses them.
@@ -22,9 +22,8 @@ class ObjectWriter:
         self.plugins: set[str] = set()
 
     def path(self, kind: str, name: str) -> ast.expr:
-        entry = catalog.lookup(kind, name)
-        if entry and entry.plugin:
-            registered = keras.saving.get_registered_name(catalog.plugins()[name])
+        if plugin := catalog.plugin(kind, name):
+            registered = keras.saving.get_registered_name(plugin)
             self.plugins.add(registered)
             return invocation("keras.saving.get_registered_object", [registered])
         path = api_path(kind, name)
@@ -36,7 +35,7 @@ class ObjectWriter:
         """The first argument goes by position where Keras users give it so, as in `Dense(8)`."""
         given = constructor_arguments(obj)
         keywords = {key: self.value(value, catalog.argument_kind(key)) for key, value in given.items()}
-        parameters = parameters_of(obj.kind, obj.name)
+        parameters = catalog.parameters(obj.kind, obj.name)
         required = [key for key, parameter in parameters.items() if parameter.required]
         is_plain = required == [*parameters][:1] or required[:1] == ["filters"]
         positional = [keywords.pop(key) for key in required[:1] if is_plain]

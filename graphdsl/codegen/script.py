@@ -5,7 +5,6 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from graphdsl.codegen.constructors import ObjectWriter
 from graphdsl.codegen.syntax import INDENT, WIDTH, arithmetic, comment, invocation, lines, literal
@@ -16,6 +15,7 @@ from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model import Built
 from graphdsl.compiler.naming import model_name
 from graphdsl.compiler.signatures import for_keras, spread
+from graphdsl.core.diagnostics import Origin
 from graphdsl.core.graph import (
     PREPROCESS,
     UNKNOWN,
@@ -104,7 +104,7 @@ class Script:
     def shape(self, tensor: _Held) -> Shape | Unknown:
         return tuple(self.built.tensors[tensor.ref].shape[1:]) if tensor.ref in self.built.tensors else UNKNOWN
 
-    def pick(self, results: Sequence[_Held], ref: Ref, reader: Any) -> _Held:
+    def pick(self, results: Sequence[_Held], ref: Ref, reader: Origin) -> _Held:
         return results[ref.index]
 
     def apply(self, call: Call, op: Obj, arguments: dict[str, Value]) -> Sequence[_Held]:
@@ -202,7 +202,7 @@ class Script:
         return ast.Name(variable)
 
 
-def _with_input_shape(op: Obj, layer: Any) -> Obj:
+def _with_input_shape(op: Obj, layer: keras.Layer) -> Obj:
     """With the shape that the builder gave an application, wrapped or not."""
     if op.kind == "application":
         return replace(op, args={"input_shape": tuple(layer.inputs[0].shape[1:]), **op.args})
@@ -211,7 +211,7 @@ def _with_input_shape(op: Obj, layer: Any) -> Obj:
     return op
 
 
-def _freezing(layer: Any, variable: str) -> Iterator[str]:
+def _freezing(layer: keras.Layer, variable: str) -> Iterator[str]:
     """Layers go by position, since Keras numbers some applications' layers through the session."""
     if not layer.trainable:
         yield f"{variable}.trainable = False"

@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
-from graphdsl.compiler.signatures import parameters_of
+from graphdsl import catalog
 from graphdsl.core.graph import Value
 
 _OPERATORS = {
@@ -65,7 +65,7 @@ def arithmetic(op: str, arguments: Mapping[str, Value], function: str) -> ast.ex
         return ast.Subscript(arguments["x"], _index(arguments["key"]))
     positional: list[Value] = []
     keywords = dict(arguments)
-    for name, parameter in parameters_of("op", op).items():
+    for name, parameter in catalog.parameters("op", op).items():
         if name not in keywords or not (parameter.required or parameter.tensor):
             break
         positional += keywords.pop(name) if parameter.variadic else [keywords.pop(name)]

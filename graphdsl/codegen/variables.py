@@ -3,7 +3,6 @@
 import builtins
 import keyword
 from collections import Counter
-from typing import Any
 
 from graphdsl.codegen.constructors import SHORT
 from graphdsl.compiler.keras_state import class_word, keras, name_stem
@@ -22,8 +21,8 @@ class Variables:
         self.unread: Counter[Ref] = Counter()  # how many reads of each tensor are still to come
         self.holding: dict[str, Ref | None] = {}  # None is a layer, which stays
 
-    def __contains__(self, name: Any) -> bool:
-        held = self.holding.get(name)
+    def __contains__(self, name: object) -> bool:
+        held = self.holding.get(str(name))
         return name in self.holding and (held is None or self.unread[held] > 0)
 
     def take(self, wish: str, holds: Ref | None) -> str:
@@ -43,7 +42,7 @@ class LayerNames:
         chosen = [*built.graph.nodes, *(layer.name for layer in built.layers.values() if not _is_made_up(layer))]
         self.chosen_stems = set(map(name_stem, chosen))
 
-    def of(self, layer: Any) -> str | None:
+    def of(self, layer: keras.Layer) -> str | None:
         """None for a name that was made up, unless Keras might then take one that the spec chose."""
         if _is_made_up(layer) and class_word(layer) not in self.chosen_stems:
             return None
@@ -53,5 +52,5 @@ class LayerNames:
         return f"{name}_layer" if name_stem(name) in self.op_kinds else name
 
 
-def _is_made_up(layer: Any) -> bool:
+def _is_made_up(layer: keras.Layer) -> bool:
     return name_stem(layer.name).replace("_", "")[1:].endswith(type(layer).__name__.lower())

@@ -3,14 +3,13 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
 from unittest import mock
 
 from graphdsl.compiler.keras_state import fresh_names, keras
 from graphdsl.compiler.objects import construct, factory, make
 from graphdsl.compiler.uses import Use
 from graphdsl.core.diagnostics import SpecError, error
-from graphdsl.core.graph import Obj
+from graphdsl.core.graph import Obj, Value
 
 # Keras reports a failed download as a bare Exception with one of these in its text.
 _DOWNLOAD_FAULTS = ("URL fetch failure", "Incomplete or corrupted file")
@@ -21,7 +20,7 @@ def family(application: str) -> str:
     return factory("application", f"applications.{application}").__module__.rpartition(".")[2]
 
 
-def preprocessor(application: str) -> Callable[[Any], Any]:
+def preprocessor(application: str) -> Callable[[keras.KerasTensor], keras.KerasTensor]:
     return getattr(keras.applications, family(application)).preprocess_input
 
 
@@ -32,9 +31,9 @@ def weights_skipped() -> Iterator[None]:
         yield
 
 
-def make_application(op: Obj, shape: tuple[int | None, ...], name: str, pretrained: bool) -> Any:
+def make_application(op: Obj, shape: tuple[int | None, ...], name: str, pretrained: bool) -> keras.Model:
     """The application for images of this shape. Unless `pretrained`, it reads and downloads nothing."""
-    overrides: dict[str, Any] = {} if op.args.get("input_shape") else {"input_shape": shape}
+    overrides: dict[str, Value] = {} if op.args.get("input_shape") else {"input_shape": shape}
     if not pretrained and op.args.get("weights", "imagenet") != "imagenet":
         overrides["weights"] = None
     try:
@@ -53,11 +52,11 @@ def make_application(op: Obj, shape: tuple[int | None, ...], name: str, pretrain
     return model
 
 
-def private_name(layer: Any) -> str | None:
+def private_name(layer: keras.Layer) -> str | None:
     return type(layer).__name__ if type(layer).__module__.startswith("keras.src.applications.") else None
 
 
-def public_layer(use: Use) -> Any:
+def public_layer(use: Use) -> keras.Layer:
     """The layer itself, or a public one with the same weights and results."""
     layer = use.operation
     common = {"name": layer.name, "trainable": layer.trainable, "dtype": layer.dtype_policy}

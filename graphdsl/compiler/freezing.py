@@ -1,16 +1,16 @@
-"""Hold some of a model's weights still, as a stage's `freeze` asks."""
+"""Freeze the layers that a stage's `freeze` names."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from graphdsl.analysis.freeze_patterns import Trail, globs_of, matches, matches_nothing, scope_trails
 from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model import Built
 from graphdsl.core.diagnostics import Place, SpecError
+from graphdsl.core.graph import in_order
 
 
 def freeze(built: Built, patterns: Sequence[str], place: Place = None) -> None:
-    """Make trainable just what the patterns leave so; a later pattern overrules an earlier one. Compile afterwards."""
+    """Freeze the layers that the patterns match, and unfreeze the rest. A later pattern wins. Compile afterwards."""
     trails = [
         (layer, scopes + inside)
         for call in built.graph.calls
@@ -29,15 +29,11 @@ def freeze(built: Built, patterns: Sequence[str], place: Place = None) -> None:
         raise SpecError(*faults)
     for layer in built.layers.values():
         _set_trainable(layer, frozen)
-    for part in built.fixed - {part for layer in built.layers.values() for part in _within(layer)}:
+    for part in built.fixed.difference(in_order(built.layers.values(), _parts)):
         part.trainable = False  # out of the patterns' reach, as the LSTM inside Bidirectional is
 
 
-def _within(layer: Any) -> list[Any]:
-    return [layer, *(inner for part in _parts(layer) for inner in _within(part))]
-
-
-def leaves(layer: Any, trail: Trail = ()) -> Iterator[tuple[Any, Trail]]:
+def leaves(layer: keras.Layer, trail: Trail = ()) -> Iterator[tuple[keras.Layer, Trail]]:
     """The layer, or those inside it where it is a model, each with the names that lead there."""
     trail = (*trail, (layer.name, type(layer).__name__))
     parts = _parts(layer)
@@ -47,13 +43,13 @@ def leaves(layer: Any, trail: Trail = ()) -> Iterator[tuple[Any, Trail]]:
         yield from leaves(part, trail)
 
 
-def _parts(layer: Any) -> list[Any]:
+def _parts(layer: keras.Layer) -> list[keras.Layer]:
     if isinstance(layer, keras.Model):
         return [part for part in layer.layers if not isinstance(part, keras.layers.InputLayer)]
     return [layer.layer] if isinstance(layer, keras.layers.TimeDistributed) else []
 
 
-def _set_trainable(layer: Any, frozen: dict[Any, bool]) -> None:
+def _set_trainable(layer: keras.Layer, frozen: dict[keras.Layer, bool]) -> None:
     # Setting `trainable` sets it all the way down, and an untrainable whole hides its trainable parts.
     layer.trainable = not all(frozen.get(leaf, False) for leaf, _ in leaves(layer))
     for part in _parts(layer):

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from graphdsl.compiler.applications import make_application, preprocessor
 from graphdsl.compiler.keras_state import complaint, deep_graphs, fresh_names, ignore_remarks_on_masks, keras
@@ -37,18 +36,18 @@ from graphdsl.core.slots import needs_last_axis
 class Traced:
     """What Keras made of a graph. Whatever follows a complaint or an unknown size is absent."""
 
-    layers: Mapping[Layer, Any]  # the Keras layers; an op has none
-    tensors: Mapping[Ref, Any]
+    layers: Mapping[Layer, keras.Layer]  # the Keras layers; an op has none
+    tensors: Mapping[Ref, keras.KerasTensor]
     diagnostics: tuple[Diagnostic, ...]
 
 
 @dataclass(frozen=True)
 class Built:
     graph: Graph
-    model: Any
-    layers: Mapping[Layer, Any]
-    tensors: Mapping[Ref, Any]
-    fixed: frozenset[Any]  # the Keras layers that the spec itself made untrainable
+    model: keras.Model
+    layers: Mapping[Layer, keras.Layer]
+    tensors: Mapping[Ref, keras.KerasTensor]
+    fixed: frozenset[keras.Layer]  # the Keras layers that the spec itself made untrainable
     nesting: frozenset[int]  # the calls that return more structure than a tensor or a row of them
 
 
@@ -84,12 +83,12 @@ def build_model(graph: Graph, sizes: DataSizes | None = None, seed: int = 0, pre
     return Built(graph, model, builder.layers, tensors, fixed, frozenset(builder.nesting))
 
 
-def has_rows(tensor: Any) -> bool:
+def has_rows(tensor: keras.KerasTensor) -> bool:
     """A term to minimise may be worked out over the whole batch, and then says nothing of any one row."""
     return tuple(tensor.shape[:1]) == (None,)
 
 
-def answering_outputs(model: Any) -> list[str]:
+def answering_outputs(model: keras.Model) -> list[str]:
     """The names of the outputs that give an answer for each row."""
     if names := [name for name, tensor in model.output.items() if has_rows(tensor)]:
         return names
@@ -97,7 +96,7 @@ def answering_outputs(model: Any) -> list[str]:
     raise SpecError(error("batch-axis", "every output of this model is a loss over the whole batch", hint=hint))
 
 
-def closing_ops(output: Output, tensor: Any) -> list[tuple[str, tuple[int, ...]]]:
+def closing_ops(output: Output, tensor: keras.KerasTensor) -> list[tuple[str, tuple[int, ...]]]:
     """The ops, with their arguments, that put an output in the shape that Keras' losses and metrics need."""
     if has_rows(tensor):
         return [("ops.expand_dims", (-1,))] if len(tensor.shape) == 1 and needs_last_axis(output) else []
@@ -107,7 +106,7 @@ def closing_ops(output: Output, tensor: Any) -> list[tuple[str, tuple[int, ...]]
     return [*([("ops.mean", ())] if tensor.shape else []), ("ops.expand_dims", (0,))]
 
 
-def _as_output(output: Output, tensor: Any) -> Any:
+def _as_output(output: Output, tensor: keras.KerasTensor) -> keras.KerasTensor:
     for op, arguments in closing_ops(output, tensor):
         tensor = factory("op", op)(tensor, *arguments)
         tensor._keras_history.operation.name = f"{output.name}-{op}"
@@ -121,15 +120,17 @@ class _Builder:
         self.sizes = sizes
         self.pretrained = pretrained
         self.crossing = crossing_layers(graph)
-        self.layers: dict[Layer, Any] = {}
+        self.layers: dict[Layer, keras.Layer] = {}
         self.faults: list[Diagnostic] = []
         self.unknown: Origin | None = None  # the first place that lacks a size
-        self.examples: dict[Input, Any] = {}  # for the inputs of nested graphs, a tensor like the one to come
+        self.examples: dict[
+            Input, keras.KerasTensor
+        ] = {}  # for the inputs of nested graphs, a tensor like the one to come
         self.nesting: set[int] = set()
-        self.named: set[Any] = set()
-        self.results: dict[int, Sequence[Any]] = {}  # those of nested graphs too
+        self.named: set[keras.Operation | str] = set()
+        self.results: dict[int, Sequence[keras.KerasTensor]] = {}  # those of nested graphs too
 
-    def run(self, graph: Graph) -> dict[Ref, Any]:
+    def run(self, graph: Graph) -> dict[Ref, keras.KerasTensor]:
         ignore_remarks_on_masks()
         results = walk(graph, self, self.sizes, self.results)
         for output in graph.outputs:
@@ -139,7 +140,7 @@ class _Builder:
         made = ((Ref(call, index), tensor) for call, some in results.items() for index, tensor in enumerate(some))
         return {ref: tensor for ref, tensor in made if tensor is not UNKNOWN}
 
-    def start(self, node: Input) -> Any:
+    def start(self, node: Input) -> keras.KerasTensor:
         if node in self.examples:
             return keras.Input(self.examples[node].shape[1:], dtype=self.examples[node].dtype, name=node.name)
         shape = self.sizes.shapes.get(node.name) if node.shape is None else node.shape
@@ -152,10 +153,10 @@ class _Builder:
             self.faults.append(error("keras-refused", f"Keras refuses this input: {complaint(fault)}", node.origin))
             return UNKNOWN
 
-    def shape(self, tensor: Any) -> Shape | Unknown:
+    def shape(self, tensor: keras.KerasTensor) -> Shape | Unknown:
         return tuple(tensor.shape[1:]) if isinstance(tensor, keras.KerasTensor) else UNKNOWN
 
-    def pick(self, results: Sequence[Any], ref: Ref, reader: Origin) -> Any:
+    def pick(self, results: Sequence[keras.KerasTensor], ref: Ref, reader: Origin) -> keras.KerasTensor:
         if ref.index < len(results):
             return results[ref.index]
         if results[0] is not UNKNOWN:
@@ -163,7 +164,7 @@ class _Builder:
             self.faults.append(error("no-such-tensor", message, reader, "a node's tensors count from .0"))
         return UNKNOWN
 
-    def apply(self, call: Call, op: Obj, arguments: dict[str, Value]) -> Sequence[Any]:
+    def apply(self, call: Call, op: Obj, arguments: dict[str, Value]) -> Sequence[keras.KerasTensor]:
         if op.name == BROKEN or any(find((op, arguments), Unknown)):
             self.unknown = self.unknown or call.origin
             return [UNKNOWN]
@@ -181,14 +182,14 @@ class _Builder:
             self.faults.append(error("keras-refused", message, call.origin))
         return [UNKNOWN]
 
-    def _results(self, call: Call, returned: Any) -> list[Any]:
+    def _results(self, call: Call, returned: Value) -> list[keras.KerasTensor]:
         results = keras.tree.flatten(returned)
         is_row = isinstance(returned, list | tuple) and not any(map(keras.tree.is_nested, returned))
         if keras.tree.is_nested(returned) and not (is_row and len(results) > 1):
             self.nesting.add(call.id)
         return results
 
-    def _compute(self, call: Call, op: Obj, arguments: dict[str, Value]) -> list[Any]:
+    def _compute(self, call: Call, op: Obj, arguments: dict[str, Value]) -> list[keras.KerasTensor]:
         preprocessing = op.name.startswith(PREPROCESS)
         function = preprocessor(op.name.removeprefix(PREPROCESS)) if preprocessing else factory("op", op.name)
         positional, keywords = spread(function, arguments)
@@ -196,7 +197,7 @@ class _Builder:
         self._name_operations(results, call.layer.name)
         return results
 
-    def _name_operations(self, results: list[Any], name: str) -> None:
+    def _name_operations(self, results: list[keras.KerasTensor], name: str) -> None:
         """Keras would call them `add` or `sum`, as a node may be called too. One function can make several."""
         pending, count = [tensor for tensor in results if isinstance(tensor, keras.KerasTensor)], 0
         while pending:
@@ -209,7 +210,9 @@ class _Builder:
                 self.named.update((operation, unique))
                 pending += operation._inbound_nodes[0].input_tensors
 
-    def _call_layer(self, call: Call, op: Obj, arguments: dict[str, Value], tensors: list[Any]) -> list[Any]:
+    def _call_layer(
+        self, call: Call, op: Obj, arguments: dict[str, Value], tensors: list[keras.KerasTensor]
+    ) -> list[keras.KerasTensor]:
         if not tensors:
             # Keras would run the layer once, here, and keep the result in the place of its weights.
             message = f"{op.name} is applied to a constant, so it would be no part of the model"
@@ -227,7 +230,7 @@ class _Builder:
             positional = [keywords.pop(next(iter(keywords)))]
         return self._results(call, layer(*positional, **keywords))
 
-    def _construct(self, op: Obj, tensors: list[Any], **overrides: Any) -> Any:
+    def _construct(self, op: Obj, tensors: list[keras.KerasTensor], **overrides: Value) -> keras.Layer:
         if op.name == "Equalization" and overrides:
             # Its shape rule returns its very input, which Keras then takes for a cycle. A Pipeline has its own.
             return keras.layers.Pipeline([construct(op, make)], **overrides)
@@ -248,7 +251,7 @@ class _Builder:
 
         return construct(op, convert, **overrides)
 
-    def _nested_model(self, graph: Graph, examples: list[Any]) -> Any:
+    def _nested_model(self, graph: Graph, examples: list[keras.KerasTensor]) -> keras.Model:
         self.examples.update(zip(graph.inputs, examples, strict=False))
         tensors = self.run(graph)
         if any(output.ref not in tensors for output in graph.outputs):

@@ -8,7 +8,6 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 import h5py
@@ -17,6 +16,7 @@ from graphdsl import catalog
 from graphdsl.compiler.keras_state import complaint, deep_graphs, fresh_names, ignore_remarks_on_masks, keras
 from graphdsl.compiler.uses import SUBCLASSED
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, warning
+from graphdsl.core.graph import Yaml
 
 _keras_2 = keras.src.legacy.saving.saving_utils
 _BARE_TRAINING = {"optimizer_config": {"class_name": "SGD", "config": {}}, "loss_weights": None}
@@ -35,7 +35,7 @@ INSTEAD["SlicingOpLambda"] = INSTEAD["TFOpLambda"]
 REGISTER = "register it with `keras.saving.register_keras_serializable` in a file, and pass that file with --plugin"
 
 
-def open_model(path: Path, compiled: bool = True) -> Any:
+def open_model(path: Path, compiled: bool = True) -> keras.Model:
     """The model in a file, without running code from it. What a spec could not name is refused."""
     place = Span(str(path))
     if not path.is_file():
@@ -61,7 +61,7 @@ def open_model(path: Path, compiled: bool = True) -> Any:
         return _keras_2.model_from_config(unplaced)
 
 
-def compile_settings(path: Path) -> tuple[dict[str, Any], list[Diagnostic]]:
+def read_compile_config(path: Path) -> tuple[dict[str, object], list[Diagnostic]]:
     """The arguments of `compile`, each read by itself so that one unknown metric costs no other, and warnings."""
     config, training = _configs(path)
     given, place = training or config.get("compile_config") or {}, Span(str(path))
@@ -116,7 +116,7 @@ def saved_by(path: Path) -> tuple[int, ...]:
     return ()
 
 
-def _configs(path: Path) -> tuple[Any, Any]:
+def _configs(path: Path) -> tuple[Yaml, Yaml]:
     """The model's config, and the compile settings that an `.h5` file keeps apart from it."""
     if path.suffix == ".json":
         return json.loads(path.read_bytes()), None
@@ -134,12 +134,12 @@ def _configs(path: Path) -> tuple[Any, Any]:
         return json.loads(file.attrs["model_config"]), json.loads(file.attrs.get("training_config", "null"))
 
 
-def _vet(config: Any, place: Span) -> None:
+def _vet(config: Yaml, place: Span) -> None:
     if refusals := dict.fromkeys(_refusals(config, place)):
         raise SpecError(*refusals)
 
 
-def _refusals(value: Any, place: Span) -> Iterator[Diagnostic]:
+def _refusals(value: Yaml, place: Span) -> Iterator[Diagnostic]:
     if isinstance(value, dict) and "class_name" in value and (fault := _refusal(value)):
         code, what, hint = fault
         yield error(code, f"the model holds {what}", place, hint)
@@ -148,7 +148,7 @@ def _refusals(value: Any, place: Span) -> Iterator[Diagnostic]:
             yield from _refusals(item, place)
 
 
-def _refusal(entry: dict[str, Any]) -> tuple[str, str, str | None] | None:
+def _refusal(entry: dict[str, Yaml]) -> tuple[str, str, str | None] | None:
     """Why one serialised object may not be loaded: a code, what it is, and a hint."""
     kind, settings = str(entry["class_name"]), entry.get("config")
     name = str(settings) if kind == "function" else kind
@@ -171,14 +171,14 @@ def _refusal(entry: dict[str, Any]) -> tuple[str, str, str | None] | None:
     return "custom-object", f"{what}, which is not part of Keras", f"{REGISTER}; if it is a model, {SUBCLASSED}"
 
 
-def _may_be_path(vocabulary: Any) -> bool:
+def _may_be_path(vocabulary: object) -> bool:
     if isinstance(vocabulary, dict):
         config = vocabulary.get("config")
         return not (isinstance(config, dict) and isinstance(config.get("value"), list))
     return isinstance(vocabulary, str)
 
 
-def _is_keras(module: Any, name: str) -> bool:
+def _is_keras(module: object, name: str) -> bool:
     if not name.isidentifier() or not isinstance(module, str):
         return False
     if module == "builtins":  # how Keras 3.15 and earlier wrote functions

@@ -3,12 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Container
-from typing import Any
 
 from graphdsl.compiler.keras_state import keras
 
 
-def chosen_name(operation: Any) -> str | None:
+def chosen_name(operation: keras.Operation) -> str | None:
     """A layer's or model's name, unless it was numbered off from its class."""
     kinds = ["functional", "model"] if isinstance(operation, keras.Model) else ["input", "kerastensor"]
     kinds.append(type(operation).__name__.lower())
@@ -16,7 +15,7 @@ def chosen_name(operation: Any) -> str | None:
     return None if generated else operation.name
 
 
-def end_names(graph: Any) -> tuple[list[str], list[str]]:
+def end_names(graph: keras.Model) -> tuple[list[str], list[str]]:
     """What the spec calls a functional model's inputs and outputs, in their order."""
     names: list[str] = []
     for ends, lone in ((graph.input, "x"), (graph.output, "output")):

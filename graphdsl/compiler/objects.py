@@ -21,15 +21,10 @@ def api_path(kind: str, name: str) -> str:
 
 def factory(kind: str, name: str) -> Callable[..., Any]:
     """The class or function that a spec's name stands for."""
-    return _plugin(kind, name) or operator.attrgetter(api_path(kind, name))(keras)
+    return catalog.plugin(kind, name) or operator.attrgetter(api_path(kind, name))(keras)
 
 
-def _plugin(kind: str, name: str) -> Any:
-    entry = catalog.lookup(kind, name)
-    return catalog.plugins()[name] if entry and entry.plugin else None
-
-
-def construct(obj: Obj, convert: Callable[[Value], Value], **overrides: Any) -> Any:
+def construct(obj: Obj, convert: Callable[[Value], Value], **overrides: Value) -> Any:
     """The Keras object, with `convert` making whatever is nested in its arguments."""
     arguments = {}
     for key, value in constructor_arguments(obj).items():
@@ -56,11 +51,11 @@ def _converted(value: Value, convert: Callable[[Value], Value]) -> Value:
 
 def _named(kind: str, name: str) -> Any:
     """Keras looks up its own names, such as `relu`, but not a plugin's."""
-    found = _plugin(kind, name)
+    found = catalog.plugin(kind, name)
     return found() if isinstance(found, type) else found or name
 
 
-def make(value: Value, **overrides: Any) -> Any:
+def make(value: Value, **overrides: Value) -> Any:
     """An optimizer, loss, metric, callback or other Obj as a Keras object; any other value as it is.
 
     `overrides` are arguments that are not the spec's to give, such as where a callback writes.
@@ -78,7 +73,9 @@ def scorer(kind: str, given: str | Obj | None) -> Any:
     return _named(kind, given) if isinstance(given, str) else make(given)
 
 
-def compile_arguments(model: Any, graph: Graph, stage: Stage, convert: Callable[[str, Value], Any]) -> dict[str, Any]:
+def compile_arguments(
+    model: keras.Model, graph: Graph, stage: Stage, convert: Callable[[str, Value], Any]
+) -> dict[str, Any]:
     """Those of `model.compile`. `convert` is given each optimizer, loss and metric, after its kind."""
     learning = [output for output in graph.outputs if output.loss is not None]
     arguments = {"optimizer": convert("optimizer", stage.optimizer)}
@@ -95,7 +92,7 @@ def compile_arguments(model: Any, graph: Graph, stage: Stage, convert: Callable[
     return arguments
 
 
-def compile_model(model: Any, graph: Graph, stage: Stage) -> None:
+def compile_model(model: keras.Model, graph: Graph, stage: Stage) -> None:
     """Compile with a new optimizer. An output's target is None where it has no loss, and zero under `minimize`."""
     model.compile(**compile_arguments(model, graph, stage, scorer))
 

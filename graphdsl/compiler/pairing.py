@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from graphdsl.compiler.applications import public_layer
 from graphdsl.compiler.keras_state import keras
@@ -23,7 +22,7 @@ class _Vertex:
 
     name: str
     form: str  # what must agree: the class and the weights' shapes
-    layer: Any = None
+    layer: keras.Layer = None
     sources: tuple[_Flow, ...] = ()
 
 
@@ -38,7 +37,7 @@ class _Flow:
 class _Pairing:
     numbers: dict[Hashable, int] = field(default_factory=dict)
     seen: set[tuple[_Vertex, _Vertex]] = field(default_factory=set)
-    originals: dict[Any, Any] = field(default_factory=dict)  # by our layer
+    originals: dict[keras.Layer, keras.Layer] = field(default_factory=dict)  # by our layer
     common_inputs: set[str] = field(default_factory=set)
 
     def number(self, key: Hashable) -> int:
@@ -47,11 +46,11 @@ class _Pairing:
     def start(self, name: str) -> _Flow:
         return _Flow(_Vertex(name, "an input"), self.number("input"), self.number(("input", name)))
 
-    def flows(self, model: Any, fed: list[_Flow]) -> list[_Flow]:
+    def flows(self, model: keras.Model, fed: list[_Flow]) -> list[_Flow]:
         graph = functional(model)
         results = {maker(tensor): [flow] for tensor, flow in zip(graph.inputs, fed, strict=True)}
 
-        def flow(tensor: Any) -> _Flow:
+        def flow(tensor: keras.KerasTensor) -> _Flow:
             made = results[maker(tensor)]
             return made[min(tensor._keras_history.tensor_index, len(made) - 1)]
 
@@ -76,7 +75,7 @@ class _Pairing:
             vertex = _Vertex(layer.name, f"a meeting of {len(distinct)} paths", None, tuple(distinct.values()))
         return _Flow(vertex, self.number((vertex.form, *(source.outline for source in vertex.sources))), detail)
 
-    def pair_models(self, ours: Any, theirs: Any) -> None:
+    def pair_models(self, ours: keras.Layer, theirs: keras.Layer) -> None:
         our_inputs, our_outputs = end_names(functional(ours))
         their_inputs, their_outputs = end_names(functional(theirs))
         self.common_inputs = {*our_inputs} & {*their_inputs}
@@ -105,7 +104,7 @@ class _Pairing:
                 self.pair_layers(ours.layer, theirs.layer)
             pending += [(a.vertex, b.vertex) for a, b in zip(ours.sources, theirs.sources, strict=True)]
 
-    def pair_layers(self, ours: Any, theirs: Any) -> None:
+    def pair_layers(self, ours: keras.Layer, theirs: keras.Layer) -> None:
         if isinstance(ours, keras.Model) or isinstance(theirs, keras.Model):
             ends = (self.flows(_as_model(layer), [self.start("")]) for layer in (ours, theirs))
             for mine, other in zip(*ends, strict=True):
@@ -118,7 +117,7 @@ class _Pairing:
             raise Mismatch(f"`{ours.name}` is shared in the spec, but the file has two layers there: {both}")
 
 
-def _as_model(layer: Any) -> Any:
+def _as_model(layer: keras.Layer) -> keras.Layer:
     """A wrapper's shared step is a model of one layer in a spec, and may be the bare layer in the file."""
     if isinstance(layer, keras.Model):
         return layer
@@ -126,15 +125,15 @@ def _as_model(layer: Any) -> Any:
     return keras.Model(start, layer(start))
 
 
-def _wraps_only(layer: Any) -> bool:
+def _wraps_only(layer: keras.Layer) -> bool:
     return isinstance(layer, keras.layers.TimeDistributed | keras.layers.Pipeline)
 
 
-def _weighted(layers: list[Any]) -> list[Any]:
+def _weighted(layers: list[keras.Layer]) -> list[keras.Layer]:
     return [layer for layer in layers if layer.weights]
 
 
-def _form(public: Any, layer: Any) -> str:
+def _form(public: keras.Layer, layer: keras.Layer) -> str:
     shapes = [str(tuple(weight.shape)) for weight in layer.weights]
     return f"{type(public).__name__} with weights {', '.join(sorted(shapes) if _wraps_only(layer) else shapes)}"
 
@@ -148,7 +147,7 @@ def _counterpart(name: str, flow: _Flow, others: list[_Flow]) -> list[_Flow]:
     return alike[:1] or (others if len(others) == 1 else [])
 
 
-def _holders(layer: Any) -> Iterator[Any]:
+def _holders(layer: keras.Layer) -> Iterator[keras.Layer]:
     """The layers that weights are copied into."""
     if isinstance(layer, keras.Model) or _wraps_only(layer):
         for part in layer.layers if isinstance(layer, keras.Model) else wrapped(layer):
@@ -157,7 +156,7 @@ def _holders(layer: Any) -> Iterator[Any]:
         yield layer
 
 
-def copy_weights(model: Any, original: Any) -> None:
+def copy_weights(model: keras.Model, original: keras.Model) -> None:
     """Give every layer of `model` the weights of the layer at its place in `original`, or change nothing."""
     pairing = _Pairing()
     pairing.pair_models(model, original)
@@ -167,7 +166,7 @@ def copy_weights(model: Any, original: Any) -> None:
         assign(ours, ours.weights, theirs.weights)
 
 
-def assign(layer: Any, weights: list[Any], values: list[Any]) -> None:
+def assign(layer: keras.Layer, weights: list[keras.Variable], values: Sequence[object]) -> None:
     for weight, value in zip(weights, values, strict=True):
         weight.assign(value)
     if isinstance(layer, keras.layers.Normalization):

@@ -5,15 +5,14 @@ Keras builds any such model, but loads one only where each shared layer is wired
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from graphdsl.compiler.keras_state import keras
 from graphdsl.core.diagnostics import SpecError, error
-from graphdsl.core.graph import Graph, Layer, Obj, Ref, find
+from graphdsl.core.graph import Graph, Layer, Obj, Ref, Value, find
 
 
 def crossing_layers(graph: Graph) -> set[Layer]:
-    """Those that are used in more than one of the graph and the graphs nested in it."""
+    """The layers that are used both inside a wrapper and outside it, or inside two wrappers."""
 
     def layers(graph: Graph) -> Iterator[Layer]:
         for layer in dict.fromkeys(call.layer for call in graph.calls):
@@ -24,7 +23,9 @@ def crossing_layers(graph: Graph) -> set[Layer]:
     return {layer for layer, count in Counter(layers(graph)).items() if count > 1 and layer.op.kind != "op"}
 
 
-def distributed_one_by_one(op: Obj, chain: Graph, layers: Mapping[Layer, Any], overrides: dict[str, Any]) -> Any:
+def distributed_one_by_one(
+    op: Obj, chain: Graph, layers: Mapping[Layer, keras.Layer], overrides: dict[str, Value]
+) -> keras.Layer:
     """`TimeDistributed` of a chain, as a chain of `TimeDistributed`, which wires none of the layers inside."""
     before = [chain.inputs[0].id, *(call.id for call in chain.calls)]
     is_chain = all(
@@ -42,11 +43,11 @@ def distributed_one_by_one(op: Obj, chain: Graph, layers: Mapping[Layer, Any], o
     return keras.Sequential(wrappers, **overrides)
 
 
-def keep_sharing_when_saved(model: Any) -> None:
-    """Keras marks a wrapped layer as shared only from its second sight on. So have it look twice."""
+def keep_sharing_when_saved(model: keras.Model) -> None:
+    """Serialise twice, since Keras marks a wrapped layer as shared only the second time that it meets it."""
     get_config = model.get_config
 
-    def second_config() -> Any:
+    def second_config() -> dict[str, object]:
         get_config()
         return get_config()
 

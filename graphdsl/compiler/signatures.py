@@ -2,18 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
 
-from graphdsl import catalog
 from graphdsl.core.graph import Obj, Value, find
 
 # The parameters of ops that take a tensor but not a plain list.
 _OPERANDS = ("x", "x1", "x2", "condition", "indices", "values", "kernel", "weights", "segment_ids", "bins")
-
-
-def parameters_of(kind: str, name: str) -> dict[str, catalog.Parameter]:
-    entry = catalog.lookup(kind, name)
-    return entry.parameters if entry else {}
 
 
 def constructor_arguments(obj: Obj) -> dict[str, Value]:
@@ -23,7 +16,7 @@ def constructor_arguments(obj: Obj) -> dict[str, Value]:
     return {key: list(value) if isinstance(value, tuple) else value for key, value in obj.args.items()}
 
 
-def spread(function: Callable[..., Any], arguments: Mapping[str, Value]) -> tuple[list[Value], dict[str, Value]]:
+def spread(function: Callable[..., object], arguments: Mapping[str, Value]) -> tuple[list[Value], dict[str, Value]]:
     """Arguments by parameter name, as the positional and keyword arguments of a call."""
     positional: list[Value] = []
     keywords = dict(arguments)

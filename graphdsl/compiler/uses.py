@@ -1,38 +1,40 @@
 """A Keras model's wiring, read back: each use of a layer or op, with its arguments by name."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from graphdsl.compiler.keras_state import keras
 from graphdsl.core.diagnostics import Place, SpecError, error
-from graphdsl.core.graph import in_order
+from graphdsl.core.graph import Value, in_order
+
+KerasNode: TypeAlias = Any  # Keras' record of one call, whose class is private
 
 SUBCLASSED = "wire the same layers with the functional API, `keras.Model(inputs, outputs)`, and use that"
 
 
 @dataclass(frozen=True, eq=False)
 class Use:
-    operation: Any
-    arguments: dict[str, Any]  # without the masks that Keras passes on by itself
+    operation: keras.Operation
+    arguments: dict[str, Value]  # without the masks that Keras passes on by itself
 
     @property
-    def tensors(self) -> list[Any]:
+    def tensors(self) -> list[keras.KerasTensor]:
         return tensors_in(self.arguments.values())
 
 
-def tensors_in(values: Iterable[Any]) -> list[Any]:
+def tensors_in(values: Iterable[Value]) -> list[keras.KerasTensor]:
     return [leaf for value in values for leaf in keras.tree.flatten(value) if isinstance(leaf, keras.KerasTensor)]
 
 
-def maker(tensor: Any) -> Any:
+def maker(tensor: keras.KerasTensor) -> KerasNode:
     """The Keras node that made a tensor."""
     operation, at, _ = tensor._keras_history
     return operation._inbound_nodes[at]
 
 
-def functional(model: Any, place: Place = None) -> Any:
+def functional(model: keras.Model, place: Place = None) -> keras.Model:
     """The functional model that this model is or holds. Only that kind records its wiring."""
     kinds = keras.src.models.functional.Functional, keras.Sequential
     if not isinstance(model, keras.Model):
@@ -48,7 +50,7 @@ def functional(model: Any, place: Place = None) -> Any:
     return model._functional
 
 
-def wrapped(layer: Any) -> list[Any]:
+def wrapped(layer: keras.Layer) -> list[keras.Layer]:
     """The layers that a wrapper was given and uses as they are."""
     if isinstance(layer, keras.layers.Pipeline):
         return list(layer.layers)
@@ -57,13 +59,13 @@ def wrapped(layer: Any) -> list[Any]:
     return []
 
 
-def uses(model: Any) -> dict[Any, Use]:
+def uses(model: keras.Model) -> dict[KerasNode, Use]:
     """By Keras node, in order, what a functional model does between its inputs and its outputs."""
     inputs = {maker(tensor) for tensor in model.inputs}
-    found: dict[Any, Use] = {}
+    found: dict[KerasNode, Use] = {}
     recipes = _Recipes()
 
-    def before(node: Any) -> list[Any]:
+    def before(node: KerasNode) -> list[KerasNode]:
         if node in inputs:
             return []
         arguments = _bound(node)
@@ -74,7 +76,7 @@ def uses(model: Any) -> dict[Any, Use]:
     return {node: found[node] for node in in_order(map(maker, model.outputs), before) if node not in inputs}
 
 
-def _bound(node: Any) -> dict[str, Any]:
+def _bound(node: KerasNode) -> dict[str, Value]:
     signature = inspect.signature(node.operation.call)
     positional = signature.bind_partial(*node.arguments.args).arguments
     given = {**positional, **node.arguments.kwargs}
@@ -85,10 +87,10 @@ class _Recipes:
     """Tells a mask that was passed on from one that was given. A loaded model holds two copies of each."""
 
     def __init__(self) -> None:
-        self.by_tensor: dict[Any, int] = {}
-        self.numbers: dict[Any, int] = {}
+        self.by_tensor: dict[Hashable, int] = {}
+        self.numbers: dict[Hashable, int] = {}
 
-    def is_implied(self, name: str, arguments: dict[str, Any]) -> bool:
+    def is_implied(self, name: str, arguments: dict[str, Value]) -> bool:
         owner = next(iter(arguments)) if name == "mask" else name.removesuffix("_mask")
         if owner == name or owner not in arguments:
             return False
@@ -96,13 +98,13 @@ class _Recipes:
         given = keras.tree.flatten(arguments[name])
         return all(mask is None for mask in given) or list(map(self.of, given)) == list(map(self.of, carried))
 
-    def of(self, value: Any) -> Any:
+    def of(self, value: Value) -> Hashable:
         if not isinstance(value, keras.KerasTensor):
             return repr(value)
         history = value._keras_history
         if history not in self.by_tensor:
             node = maker(value)
-            recipe: Any = history
+            recipe = history
             if not isinstance(node.operation, keras.layers.Layer):
                 leaves = keras.tree.flatten([node.arguments.args, node.arguments.kwargs])
                 recipe = (type(node.operation), value.shape, *[self.of(leaf) for leaf in leaves])

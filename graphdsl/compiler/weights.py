@@ -5,7 +5,6 @@ from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations, pairwise, starmap
 from pathlib import Path
-from typing import Any
 
 import h5py
 
@@ -14,7 +13,7 @@ from graphdsl.compiler.model import Built
 from graphdsl.compiler.model_files import holds_weights_alone, open_model
 from graphdsl.compiler.naming import node_identifier
 from graphdsl.compiler.pairing import Mismatch, assign, copy_weights
-from graphdsl.compiler.uses import functional, maker, uses
+from graphdsl.compiler.uses import KerasNode, functional, maker, uses
 from graphdsl.core.diagnostics import Span, SpecError, error, listing
 
 _saving, _keras_2 = keras.src.saving.saving_lib, keras.src.legacy.saving.legacy_h5_format
@@ -32,7 +31,7 @@ class _Stored:
     turns: tuple[tuple[str, int], ...]
 
     def precedes(self, other: "_Stored") -> bool:
-        """For certain: the file does not record the order of layers of different classes."""
+        """Whether it is certain to come first. The file does not record the order of layers of different classes."""
         mine, theirs = next(pair for pair in zip(self.turns, other.turns, strict=False) if pair[0] != pair[1])
         return mine[0] == theirs[0] and mine[1] < theirs[1]
 
@@ -55,7 +54,7 @@ def load_weights(built: Built, path: Path) -> None:
         raise SpecError(error("weights-mismatch", message, place, _SAVE_THE_MODEL if is_loose else _IMPORT)) from None
 
 
-def _load_loose(model: Any, path: Path, applications: Collection[Any]) -> None:
+def _load_loose(model: keras.Model, path: Path, applications: Collection[keras.Layer]) -> None:
     """A file of weights alone has no wiring: only each layer's shapes, its name, and its position among its class.
 
     `applications` are the layers whose insides Keras wires itself, and so always in one order.
@@ -75,7 +74,7 @@ def _load_loose(model: Any, path: Path, applications: Collection[Any]) -> None:
         store.close()
 
 
-def _load_keras_2(model: Any, file: h5py.File) -> None:
+def _load_keras_2(model: keras.Model, file: h5py.File) -> None:
     """That format has all layers in one order, and does not record their classes."""
     names = _keras_2.load_attributes_from_hdf5_group(file, "layer_names")
     groups = [_saving.safe_get_h5_group(file, name) for name in names]
@@ -91,7 +90,9 @@ def _load_keras_2(model: Any, file: h5py.File) -> None:
         assign(layer, weights[layer], arrays[found.group])
 
 
-def _groups(model: Any, holder: h5py.Group, applications: Collection[Any]) -> Iterator[tuple[Any, h5py.Group]]:
+def _groups(
+    model: keras.Model, holder: h5py.Group, applications: Collection[keras.Layer]
+) -> Iterator[tuple[keras.Layer, h5py.Group]]:
     """Each layer with weights, and its group in the file."""
     layers = _saving.safe_get_h5_group(holder, "layers")
     # Sets of shapes, since Keras saves the kernel of a wrapped layer more than once.
@@ -121,14 +122,16 @@ def _stored(layers: h5py.Group, wanted: Collection[Hashable], turns: tuple = ())
 
 
 def _shapes(group: h5py.Group) -> frozenset[tuple[int, ...]]:
-    items: list[Any] = []
+    items: list[h5py.HLObject] = []
     group.visititems(lambda _, item: items.append(item))
     return frozenset(item.shape for item in items if isinstance(item, h5py.Dataset))
 
 
-def _pairs(model: Any, forms: Mapping[Any, Hashable], stored: list[_Stored], same_classes: bool) -> dict[Any, _Stored]:
+def _pairs(
+    model: keras.Model, forms: Mapping[keras.Layer, Hashable], stored: list[_Stored], same_classes: bool
+) -> dict[keras.Layer, _Stored]:
     order = _Order(model, same_classes)
-    pairs: dict[Any, _Stored] = {}
+    pairs: dict[keras.Layer, _Stored] = {}
     for form in dict.fromkeys([*forms.values(), *(found.form for found in stored)]):
         layers = [layer for layer in forms if forms[layer] == form]
         others = sorted((found for found in stored if found.form == form), key=lambda found: found.turns)
@@ -139,8 +142,8 @@ def _pairs(model: Any, forms: Mapping[Any, Hashable], stored: list[_Stored], sam
     return pairs
 
 
-def _told_apart(layers: list[Any], others: list[_Stored], order: "_Order") -> dict[Any, _Stored]:
-    """Layers of one form go by their order where that is certain, and first by name where they do not form a row."""
+def _told_apart(layers: list[keras.Layer], others: list[_Stored], order: "_Order") -> dict[keras.Layer, _Stored]:
+    """Pair layers of one class and shape: by name unless they form a chain, then by order where that is certain."""
     named = {} if all(starmap(order.feeds, pairwise(layers))) else _named(layers, others)
     rest = [layer for layer in layers if layer not in named]
     others = [other for other in others if other not in named.values()]
@@ -153,8 +156,8 @@ def _told_apart(layers: list[Any], others: list[_Stored], order: "_Order") -> di
     return pairs
 
 
-def _named(layers: list[Any], others: list[_Stored]) -> dict[Any, _Stored]:
-    """A name such as `dense_2` says nothing: Keras and `import` each count in their own way."""
+def _named(layers: list[keras.Layer], others: list[_Stored]) -> dict[keras.Layer, _Stored]:
+    """Pair layers by name. Not by one such as `dense_2`, since Keras and `import` number layers differently."""
     names = [node_identifier(other.name) for other in others]
     return {
         layer: others[names.index(layer.name)]
@@ -166,12 +169,12 @@ def _named(layers: list[Any], others: list[_Stored]) -> dict[Any, _Stored]:
 class _Order:
     """Keras saves layers by their distance from the outputs, and breaks ties by the order of arguments."""
 
-    def __init__(self, model: Any, same_classes: bool) -> None:
+    def __init__(self, model: keras.Model, same_classes: bool) -> None:
         self.same_classes = same_classes
         self.depths = {layer: depth for depth, layers in model._operations_by_depth.items() for layer in layers}
         self.bits = {layer: 1 << at for at, layer in enumerate(model.layers)}
-        self.upstream: dict[Any, int] = {}  # the bits of the layers that every use of a layer comes after
-        passed: dict[Any, int] = defaultdict(int)
+        self.upstream: dict[keras.Layer, int] = {}  # the bits of the layers that every use of a layer comes after
+        passed: dict[KerasNode, int] = defaultdict(int)
         wiring = uses(model)
         # Outputs, keywords and the terms of a sum may be listed in any order, but not the parts of a Concatenate.
         merges = {class_word(use.operation) for use in wiring.values() if len(use.tensors) > 1}
@@ -182,10 +185,10 @@ class _Order:
             self.upstream[use.operation] = self.upstream.get(use.operation, -1) & passed[node]
             passed[node] |= self.bits.get(use.operation, 0)
 
-    def feeds(self, first: Any, second: Any) -> bool:
+    def feeds(self, first: keras.Layer, second: keras.Layer) -> bool:
         return bool(self.upstream[second] & self.bits[first])
 
-    def is_certain(self, first: Any, second: Any) -> bool:
+    def is_certain(self, first: keras.Layer, second: keras.Layer) -> bool:
         """Distances hold only while no layer has come or gone."""
         is_ranked = self.ties_are_fixed or self.depths[first] != self.depths[second]
         return self.feeds(first, second) or (self.same_classes and is_ranked)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, Protocol, TypeVar
 
 from graphdsl.core.diagnostics import Origin
@@ -30,6 +31,8 @@ Shape = tuple[Dim, ...]  # without the batch axis
 # None, bool, int, float, str, slice, Ellipsis, tuples and str-keyed dicts of values, Obj, Ref, Late,
 # or a Graph (a block given where Keras takes a layer, as in `TimeDistributed: {layer: conv}`).
 Value = Any
+# What YAML holds: None, bool, int, float, str, and lists and str-keyed dicts of those.
+Yaml = Any
 
 # The op of a step that has been reported already. Its results are unknown, and nothing more is said of them.
 BROKEN = "?"
@@ -111,7 +114,7 @@ class Layer:
     op: Obj
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Call:
     """One use of a layer. `arguments` holds tensors and constants by parameter name, in the signature's order.
 
@@ -125,7 +128,7 @@ class Call:
     origin: Origin
     sources: Mapping[Ref, str] = field(default_factory=dict)  # the nodes that it reads, as the spec names them
 
-    @property
+    @cached_property
     def refs(self) -> list[Ref]:
         return list(find(self.arguments, Ref))
 

@@ -1,4 +1,4 @@
-"""The few words that say what a layer, block, input or output is."""
+"""The captions of layers, blocks, inputs and outputs."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from graphdsl import catalog
 from graphdsl.core import feature as features
 from graphdsl.core.graph import UNKNOWN, Graph, Input, Late, Obj, Output, Shape, Unknown, Value
+from graphdsl.core.wording import cell
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 _ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
@@ -38,10 +39,6 @@ _BY_NAME = {
 
 # The order of their two operands does not matter.
 SYMMETRIC = ("ops.add", "ops.multiply", "ops.maximum", "ops.minimum", "ops.equal", "ops.not_equal")
-
-
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + _ELLIPSIS
 
 
 def shape_caption(shape: Shape | Unknown) -> str:
@@ -148,5 +145,5 @@ def _listed(words: Iterable[str], most: int = 48) -> str:
     for word in words:
         if text and len(text) + len(word) > most:
             return f"{text}, {_ELLIPSIS}"
-        text += (", " if text else "") + shortened(word, most)
+        text += (", " if text else "") + cell(word, most)
     return text

@@ -13,7 +13,8 @@ from typing import Literal, NamedTuple
 import graphviz
 
 from graphdsl.core.diagnostics import SpecError, error, printable
-from graphdsl.diagram.captions import TIMES, count_caption, shortened
+from graphdsl.core.wording import cell
+from graphdsl.diagram.captions import TIMES, count_caption
 from graphdsl.diagram.figure import Arrow, Box, Figure, Frame
 
 Direction = Literal["down", "right"]
@@ -102,13 +103,13 @@ def to_dot(figure: Figure, direction: Direction) -> str:
             graph.subgraph(inner)
 
     place(dot, figure.items)
-    tautness = figure.tautness()
+    edge_weights = figure.edge_weights()
     for arrow in figure.arrows:
         dot.edge(
             ids[arrow.source],
             ids[arrow.target],
             label=_arrow(arrow, down),
-            weight=str(tautness[arrow]),
+            weight=str(edge_weights[arrow]),
             arrowhead=None if arrow.target.title else "none",
         )
     # Unseen arrows put the insets in one column rather than side by side.
@@ -167,7 +168,7 @@ def _words(text: str, size: float, colour: str = _INK, bold: bool = False) -> st
     if not text:
         return ""
     # Graphviz expands `\N` and its like even inside an HTML label.
-    escaped = html.escape(printable(shortened(text, 90).replace("\n", " "))).replace("\\", "\\\\")
+    escaped = html.escape(printable(cell(text, 90).replace("\n", " "))).replace("\\", "\\\\")
     return f'<font point-size="{size}" color="{colour}">{f"<b>{escaped}</b>" if bold else escaped}</font>'
 
 

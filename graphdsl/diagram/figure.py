@@ -64,7 +64,7 @@ class Figure:
         ranks = self.ranks()
         return sum(max(1, ranks[arrow.target] - ranks[arrow.source]) for arrow in self.arrows)
 
-    def tautness(self) -> dict[Arrow, int]:
+    def edge_weights(self) -> dict[Arrow, int]:
         """How hard each arrow pulls its boxes into line: a chain most, the longest way less, a skip least."""
         ranks = self.ranks()
         leaving, entering = Counter(a.source for a in self.arrows), Counter(a.target for a in self.arrows)

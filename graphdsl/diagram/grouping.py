@@ -34,14 +34,13 @@ class Outline:
         self.nodes: list[Part] = []
         self.output_names = {output.name for output in graph.outputs}
         self.uses = Counter(call.layer for call in graph.calls)
-        self.refs = {call.id: call.refs for call in graph.calls}
         self._readers: dict[Ref, set[int]] = defaultdict(set)
         self._groups: dict[Scope, Group] = {}
         for call in graph.calls:
             self._group(call.scope).parts.append(call)
             for scope in call.scope.path():
                 self._groups[scope].calls.append(call)
-            for ref in self.refs[call.id]:
+            for ref in call.refs:
                 self._readers[ref].add(call.id)
         for output in graph.outputs:
             self._readers[output.ref].add(_OUTPUT)
@@ -65,8 +64,8 @@ class Outline:
 
     def taken(self, part: Part) -> list[Ref]:
         """The tensors that a part reads from outside itself."""
-        inside = dict.fromkeys(call.id for call in calls_of(part))
-        return list(dict.fromkeys(ref for at in inside for ref in self.refs[at] if ref.call not in inside))
+        inside = {call.id for call in calls_of(part)}
+        return list(dict.fromkeys(ref for call in calls_of(part) for ref in call.refs if ref.call not in inside))
 
     def given(self, part: Part) -> list[Ref]:
         """The tensors of a part that are read outside it."""
@@ -106,7 +105,7 @@ class Outline:
         return self.op(call), constants
 
     def _sizes(self, call: Call) -> object:
-        return self.count(call.layer), [self.analysis.shape(ref) for ref in self.refs[call.id]]
+        return self.count(call.layer), [self.analysis.shape(ref) for ref in call.refs]
 
 
 def _heading(group: Group) -> object:

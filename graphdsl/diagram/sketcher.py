@@ -3,9 +3,10 @@
 import enum
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from graphdsl.core.graph import UNKNOWN, Call, Late, Layer, Ref, Unknown, find
+from graphdsl.analysis.tensors import total
+from graphdsl.core.graph import UNKNOWN, Call, Late, Layer, Ref, find
 from graphdsl.diagram import captions
 from graphdsl.diagram.figure import Arrow, Box, Frame
 from graphdsl.diagram.grouping import Group, Outline, Part, calls_of
@@ -74,7 +75,7 @@ class Sketcher:
         # A tensor that is read twice forks inside the frame, so that a skip connection belongs to each repeat.
         forks = {ref: Box() for ref in self._forking(first)}
         for call in first.calls:
-            for ref in forks.keys() & self._outline.refs[call.id]:
+            for ref in forks.keys() & call.refs:
                 self._forks[call.id, ref].append(forks[ref])
         items = self._items(first.parts, depth - 1)
         for again in others:
@@ -94,7 +95,7 @@ class Sketcher:
         layers = {call.layer for call in calls if self._outline.count(call.layer) != 0}
         box.times = len(run)
         box.shared = any(self._outline.uses[layer] > 1 for layer in layers)
-        box.parameters = self._total(layers - self._counted)
+        box.parameters = total(map(self._outline.count, layers - self._counted)) or 0
         self._counted |= layers
         self._boxes.update((call.id, box) for call in calls)
         self._drawn += calls_of(first)
@@ -125,7 +126,7 @@ class Sketcher:
     def _listed(self, group: Group) -> tuple[str, ...]:
         """A block's steps by name, if it is a chain short enough to list in its box."""
         links = itertools.pairwise(group.calls)
-        if len(group.calls) > _MOST_LISTED or any(self._outline.refs[b.id] != [Ref(a.id)] for a, b in links):
+        if len(group.calls) > _MOST_LISTED or any(b.refs != [Ref(a.id)] for a, b in links):
             return ()
         return tuple(captions.step_name(self._outline.op(call)) for call in group.calls)
 
@@ -147,7 +148,3 @@ class Sketcher:
     def _arrow(self, ref: Ref, source: Box, target: Box) -> Arrow:
         shape = captions.shape_caption(self._outline.analysis.shape(ref))
         return self._arrows.setdefault((source, target, ref), Arrow(source, target, shape, self._names.pop(ref, "")))
-
-    def _total(self, layers: Iterable[Layer]) -> int | Unknown:
-        counts = [self._outline.count(layer) for layer in layers]
-        return UNKNOWN if UNKNOWN in counts else sum(count for count in counts if count is not UNKNOWN)

@@ -4,21 +4,21 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from graphdsl.analysis import analyse
 from graphdsl.compiler.keras_state import deep_graphs, fresh_names, keras
 from graphdsl.compiler.model import trace
-from graphdsl.compiler.model_files import compile_settings, open_model, saved_by
+from graphdsl.compiler.model_files import open_model, read_compile_config, saved_by
 from graphdsl.compiler.naming import chosen_name, end_names, model_name
 from graphdsl.compiler.uses import functional
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, has_errors, warning
+from graphdsl.core.graph import Yaml
 from graphdsl.importer.compile_settings import CompileSettings
 from graphdsl.importer.model_reader import read_model
 from graphdsl.importer.patterns import condense
 from graphdsl.importer.writer import Writer
-from graphdsl.importer.yaml_layout import spec_text
 from graphdsl.language import read_spec
+from graphdsl.language.documents.yaml_text import write_yaml
 
 _FIRST_KERAS_WITHOUT_DEFAULTS = (3, 16)
 _LONGEST_NAME = 100
@@ -27,18 +27,18 @@ _LONGEST_NAME = 100
 @dataclass(frozen=True)
 class Imported:
     text: str
-    document: dict[str, Any]  # what the text holds, as plain values
+    document: dict[str, Yaml]  # what the text holds, as plain values
     diagnostics: tuple[Diagnostic, ...]  # warnings of what was left out
 
 
-def import_model(source: Any) -> Imported:
+def import_model(source: keras.Model | str | Path) -> Imported:
     """`source` is a Keras model, or the path of a `.keras`, `.h5` or JSON file."""
     path = Path(source) if isinstance(source, str | Path) else None
     place = Span(str(path)) if path else None
-    model = open_model(path, compiled=False) if path else source
+    model: keras.Model = open_model(path, compiled=False) if path else source
     graph = functional(model, place)
     compiled, left_out = (
-        compile_settings(path) if path else (model._compile_config.config if model.compiled else {}, [])
+        read_compile_config(path) if path else (model._compile_config.config if model.compiled else {}, [])
     )
     with fresh_names(), deep_graphs():
         outline, tables = read_model(model, place, bool(path and saved_by(path) < _FIRST_KERAS_WITHOUT_DEFAULTS))
@@ -57,12 +57,12 @@ def import_model(source: Any) -> Imported:
         if train := settings.train() | freezing:
             document["train"] = train
     _require_same_size(document, model, place)
-    comment = f"Imported from Keras: {model.count_params():,} parameters."
+    comment = f"# Imported from Keras: {model.count_params():,} parameters.\n"
     diagnostics = dict.fromkeys([*left_out, *tables, *_input_warnings(model, place), *settings.diagnostics])
-    return Imported(spec_text(document, comment), document, tuple(diagnostics))
+    return Imported(comment + write_yaml(document), document, tuple(diagnostics))
 
 
-def _require_same_size(document: dict[str, Any], model: Any, place: Span | None) -> None:
+def _require_same_size(document: dict[str, Yaml], model: keras.Model, place: Span | None) -> None:
     """Weights can be tied in ways that the wiring does not show, such as one cell in two RNNs."""
     definition = read_spec(document)
     faults, expected = definition.diagnostics, model.count_params()
@@ -79,11 +79,11 @@ def _require_same_size(document: dict[str, Any], model: Any, place: Span | None)
         raise SpecError(*(error("no-spec-form", f"{said}: {each.message}", place, each.hint) for each in faults))
 
 
-def _input(tensor: Any) -> dict[str, Any]:
+def _input(tensor: keras.KerasTensor) -> dict[str, Yaml]:
     return {"shape": list(tensor.shape[1:])} | ({} if tensor.dtype == "float32" else {"dtype": tensor.dtype})
 
 
-def _input_warnings(model: Any, place: Span | None) -> Iterator[Diagnostic]:
+def _input_warnings(model: keras.Model, place: Span | None) -> Iterator[Diagnostic]:
     for tensor in model.inputs:
         layer = tensor._keras_history.operation
         traits = [trait for trait in ("sparse", "ragged", "optional") if getattr(layer, trait, False)]

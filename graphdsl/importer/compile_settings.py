@@ -2,12 +2,11 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 from graphdsl import catalog
 from graphdsl.compiler.keras_state import keras, snake_case
 from graphdsl.core.diagnostics import Diagnostic, Place, choices_hint, warning
-from graphdsl.core.graph import MINIMIZE, Obj
+from graphdsl.core.graph import MINIMIZE, Obj, Value, Yaml
 from graphdsl.importer.settings import Describer, NoSpecForm, spec_name
 from graphdsl.importer.writer import written
 
@@ -15,24 +14,24 @@ from graphdsl.importer.writer import written
 class CompileSettings:
     """What cannot be written is left out with a warning: the model is the same without it."""
 
-    def __init__(self, given: dict[str, Any], graph: Any, place: Place) -> None:
+    def __init__(self, given: dict[str, Value], graph: keras.Model, place: Place) -> None:
         self.given, self.graph, self.place = given, graph, place
         self.describer = Describer(lambda layer: None)
         self.diagnostics: list[Diagnostic] = []
 
-    def train(self) -> dict[str, Any]:
+    def train(self) -> dict[str, Yaml]:
         optimizer = self.given.get("optimizer")
         optimizer = getattr(optimizer, "inner_optimizer", optimizer)
         described = optimizer and self._tried("optimizer", lambda: self.describer.describe("optimizer", optimizer))
         return {"optimizer": described} if described else {}
 
-    def outputs(self) -> list[dict[str, Any]]:
+    def outputs(self) -> list[dict[str, Yaml]]:
         """In the order of the model's outputs."""
         losses, weights = self._by_output("loss"), self._by_output("loss_weights")
         metrics = zip(self._by_output("metrics"), self._by_output("weighted_metrics"), strict=True)
         return [self._output(*each) for each in zip(losses, weights, metrics, strict=True)]
 
-    def _output(self, loss: Any, weight: Any, metrics: Any) -> dict[str, Any]:
+    def _output(self, loss: Value, weight: Value, metrics: Value) -> dict[str, Yaml]:
         losses = [each for each in keras.tree.flatten(loss) if each is not None]
         described = self._tried("loss", lambda: self._loss(losses)) if losses else None
         if described is None:
@@ -45,7 +44,7 @@ class CompileSettings:
         found = [self._tried("metric", lambda: self._scorer("metric", metric)) for metric in given]  # noqa: B023
         return entries | ({"metrics": [metric for metric in found if metric]} if any(found) else {})
 
-    def _by_output(self, setting: str) -> list[Any]:
+    def _by_output(self, setting: str) -> list[Value]:
         """Keras takes one for all, a list in order, or a dict by key or by layer name."""
         value, outputs = self.given.get(setting), self.graph.outputs
         if len(outputs) == 1 or not isinstance(value, dict | list | tuple):
@@ -57,12 +56,12 @@ class CompileSettings:
             return list(value)
         return [_at(value, path) for path in paths]
 
-    def _loss(self, losses: list[Any]) -> Any:
+    def _loss(self, losses: list[Value]) -> Yaml:
         if len(losses) > 1:
             raise NoSpecForm("a list of losses for one output", "add an output for each, with `from`")
         return MINIMIZE if losses[0] is keras.ops.add else self._scorer("loss", losses[0])
 
-    def _scorer(self, kind: str, given: Any) -> Any:
+    def _scorer(self, kind: str, given: Value) -> Yaml:
         if type(given).__name__ in ("MeanMetricWrapper", "LossFunctionWrapper"):
             given = getattr(given, "fn", None) or given._fn
         if isinstance(given, str):
@@ -80,7 +79,7 @@ class CompileSettings:
             return Obj(kind, described.name, arguments, described.origin)
         return described
 
-    def _tried(self, what: str, describe: Callable[[], Any]) -> Any:
+    def _tried(self, what: str, describe: Callable[[], Value]) -> Yaml:
         try:
             return written(describe())
         except NoSpecForm as lack:
@@ -88,11 +87,11 @@ class CompileSettings:
             return None
 
 
-def _is_keras_function(kind: str, function: Any) -> bool:
+def _is_keras_function(kind: str, function: Callable[..., object]) -> bool:
     return function.__module__.startswith("keras.") and catalog.lookup(kind, function.__name__) is not None
 
 
-def _at(value: Any, path: tuple[Any, ...]) -> Any:
+def _at(value: Value, path: tuple[Value, ...]) -> Yaml:
     for key in path:
         if isinstance(value, dict):
             value = value.get(key)

@@ -1,14 +1,12 @@
 """Read a Keras model into an outline that has a node for each use of a layer."""
 
 from collections import Counter
-from typing import Any
 
 from graphdsl import catalog
 from graphdsl.compiler.applications import private_name, public_layer
 from graphdsl.compiler.keras_state import keras, snake_case
 from graphdsl.compiler.naming import chosen_name, end_names, unique
-from graphdsl.compiler.signatures import parameters_of
-from graphdsl.compiler.uses import Use, functional, maker, tensors_in, uses, wrapped
+from graphdsl.compiler.uses import KerasNode, Use, functional, maker, tensors_in, uses, wrapped
 from graphdsl.core.diagnostics import Diagnostic, Place, SpecError, error, warning
 from graphdsl.core.graph import Value, substitute
 from graphdsl.importer.block_names import name_pattern, names_its_class
@@ -20,7 +18,7 @@ from graphdsl.importer.settings import Describer, NoSpecForm, plain
 _MOST_TERMS = 8
 
 
-def read_model(model: Any, place: Place, records_defaults: bool) -> tuple[Outline, list[Diagnostic]]:
+def read_model(model: keras.Model, place: Place, records_defaults: bool) -> tuple[Outline, list[Diagnostic]]:
     """The outline, and warnings of what it leaves out.
 
     Earlier versions of Keras wrote `training`'s default into every call, which `records_defaults` discounts.
@@ -35,21 +33,21 @@ def read_model(model: Any, place: Place, records_defaults: bool) -> tuple[Outlin
 
 
 class _Reader:
-    def __init__(self, model: Any, place: Place, records_defaults: bool) -> None:
+    def __init__(self, model: keras.Model, place: Place, records_defaults: bool) -> None:
         self.place, self.records_defaults = place, records_defaults
         self.outline = Outline(model.name)
         self.describer = Describer(self._defined)
         self.faults: list[Diagnostic] = []
-        self.uses: dict[Any, dict[Any, Use]] = {}
-        self.counts: Counter[Any] = Counter()
-        self.names: dict[Any, str] = {}  # of the layers that have become shared steps or blocks
-        self.training_of: dict[Any, bool | None] = {}  # how each shared model is called
+        self.uses: dict[keras.Model, dict[KerasNode, Use]] = {}
+        self.counts: Counter[keras.Operation] = Counter()
+        self.names: dict[keras.Layer, str] = {}  # of the layers that have become shared steps or blocks
+        self.training_of: dict[keras.Model, bool | None] = {}  # how each shared model is called
         self.ends = [name for names in end_names(functional(model, place)) for name in names]
         self._count(model)
         chosen = (chosen_name(layer) for layer in self.counts)
         self.name_patterns = Counter(name_pattern(name) for name in chosen if name)
 
-    def _count(self, layer: Any) -> None:
+    def _count(self, layer: keras.Layer) -> None:
         self.counts[layer] += 1
         if self.counts[layer] > 1:
             return
@@ -58,19 +56,19 @@ class _Reader:
         for part in [use.operation for use in self.uses.get(layer, {}).values()] or wrapped(layer):
             self._count(part)
 
-    def _is_shared(self, layer: Any) -> bool:
+    def _is_shared(self, layer: keras.Layer) -> bool:
         return self.counts[layer] > 1 and bool(layer.weights)
 
-    def body(self, model: Any, training: bool | None) -> Body:
+    def body(self, model: keras.Model, training: bool | None) -> Body:
         graph = functional(model, self.place)
         nodes = {maker(tensor): Node() for tensor in graph.inputs}
         inputs = list(nodes.values())
         read = [*graph.outputs, *(tensor for use in self.uses[model].values() for tensor in use.tensors)]
         readers = Counter(map(maker, read))
         several = {maker(tensor) for tensor in read if tensor._keras_history.tensor_index}
-        lone_terms: dict[Any, Term] = {}  # those that the one op that reads them may take in
+        lone_terms: dict[KerasNode, Term] = {}  # those that the one op that reads them may take in
 
-        def port(tensor: Any) -> Port:
+        def port(tensor: keras.KerasTensor) -> Port:
             return Port(nodes[maker(tensor)], tensor._keras_history.tensor_index)
 
         for made, use in self.uses[model].items():
@@ -92,10 +90,10 @@ class _Reader:
         return Body(inputs, [port(tensor) for tensor in graph.outputs])
 
     def _is_telling(self, label: str | None, kind: str) -> bool:
-        """`bottleneck` is; `block2_conv1` among its like is not, and nor is `encoder_dense_1`."""
+        """Whether a name is worth keeping: `bottleneck` is, but not `block2_conv1` or `encoder_dense_1`."""
         return bool(label and self.name_patterns[name_pattern(label)] == 1 and not names_its_class(label, kind))
 
-    def _term(self, use: Use, lone_terms: dict[Any, Term]) -> Term | None:
+    def _term(self, use: Use, lone_terms: dict[KerasNode, Term]) -> Term | None:
         if private_name(use.operation) == "CustomScaleLayer":
             first, second = use.tensors
             return Term("ops.add", {"x1": first, "x2": Term("ops.multiply", {"x1": second, "x2": use.operation.scale})})
@@ -109,7 +107,7 @@ class _Reader:
         whole = Term(term.op, substitute(term.arguments, taken_in))
         return term if term.is_bulky or len(whole.terms()) > _MOST_TERMS else whole
 
-    def _layer_step(self, use: Use, training: bool | None) -> tuple[Step, list[Any]]:
+    def _layer_step(self, use: Use, training: bool | None) -> tuple[Step, list[keras.KerasTensor]]:
         layer, arguments = use.operation, dict(use.arguments)
         if _is_activation(layer):
             return self._described(keras.layers.ReLU(**operation_settings(layer))), use.tensors
@@ -130,12 +128,12 @@ class _Reader:
             step = Step("shared", self._shared(layer, step))
         return step, _wire(step, arguments, call)
 
-    def _described(self, layer: Any) -> Step:
+    def _described(self, layer: keras.Layer) -> Step:
         described = self.describer.describe("layer", layer)
         return Step("layer", described.name, dict(described.args))
 
-    def _drop_idle_settings(self, step: Step, layer: Any, rank: int) -> None:
-        """Those that, for this layer on this tensor, say the same as the default."""
+    def _drop_idle_settings(self, step: Step, layer: keras.Layer, rank: int) -> None:
+        """Remove the arguments that equal the default for this layer on this tensor."""
         axes = {key: keras.tree.flatten(step.values.get(key)) for key in ("axis", "attention_axes")}
         if axes["axis"] in ([-1], [rank - 1]) and self.outline.default(step, "axis") == -1:
             del step.values["axis"]
@@ -144,7 +142,9 @@ class _Reader:
         if not layer.weights:
             step.values.pop("trainable", None)
 
-    def _model_step(self, model: Any, arguments: dict[str, Any], training: bool | None) -> tuple[Step, list[Any]]:
+    def _model_step(
+        self, model: keras.Model, arguments: dict[str, Value], training: bool | None
+    ) -> tuple[Step, list[keras.KerasTensor]]:
         given = arguments.get("training")
         training = training if given is None else given
         graph, fed = functional(model), arguments["inputs"]
@@ -160,8 +160,8 @@ class _Reader:
         step = self._application_step(model, tensors[0], training)
         return step or Step("nest", body=self.body(model, training)), tensors
 
-    def _application_step(self, model: Any, images: Any, training: bool | None) -> Step | None:
-        """One that is frozen in part, or whose layers are used elsewhere too, is written out instead."""
+    def _application_step(self, model: keras.Model, images: keras.KerasTensor, training: bool | None) -> Step | None:
+        """The model as an `applications.*` step; None if it is frozen in part or shares layers."""
         parts = [layer for layer in model._flatten_layers(include_self=False) if layer.weights]
         states = {model.trainable and layer.trainable for layer in parts}
         if len(states) != 1 or any(map(self._is_shared, parts)):
@@ -178,7 +178,7 @@ class _Reader:
             self.outline.frozen.append(step.values["name"])
         return step
 
-    def _shared(self, layer: Any, step: Step | None, training: bool | None = None) -> str:
+    def _shared(self, layer: keras.Layer, step: Step | None, training: bool | None = None) -> str:
         if layer not in self.names:
             body = chain_body([step]) if step else self.body(layer, training)
             kind = "tower" if step is None else snake_case(step.name)
@@ -186,7 +186,7 @@ class _Reader:
             self.outline.shared[self.names[layer]] = body
         return self.names[layer]
 
-    def _defined(self, layer: Any) -> Defined | None:
+    def _defined(self, layer: keras.Layer) -> Defined | None:
         is_model = isinstance(layer, keras.Model)
         if is_model and layer not in self.uses:
             self._count(layer)
@@ -199,7 +199,7 @@ class _Reader:
         return Defined(self.names[layer]) if is_model else None
 
 
-def _is_activation(operation: Any) -> bool:
+def _is_activation(operation: keras.Operation) -> bool:
     """`keras.activations.relu` on a tensor, the one activation with an operation of its own."""
     return type(operation).__module__.startswith("keras.src.activations.")
 
@@ -209,20 +209,20 @@ def _call_parameters(layer: str) -> dict[str, catalog.Parameter]:
     return entry.call if entry else {}
 
 
-def _op_step(term: Term) -> tuple[Step, list[Any]]:
+def _op_step(term: Term) -> tuple[Step, list[keras.KerasTensor]]:
     if fits_a_chain(term):
         step = Step("op", term.op)
-        return step, _wire(step, term.arguments, parameters_of("op", term.op))
-    tensors: dict[Any, Any] = {}
+        return step, _wire(step, term.arguments, catalog.parameters("op", term.op))
+    tensors: dict[object, keras.KerasTensor] = {}
 
-    def source(tensor: Any) -> int:
+    def source(tensor: keras.KerasTensor) -> int:
         tensors.setdefault(tensor._keras_history, tensor)
         return list(tensors).index(tensor._keras_history)
 
     return compute_step(term, source), list(tensors.values())
 
 
-def _wire(step: Step, arguments: dict[str, Value], parameters: dict[str, catalog.Parameter]) -> list[Any]:
+def _wire(step: Step, arguments: dict[str, Value], parameters: dict[str, catalog.Parameter]) -> list[keras.KerasTensor]:
     """Put a call's constants and keywords on its step, and give its tensors."""
     keywords = []
     for name, value in arguments.items():

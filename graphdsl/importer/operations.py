@@ -6,14 +6,12 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from graphdsl import catalog
 from graphdsl.codegen.syntax import arithmetic, literal
 from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.naming import unique
 from graphdsl.compiler.objects import factory
-from graphdsl.compiler.signatures import parameters_of
 from graphdsl.compiler.uses import Use, tensors_in
 from graphdsl.core import expressions
 from graphdsl.core.graph import Value, find
@@ -52,7 +50,7 @@ def _op_name(module: str, operation: str) -> str:
     raise NoSpecForm(f"the operation `{operation}`, which is not in `keras.ops`", "write it as a layer")
 
 
-def operation_settings(operation: Any) -> dict[str, Any]:
+def operation_settings(operation: keras.Operation) -> dict[str, Value]:
     names = [name for name in inspect.signature(type(operation)).parameters if name != "name"]
     try:
         config = operation.get_config()
@@ -65,7 +63,7 @@ def term_of(use: Use) -> Term:
     op = _op_name(type(use.operation).__module__, type(use.operation).__name__)
     given = {**operation_settings(use.operation), **use.arguments}
     arguments = {}
-    for name, parameter in parameters_of("op", op).items():
+    for name, parameter in catalog.parameters("op", op).items():
         value = plain(given[name]) if name in given else parameter.default
         if parameter.required or tensors_in([given.get(name)]) or repr(value) != repr(parameter.default):
             arguments[name] = value
@@ -80,7 +78,7 @@ def fits_a_chain(term: Term) -> bool:
     return term.is_bulky or (isinstance(first, keras.KerasTensor) and not tensors_in(rest))
 
 
-def compute_step(term: Term, source: Callable[[Any], int]) -> Step:
+def compute_step(term: Term, source: Callable[[keras.KerasTensor], int]) -> Step:
     """`source` numbers the tensors that the formula reads."""
     values: dict[str, Value] = {}
 

@@ -1,4 +1,4 @@
-"""A spec in the making: bodies of nodes, each node a chain of steps. Nothing here is Keras'."""
+"""The intermediate form of an import: bodies of nodes, each node a chain of steps."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Find repeated structure, and make blocks of it. Greedily: each round takes the pattern that saves the most text."""
+"""Find repeated structure, and make blocks of it. Each round takes the pattern that saves the most text."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
@@ -13,7 +13,7 @@ from graphdsl.importer.repeats import fold_each, fold_repeats, lengthen_shared
 
 _LONGEST_PATTERN = 16
 _MOST_ROUNDS = 32
-# Rough sizes in characters, by which a block must earn its keep.
+# Rough sizes in characters, to estimate the text that a block saves.
 _STEP, _VALUE, _NODE, _BLOCK, _ARGUMENT, _WORTHWHILE = 12, 6, 25, 25, 20, 30
 
 
@@ -149,7 +149,7 @@ def _patterns(outline: Outline) -> Iterator[list[_Run]]:
                 step = run.node.steps[run.stop] if run.stop < len(run.node.steps) else None
                 if step and not step.pinned and not step.several:
                     longer[number, run.width, shapes.of(step)].append(_Run(run.node, run.start, run.stop + 1))
-        groups = [group for group in longer.values() if len(group) > 1 and not _stutters(group[0].steps, shapes)]
+        groups = [group for group in longer.values() if len(group) > 1 and not _ends_in_repeat(group[0].steps, shapes)]
         for apart in map(_apart, groups):
             nests = [counts[shapes.of(step)] for step in apart[0].steps if step.body]
             # Several nests make one block only where they always come together.
@@ -157,8 +157,8 @@ def _patterns(outline: Outline) -> Iterator[list[_Run]]:
                 yield apart
 
 
-def _stutters(steps: list[Step], shapes: _Shapes) -> bool:
-    """Whether it ends in a pattern said twice, which is better taken by itself first."""
+def _ends_in_repeat(steps: list[Step], shapes: _Shapes) -> bool:
+    """Whether the steps end in the same pattern twice. That shorter pattern should be extracted first."""
     numbers = [shapes.of(step) for step in steps]
     halves = range(1 if steps[-1].kind in ("nest", "block") else 2, len(numbers) // 2 + 1)
     return any(numbers[-half:] == numbers[-2 * half : -half] for half in halves)
@@ -180,7 +180,7 @@ def _size(steps: list[Step]) -> int:
 
 
 def _cost(outline: Outline, runs: list[_Run]) -> int:
-    """Of defining the block and using it. A use straight after another is cheap: it folds into `each`."""
+    """The text needed to define the block and use it. A use straight after another is cheap: it folds into `each`."""
     common = generalise(outline, [run.steps for run in runs])
     cost = _BLOCK + _ARGUMENT * len(common.columns) + (_NODE if runs[0].width > 1 else 0)
     if is_minor(runs[0].steps[0]):

@@ -3,12 +3,10 @@
 import json
 import re
 import warnings
-from typing import Any
 
 from graphdsl import catalog
 from graphdsl.compiler.applications import make_application
 from graphdsl.compiler.keras_state import keras
-from graphdsl.compiler.signatures import parameters_of
 from graphdsl.compiler.uses import Use, functional, maker, uses
 from graphdsl.core.diagnostics import SpecError
 from graphdsl.core.graph import Obj, Value
@@ -16,7 +14,7 @@ from graphdsl.importer.operations import operation_settings
 from graphdsl.importer.settings import NOWHERE
 
 
-def recognise(model: Any, shape: tuple[int | None, ...]) -> Obj | None:
+def recognise(model: keras.Model, shape: tuple[int | None, ...]) -> Obj | None:
     """The application that has this model's very layers on images of this shape. Its name only says where to look."""
     named = [name for name in catalog.names("application") if _letters(model.name).startswith(_letters(name))]
     if not named or len(functional(model).outputs) != 1:
@@ -40,7 +38,7 @@ def _letters(name: str) -> str:
     return re.sub(r"[_-]", "", name.removeprefix("applications.").lower())
 
 
-def _likely_arguments(model: Any, application: str) -> dict[str, Value]:
+def _likely_arguments(model: keras.Model, application: str) -> dict[str, Value]:
     kinds = [type(layer).__name__ for layer in model.layers]
     activation = getattr(model.layers[-1], "activation", None)
     shape = model.outputs[0].shape
@@ -52,26 +50,26 @@ def _likely_arguments(model: Any, application: str) -> dict[str, Value]:
         guesses["pooling"] = "max" if "GlobalMaxPooling2D" in kinds else "avg"
     guesses["include_preprocessing"] = bool({"Rescaling", "Normalization"} & set(kinds[:2]))
     guesses["alpha"] = float(alpha[1]) if alpha else 1.0
-    parameters = parameters_of("application", application)
+    parameters = catalog.parameters("application", application)
     return {key: value for key, value in guesses.items() if key in parameters and value != parameters[key].default}
 
 
-def _recipe(model: Any) -> list[Any]:
+def _recipe(model: keras.Model) -> list[object]:
     """All that a model does, without its names and what is frozen."""
     found = uses(functional(model))
     places = {node: at for at, node in enumerate(found)}
 
-    def leaf(value: Any) -> Any:
+    def leaf(value: Value) -> object:
         return places.get(maker(value)) if isinstance(value, keras.KerasTensor) else repr(value)
 
-    def settings(operation: Any) -> Any:
+    def settings(operation: keras.Operation) -> object:
         if isinstance(operation, keras.Model):
             return _recipe(operation)
         is_layer = isinstance(operation, keras.layers.Layer)
         config = operation.get_config() if is_layer else operation_settings(operation)
         return json.dumps({**config, "name": None, "trainable": None}, default=repr, sort_keys=True)
 
-    def given(use: Use) -> list[Any]:
+    def given(use: Use) -> list[object]:
         arguments = [value for name, value in use.arguments.items() if name != "training"]
         return [leaf(each) for each in keras.tree.flatten(arguments)]
 

@@ -1,4 +1,4 @@
-"""The fewest arguments that make a Keras object again. Defaults are found by trying, since many are worked out."""
+"""The fewest arguments that rebuild a Keras object. Many defaults are computed, so they are found by trial."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -12,7 +12,6 @@ from graphdsl.catalog.introspect import base_class
 from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model_files import INSTEAD, REGISTER
 from graphdsl.compiler.objects import factory, make
-from graphdsl.compiler.signatures import parameters_of
 from graphdsl.core.diagnostics import Origin, Span, SpecError
 from graphdsl.core.graph import Obj, Value, find
 from graphdsl.importer.outline import Defined, one_number
@@ -22,13 +21,16 @@ _NESTED_KINDS = ("layer", "initializer", "regularizer", "constraint", "schedule"
 _MOST_STARTING_VALUES = 1000
 
 
+KerasObject = Any  # a layer, initializer, optimizer or the like, or a function
+
+
 class NoSpecForm(Exception):
     def __init__(self, what: str, hint: str | None = None, code: str = "no-spec-form") -> None:
         super().__init__(what)
         self.hint, self.code = hint, code
 
 
-def spec_name(kind: str, thing: Any) -> str:
+def spec_name(kind: str, thing: KerasObject) -> str:
     """What a spec calls this class or function."""
     name = getattr(thing, "__name__", type(thing).__name__)
     if name in catalog.FORBIDDEN:
@@ -40,7 +42,7 @@ def spec_name(kind: str, thing: Any) -> str:
     raise NoSpecForm(f"`{name}`, which is not part of Keras", REGISTER, "custom-object")
 
 
-def plain(value: Any) -> Value:
+def plain(value: Value) -> Value:
     """A constant as a spec holds it. Tensors stay as they are."""
     if isinstance(value, np.generic):
         return plain(value.item())
@@ -65,12 +67,12 @@ def _is_float32(value: float) -> bool:
 
 
 class Describer:
-    def __init__(self, defined: Callable[[Any], Defined | None]) -> None:
+    def __init__(self, defined: Callable[[keras.Layer], Defined | None]) -> None:
         self.defined = defined  # gives the block or shared step that a wrapped layer has to be, if any
         self.known: dict[str, Obj] = {}
         self.left_out: list[str] = []
 
-    def describe(self, kind: str, thing: Any) -> Obj:
+    def describe(self, kind: str, thing: KerasObject) -> Obj:
         whole = self._settings(kind, thing)
         key = repr(whole)
         if key not in self.known:
@@ -78,7 +80,7 @@ class Describer:
                 self.known[key] = Obj(kind, whole.name, self._fewest(whole), NOWHERE)
         return self.known[key]
 
-    def _settings(self, kind: str, thing: Any) -> Obj:
+    def _settings(self, kind: str, thing: KerasObject) -> Obj:
         """All that the constructor could be given."""
         name = spec_name(kind, type(thing))
         try:
@@ -98,11 +100,11 @@ class Describer:
         for key in [key for key in live if _is_a_table(live[key])]:
             del config[key]
             self.left_out.append(f"the `{key}` of `{thing.name}`, a table of starting values")
-        accepted = parameters_of(kind, name)
+        accepted = catalog.parameters(kind, name)
         arguments = {key: self._value(config[key], live.get(key)) for key in accepted if key in config}
         return Obj(kind, name, arguments, NOWHERE)
 
-    def _value(self, stored: Any, live: Any = None) -> Value:
+    def _value(self, stored: Value, live: Value = None) -> Value:
         """`live` is the attribute of the same name, which tells whether a wrapped layer is used elsewhere too."""
         if isinstance(stored, list | tuple):
             alike = isinstance(live, list | tuple) and len(live) == len(stored)
@@ -118,7 +120,7 @@ class Describer:
             return stored.rpartition(">")[2]
         return self._object(stored)
 
-    def _object(self, thing: Any) -> Value:
+    def _object(self, thing: KerasObject) -> Value:
         if isinstance(thing, keras.DTypePolicy):
             return thing.name
         if isinstance(thing, keras.layers.Layer) and (defined := self.defined(thing)):
@@ -129,7 +131,7 @@ class Describer:
         return spec_name("activation", thing) if callable(thing) else plain(thing)
 
     def _fewest(self, whole: Obj) -> dict[str, Value]:
-        parameters = parameters_of(whole.kind, whole.name)
+        parameters = catalog.parameters(whole.kind, whole.name)
         kept = {
             key: value
             for key, value in whole.args.items()
@@ -161,7 +163,7 @@ class Describer:
             return {}
 
 
-def _is_a_table(value: Any) -> bool:
+def _is_a_table(value: Value) -> bool:
     """Pretrained word vectors are often given so. They are weights, and would bury the spec."""
     return isinstance(value, keras.initializers.Constant) and np.size(value.value) > _MOST_STARTING_VALUES
 

@@ -3,13 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import Any
 
 from graphdsl import catalog
 from graphdsl.compiler.keras_state import snake_case
 from graphdsl.compiler.naming import node_identifier, unique
-from graphdsl.compiler.signatures import parameters_of
-from graphdsl.core.graph import Obj, Value, in_order
+from graphdsl.core.graph import Obj, Value, Yaml, in_order
 from graphdsl.importer.block_names import names_its_class, node_names
 from graphdsl.importer.generalise import same
 from graphdsl.importer.operations import formula
@@ -21,7 +19,7 @@ _NEVER_BARE = ("axis", "axes", "name", "activity_regularizer")
 _DOLLAR_NAME = re.compile(r"\$(?=[A-Za-z_])")
 
 
-def written(value: Value) -> Any:
+def written(value: Value) -> Yaml:
     match value:
         case Symbol():
             return value.text
@@ -38,14 +36,14 @@ def written(value: Value) -> Any:
     return value
 
 
-def _written_object(obj: Obj) -> Any:
+def _written_object(obj: Obj) -> Yaml:
     lower = obj.name.lower() if obj.kind == "optimizer" else snake_case(obj.name)
     if not obj.args and obj.kind in ("initializer", "optimizer") and catalog.lookup(obj.kind, lower):
         return lower
-    return _named(obj.name, obj.args, next(iter(parameters_of(obj.kind, obj.name)), None))
+    return _named(obj.name, obj.args, next(iter(catalog.parameters(obj.kind, obj.name)), None))
 
 
-def _named(name: str, arguments: Mapping[str, Value], first: str | None) -> Any:
+def _named(name: str, arguments: Mapping[str, Value], first: str | None) -> Yaml:
     """`Flatten`, `Dropout: 0.5` or `Dense: {units: 8, activation: relu}`."""
     if not arguments:
         return name
@@ -57,7 +55,7 @@ def _named(name: str, arguments: Mapping[str, Value], first: str | None) -> Any:
 class Writer:
     def __init__(self, outline: Outline) -> None:
         self.outline = outline
-        self.params: dict[str, Any] = {}
+        self.params: dict[str, Yaml] = {}
         self._name_common_objects()
 
     def _name_common_objects(self) -> None:
@@ -76,7 +74,7 @@ class Writer:
             for values, key in common:
                 values[key] = Symbol(f"${name}")
 
-    def sections(self, inputs: list[str], outputs: list[str]) -> dict[str, Any]:
+    def sections(self, inputs: list[str], outputs: list[str]) -> dict[str, Yaml]:
         """`params`, `blocks`, `shared`, `layers` and `outputs`."""
         main = self.outline.main
         given = dict(zip(main.inputs, inputs, strict=True))
@@ -116,15 +114,15 @@ class Writer:
         blocks = self.outline.blocks
         return in_order([*used(self.outline.main), *blocks], lambda name: used(blocks[name].body))
 
-    def _shared(self, name: str, body: Body) -> Any:
+    def _shared(self, name: str, body: Body) -> Yaml:
         if _is_chain(body):
             return self._chain(body.nodes[0].steps)
         block = self.outline.step_name(f"{name}_block")
         self.outline.blocks[block] = Block(body, is_model=True)
         return block
 
-    def _block(self, block: Block) -> dict[str, Any]:
-        body, entries = block.body, dict[str, Any]()
+    def _block(self, block: Block) -> dict[str, Yaml]:
+        body, entries = block.body, dict[str, Yaml]()
         if block.parameters:
             defaults = block.defaults
             entries["args"] = [{key: written(defaults[key])} if key in defaults else key for key in block.parameters]
@@ -139,10 +137,10 @@ class Writer:
             entries["outputs"] = [_reference(port, names) for port in body.outputs]
         return entries
 
-    def _node(self, node: Node, names: dict[Node, str]) -> dict[str, Any]:
+    def _node(self, node: Node, names: dict[Node, str]) -> dict[str, Yaml]:
         sources, first = [_reference(port, names) for port in node.sources], node.steps[0]
         if first.kind == "compute":
-            entries: dict[str, Any] = {"compute": formula(first, sources)}
+            entries: dict[str, Yaml] = {"compute": formula(first, sources)}
         elif first.keywords:
             rest = iter(sources)
             entries = {"from": {key: [next(rest) for _ in range(n)] if n else next(rest) for key, n in first.keywords}}
@@ -152,12 +150,12 @@ class Writer:
             entries["apply"] = self._chain(steps)
         return entries
 
-    def _chain(self, steps: list[Step]) -> Any:
+    def _chain(self, steps: list[Step]) -> Yaml:
         chain = [self._step(step) for step in steps]
         has_modifiers = isinstance(chain[0], dict) and len(chain[0]) > 1
         return chain if len(chain) > 1 or has_modifiers else chain[0]
 
-    def _step(self, step: Step) -> Any:
+    def _step(self, step: Step) -> Yaml:
         order = self._parameters(step)
         keys = [key for key in dict.fromkeys([*order, *step.values]) if key in step.values]
         arguments = {key: step.values[key] for key in keys if self._is_argument(step, key)}
@@ -172,7 +170,7 @@ class Writer:
     def _parameters(self, step: Step) -> list[str]:
         if step.kind == "block":
             return self.outline.blocks[step.name].parameters
-        return [] if step.kind == "shared" else list(parameters_of(step.kind, step.name))
+        return [] if step.kind == "shared" else list(catalog.parameters(step.kind, step.name))
 
     def _is_argument(self, step: Step, key: str) -> bool:
         """Neither a modifier nor a block's default."""

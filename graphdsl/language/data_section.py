@@ -3,13 +3,12 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from graphdsl.core import expressions
 from graphdsl.core.config import Arrays, DataConfig, Download, Files, Formula, LibraryDataset, Source, Table
 from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error, listing
 from graphdsl.core.feature import Date
-from graphdsl.core.graph import Graph
+from graphdsl.core.graph import Graph, Yaml
 from graphdsl.language.documents.placed import FAULTY, Placed
 from graphdsl.language.schema import SOURCES
 from graphdsl.language.values import Names
@@ -23,7 +22,7 @@ def read_data(section: Placed, folder: Path, names: Names, diagnostics: list[Dia
     group, time = (column.text() if (column := split.get(key)) else None for key in ("group", "time"))
     derive = {name: _formula(item, names, diagnostics) for name, item in section.entries("derive").items()}
     where = section.get("where")
-    shares: dict[str, Any] = {
+    shares: dict[str, Yaml] = {
         key: _share(item, diagnostics) for key in ("validation", "test") if (item := section.get(key))
     }
     config = DataConfig(

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, tidied
+from graphdsl.core.graph import Yaml
 from graphdsl.language.data_section import read_data, with_date_formats
 from graphdsl.language.documents.document import locate, overridden, read_document
 from graphdsl.language.documents.placed import FAULTY, Placed
@@ -20,7 +20,7 @@ from graphdsl.language.values import Names, top_level_names
 # Which values are worked out before the schema sees them: all of a key's (True), or those of some keys inside it.
 # The rest have names of their own in force, or are not ordinary values.
 _NODE = {"*": {"*": True, "apply": False, "compute": False, "from": False}}
-_ORDINARY: dict[str, Any] = {
+_ORDINARY: dict[str, Yaml] = {
     "name": True,
     "inputs": True,
     "train": True,
@@ -31,7 +31,7 @@ _ORDINARY: dict[str, Any] = {
 }
 
 
-def read_spec(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Definition:
+def read_spec(source: str | Path | Mapping[str, Yaml], overrides: Mapping[str, Yaml] | None = None) -> Definition:
     """Mistakes are left in the result's `diagnostics`; SpecError is raised only where nothing more can be read."""
     located = source if isinstance(source, Mapping) else locate(source)
     diagnostics: list[Diagnostic] = []
@@ -44,7 +44,7 @@ def read_spec(source: str | Path | Mapping[str, Any], overrides: Mapping[str, An
         raise SpecError(error("too-large", "this spec's values and blocks nest too deeply", place)) from None
 
 
-def _read(source: Path | Mapping[str, Any], overrides: dict[str, Any], diagnostics: list[Diagnostic]) -> Definition:
+def _read(source: Path | Mapping[str, Yaml], overrides: dict[str, Yaml], diagnostics: list[Diagnostic]) -> Definition:
     root = read_document(source, diagnostics)
     for path, value in overrides.items():
         root = overridden(root, path, value, Span(f"--set {path}"))
@@ -72,7 +72,7 @@ def _read(source: Path | Mapping[str, Any], overrides: dict[str, Any], diagnosti
     )
 
 
-def _worked_out(written: Placed, which: Any, names: Names, diagnostics: list[Diagnostic]) -> Placed:
+def _worked_out(written: Placed, which: Yaml, names: Names, diagnostics: list[Diagnostic]) -> Placed:
     if which is True:
         return names.resolve_into(written, diagnostics)
     if which is False or not isinstance(written.value, dict):
@@ -85,7 +85,7 @@ def _worked_out(written: Placed, which: Any, names: Names, diagnostics: list[Dia
     )
 
 
-def _name(root: Placed, source: Path | Mapping[str, Any], diagnostics: list[Diagnostic]) -> str:
+def _name(root: Placed, source: Path | Mapping[str, Yaml], diagnostics: list[Diagnostic]) -> str:
     given = root.get("name")
     if given is None or given.value is FAULTY:
         return (source.stem.strip(". ") if isinstance(source, Path) else "") or "model"

@@ -1,4 +1,4 @@
-"""Hold a document to the schema, in our own words, and mark what fails so that the rest can still be checked."""
+"""Validate a document against the schema, and mark what fails so that the rest can still be checked."""
 
 import math
 from collections.abc import Iterator, Sequence

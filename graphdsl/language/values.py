@@ -1,4 +1,4 @@
-"""`$` values: what names mean where a value stands, and what its expression comes to."""
+"""`$` values: the names in scope at a place in a spec, and the evaluation of expressions there."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from graphdsl.core import expressions
 from graphdsl.core.diagnostics import BlockUse, Diagnostic, Origin, Span, SpecError, choices_hint, error
@@ -131,7 +130,7 @@ def _round(number: float, digits: int | None = None) -> float:
     return round(number, digits and max(-100, min(100, digits)))
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "len": len, "range": _range, "round": _round}
+FUNCTIONS: dict[str, Callable[..., Value]] = {"min": min, "max": max, "len": len, "range": _range, "round": _round}
 
 
 @dataclass(frozen=True)
@@ -147,7 +146,7 @@ class ValueDialect(Dialect):
     def __init__(self, names: Names, text: str, span: Span) -> None:
         self.names, self.text, self.origin = names, text, names.origin(span)
 
-    def evaluate(self) -> Any:
+    def evaluate(self) -> Value:
         self.names.budget.spend(len(self.text) // 8, self.origin)
         with self.placing_faults():
             return expressions.evaluate(expressions.parse(self.text), self)
@@ -160,7 +159,7 @@ class ValueDialect(Dialect):
         except ExpressionError as fault:
             raise SpecError(error(fault.code, str(fault), self.origin, fault.hint)) from None
 
-    def name(self, name: str) -> Any:
+    def name(self, name: str) -> Value:
         names, bare = self.names, name.removeprefix("$")
         if bare == name:
             hint: str | None = (
@@ -181,14 +180,14 @@ class ValueDialect(Dialect):
         }.get(bare) or names.budget.hint(_dollar_hint, name, self.origin.span, names.local, names.params)
         raise ExpressionError(f"there is no `{name}` here", hint, "unknown-name")
 
-    def counted(self, value: Any) -> Any:
+    def counted(self, value: Value) -> Value:
         self.names.budget.spend(expressions.weight(value), self.origin)
         return value
 
-    def lift(self, function: Callable[..., Any], *operands: Any) -> Any:
+    def lift(self, function: Callable[..., Value], *operands: Value) -> Value:
         if next(find(operands, Late), None) is None:
             return self.counted(function(*operands))
-        latest: list[Any] = [None, None]  # a late value may be used many times over in one larger one
+        latest: list[Value] = [None, None]  # a late value may be used many times over in one larger one
 
         def resolve(sizes: SizeLookup) -> Value:
             if latest[0] is not sizes:
@@ -198,7 +197,7 @@ class ValueDialect(Dialect):
 
         return Late(self.text, resolve)
 
-    def late_result(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Value:
+    def late_result(self, function: Callable[..., Value], operands: tuple[Value, ...]) -> Value:
         # One axis of a shape is known even where another is not.
         needed = operands[1:] if function is operator.getitem else operands
         if operands[0] is UNKNOWN or any(find(needed, Unknown)):
@@ -206,7 +205,7 @@ class ValueDialect(Dialect):
         with self.placing_faults():
             return function(*operands)
 
-    def call(self, function: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    def call(self, function: str, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         if function not in FUNCTIONS:
             rounds = function in ("int", "floor", "ceil")
             hint = "`//` and `round` give whole numbers" if rounds else choices_hint(function, FUNCTIONS)
@@ -215,24 +214,24 @@ class ValueDialect(Dialect):
             raise ExpressionError(f"`{function}` takes no keyword arguments")
         return self.lift(FUNCTIONS[function], *arguments)
 
-    def binary(self, symbol: str, left: Any, right: Any) -> Any:
+    def binary(self, symbol: str, left: Value, right: Value) -> Value:
         return self.lift(super().binary, symbol, left, right)
 
-    def unary(self, symbol: str, operand: Any) -> Any:
+    def unary(self, symbol: str, operand: Value) -> Value:
         return self.lift(super().unary, symbol, operand)
 
-    def logic(self, symbol: str, left: Any, right: Callable[[], Any]) -> Any:
+    def logic(self, symbol: str, left: Value, right: Callable[[], Value]) -> Value:
         return self.choose(left, *((right, lambda: left) if symbol == "and" else (lambda: left, right)))
 
-    def choose(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    def choose(self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
         if isinstance(condition, Late):
             return self.lift(lambda holds, first, second: first if holds else second, condition, then(), otherwise())
         return super().choose(condition, then, otherwise)
 
-    def index(self, value: Any, key: Any) -> Any:
+    def index(self, value: Value, key: Value) -> Value:
         return self.lift(operator.getitem, value, key)
 
-    def attribute(self, value: Any, name: str) -> Any:
+    def attribute(self, value: Value, name: str) -> Value:
         if isinstance(value, _Shaped) and name == "shape":
             return Late(self.text, lambda sizes: sizes.shape(value.ref))
         if isinstance(value, dict):

@@ -37,7 +37,7 @@ def test_scalars_follow_the_core_schema(text, value):
 
 @given(VALUES)
 def test_what_is_written_reads_back(value):
-    assert read_value(write_yaml(value)) == value
+    assert read_value(write_yaml(document := {"a": value, "b": {"compute": value, "apply": value}})) == document
 
 
 @given(VALUES)

@@ -1,4 +1,4 @@
-"""Follows what the features put in each tensor, to find ids, pixels and scaled numbers that are taken for another."""
+"""Track whether each tensor holds ids, pixels or scaled numbers, and report steps that misread them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -52,7 +52,7 @@ def content_faults(wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
     contents = {node.id: _read(node) for node in wiring.graph.inputs}
     mixed = {node.id for node in wiring.graph.inputs if len(node.read) > 1}
     for call in wiring.graph.calls:
-        refs, op = wiring.reads[call.id], unwrapped(analysis.ops[call.id])
+        refs, op = call.refs, unwrapped(analysis.ops[call.id])
         content = contents.get(refs[0].call) if len(refs) == 1 else None
         if op.name in ("Concatenate", "ops.concatenate"):
             parts = (contents.get(ref.call) for ref in refs)

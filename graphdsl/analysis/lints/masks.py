@@ -20,7 +20,7 @@ def mask_faults(wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
     padded: dict[Ref, str | None] = {}  # the sequences that hold padding, each with the layer that lost its mask
     for call in wiring.graph.calls:
         op, result = analysis.ops[call.id], Ref(call.id)
-        losers = [padded[ref] for ref in wiring.reads[call.id] if ref in padded]
+        losers = [padded[ref] for ref in call.refs if ref in padded]
         loser = losers[0] if losers and all(losers) else None
         if op.name == "Masking" or op.args.get("mask_zero"):
             padded[result] = None

@@ -1,4 +1,4 @@
-"""Parts of a graph that do nothing: idle settings, and layers that cannot work as written."""
+"""Lints for settings that have no effect, and for layers that cannot work as written."""
 
 from collections.abc import Iterator, Mapping
 
@@ -48,7 +48,7 @@ def idle_settings(output: Output) -> Iterator[Diagnostic]:
 def layer_faults(wiring: Wiring, analysis: Analysis, endings: Mapping[int, Ending]) -> Iterator[Diagnostic]:
     broken = {call.id for call in wiring.graph.calls if call.layer.op.name == BROKEN}
     for call in wiring.graph.calls:
-        op, refs = unwrapped(analysis.ops[call.id]), wiring.reads[call.id]
+        op, refs = unwrapped(analysis.ops[call.id]), call.refs
         dtype = (analysis.tensor(refs[0]).dtype if refs else None) or "float32"
         if op.name == "Normalization" and op.args.get("mean") is None:
             message = "nothing adapts this Normalization, so unless --weights fills it, it leaves its input as it is"
@@ -106,7 +106,7 @@ def crop_faults(wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
     """RandomCrop crops only in training, though the layers after it are built for the cropped size."""
     uncropped: dict[int, Call] = {}  # by id, the RandomCrop whose input still decides a tensor's size
     for call in wiring.graph.calls:
-        name, refs, shape = call.layer.op.name, wiring.reads[call.id], analysis.shape(Ref(call.id))
+        name, refs, shape = call.layer.op.name, call.refs, analysis.shape(Ref(call.id))
         crop = next((uncropped[ref.call] for ref in refs if ref.call in uncropped), None)
         if crop and name.startswith(_NEED_THE_SIZE):
             yield _crop_fault(crop, name, analysis)

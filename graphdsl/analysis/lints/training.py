@@ -61,7 +61,7 @@ def _logs_are_open(definition: Definition, stage: Stage) -> bool:
     named = [("callback", callback.name) for callback in stage.callbacks]
     named += [("metric", getattr(metric, "name", metric)) for output in outputs for metric in output.metrics]
     named += [(call.layer.op.kind, call.layer.op.name) for call in definition.graph.calls]
-    return any(entry and entry.plugin for entry in (catalog.lookup(kind, str(name)) for kind, name in set(named)))
+    return any(catalog.plugin(kind, str(name)) for kind, name in set(named))
 
 
 def _idle_patterns(graph: Graph, stage: Stage) -> Iterator[Diagnostic]:

@@ -1,12 +1,15 @@
-"""What a rule is given, and its three ways out: a Result, a SpecError, or Undecided."""
+"""What a shape rule is given. A rule returns a Result, or raises SpecError or Undecided."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NoReturn, Protocol
+from typing import TYPE_CHECKING, NoReturn
 
 from graphdsl.analysis.tensors import TensorType, is_integer, shape_text
 from graphdsl.core.diagnostics import Origin, SpecError, error
 from graphdsl.core.graph import UNKNOWN, Dim, Ref, Shape, Unknown, Value
+
+if TYPE_CHECKING:
+    from graphdsl.analysis.shape_inference import Surroundings
 
 FLOAT = "float32"
 
@@ -35,19 +38,6 @@ def gives(shape: Shape | Unknown, parameters: Dim = 0, sized_by: Shape = (), dty
     return Result((TensorType(shape, dtype),), parameters, sized_by)
 
 
-class Surroundings(Protocol):
-    """What a rule may ask of the graph around its step."""
-
-    @property
-    def node(self) -> str: ...
-
-    def source(self, operand: Operand) -> str: ...
-
-    def run(self, layer: Value, arguments: Mapping[str, Value]) -> Result:
-        """The result of a layer or block that the step wraps."""
-        ...
-
-
 @dataclass(frozen=True, slots=True)
 class Step:
     """One use of a layer or op. Axes are numbered as Keras does it, with the batch as axis 0."""
@@ -57,7 +47,7 @@ class Step:
     written: Mapping[str, Value]  # the constructor's that the spec gave
     inputs: Value  # the first argument of the call
     origin: Origin
-    around: Surroundings
+    around: "Surroundings"
 
     @property
     def input(self) -> Operand:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, choices_hint, error, near_match
+from graphdsl.core.graph import Yaml
 from graphdsl.language.documents.parser import read_file
 from graphdsl.language.documents.placed import MAX_NESTING, Placed, describe, place
 
@@ -35,7 +35,7 @@ def locate(spec: str | Path) -> Path:
     raise SpecError(error("missing-file", f"there is no spec `{spec}`", Span(str(spec)), hint))
 
 
-def read_document(source: Path | Mapping[str, Any], diagnostics: list[Diagnostic]) -> Placed:
+def read_document(source: Path | Mapping[str, Yaml], diagnostics: list[Diagnostic]) -> Placed:
     is_file = isinstance(source, Path)
     root = read_file(source, diagnostics) if isinstance(source, Path) else place(source, Span("<dict>"))
     if not isinstance(root.value, dict):
@@ -72,7 +72,7 @@ def _gather_blocks(root: Placed, path: Path, blocks: Placed, seen: set[Path], di
         blocks.value[name], blocks.key_spans[name] = block, span
 
 
-def overridden(root: Placed, path: str, value: Any, span: Span) -> Placed:
+def overridden(root: Placed, path: str, value: Yaml, span: Span) -> Placed:
     """The document with the value at a dotted path replaced. Aliases share values, so each level is copied."""
     keys = re.sub(r"\[(-?\d+)\]", r".\1", path).split(".")
 

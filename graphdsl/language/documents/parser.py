@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error
+from graphdsl.core.graph import Yaml
 from graphdsl.language.documents.placed import FAULTY, MAX_NESTING, MAX_VALUES, Placed
 from graphdsl.language.documents.yaml_text import read_scalar
 
@@ -43,7 +44,7 @@ def read_file(path: Path, diagnostics: list[Diagnostic]) -> Placed:
     return read_text(text, str(path), diagnostics)
 
 
-def read_value(text: str) -> Any:
+def read_value(text: str) -> Yaml:
     """One YAML value, as `--set` takes it."""
     diagnostics: list[Diagnostic] = []
     value = read_text(text, "--set", diagnostics)

@@ -5,21 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from graphdsl.core.diagnostics import Span, SpecError, error
-from graphdsl.core.graph import Late
+from graphdsl.core.graph import Late, Value, Yaml
 
 MAX_NESTING = 64
 MAX_VALUES = 2_000_000
 
-# Stands for a value whose mistake has been reported, so that nothing more is said of it.
-FAULTY: Any = type("Faulty", (), {"__repr__": lambda self: "FAULTY"})()
+# Stands for a value whose mistake has been reported, so that it causes no further diagnostics.
+FAULTY: Value = type("Faulty", (), {"__repr__": lambda self: "FAULTY"})()
 
 
 @dataclass(slots=True, eq=False)
 class Placed:
-    value: Any  # a scalar, a list of Placed, or a dict of Placed by text key
+    value: Yaml  # a scalar, a list of Placed, or a dict of Placed by text key
     span: Span
     key_spans: dict[str, Span] = field(default_factory=dict)
     spelling: str | None = None  # a scalar as typed, so that a column `007` keeps its name
@@ -39,7 +38,7 @@ class Placed:
         found = self.get(key)
         return found.items() if found else []
 
-    def setting(self, key: str, default: Any = None) -> Any:
+    def setting(self, key: str, default: Yaml = None) -> Yaml:
         found = self.get(key)
         return default if found is None or found.value is FAULTY else found.frozen()
 
@@ -65,22 +64,22 @@ class Placed:
     def is_faulty(self) -> bool:
         return any(leaf.value is FAULTY for leaf in self.leaves())
 
-    def plain(self, sequence: type = list) -> Any:
+    def plain(self, sequence: type = list) -> Yaml:
         if isinstance(self.value, dict):
             return {key: item.plain(sequence) for key, item in self.value.items()}
         if isinstance(self.value, list):
             return sequence(item.plain(sequence) for item in self.value)
         return self.value
 
-    def frozen(self) -> Any:
+    def frozen(self) -> Value:
         return self.plain(tuple)
 
 
-def place(value: Any, span: Span) -> Placed:
+def place(value: Yaml, span: Span) -> Placed:
     """A Python value with one place for all of it."""
     count = 0
 
-    def convert(item: Any, depth: int) -> Placed:
+    def convert(item: Yaml, depth: int) -> Placed:
         nonlocal count
         count += 1
         if depth > MAX_NESTING or count > MAX_VALUES:
@@ -103,7 +102,7 @@ def place(value: Any, span: Span) -> Placed:
     return convert(value, 0)
 
 
-def describe(value: Any) -> str:
+def describe(value: Value) -> str:
     """A value as a message names it."""
     if isinstance(value, dict | list | tuple):
         return ("a mapping" if isinstance(value, dict) else "a list") if value else "an empty one"

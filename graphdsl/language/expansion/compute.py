@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from graphdsl import catalog
 from graphdsl.core.diagnostics import SpecError, error, listing, near_match
 from graphdsl.core.expressions import ExpressionError
-from graphdsl.core.graph import Obj, Ref, Scope, find
+from graphdsl.core.graph import Obj, Ref, Scope, Value, find
 from graphdsl.language.documents.placed import Placed
 from graphdsl.language.expansion.assembly import Assembly
 from graphdsl.language.expansion.binding import Flow
@@ -31,7 +30,7 @@ _OPS_BY_SYMBOL = {
     "and": "logical_and",
     "or": "logical_or",
 }
-_ON_PLAIN_NUMBERS: dict[str, Callable[..., Any]] = {"sqrt": math.sqrt, "log": math.log, "exp": math.exp, "abs": abs}
+_ON_PLAIN_NUMBERS: dict[str, Callable[..., Value]] = {"sqrt": math.sqrt, "log": math.log, "exp": math.exp, "abs": abs}
 
 # An index straight after one of these picks a result; after anything else it slices a tensor.
 _SEVERAL_RESULTS = (
@@ -52,7 +51,7 @@ def compute(written: Placed, names: Names, scope: Scope, assembly: Assembly) -> 
     return Flow(items, listed=len(items) > 1, labels=dialect.labels)
 
 
-def _has_tensor(*values: Any) -> bool:
+def _has_tensor(*values: Value) -> bool:
     return next(find(values, Ref), None) is not None
 
 
@@ -65,18 +64,18 @@ class _TensorDialect(ValueDialect):
         self.labels: dict[Ref, str] = {}
         self.several: list[Ref] = []
 
-    def op(self, function: str, **arguments: Any) -> Ref:
+    def op(self, function: str, **arguments: Value) -> Ref:
         op = Obj("op", f"ops.{function}", {}, self.origin)
         return self.assembly.add(op, arguments, self.scope, self.labels).refs[0]
 
-    def name(self, name: str) -> Any:
+    def name(self, name: str) -> Value:
         if name.startswith("$") or self.names.tensor is None:
             return super().name(name)
         ref = self.names.tensor(name, self.origin)
         self.labels[ref] = name
         return ref
 
-    def call(self, function: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    def call(self, function: str, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         function = function.removeprefix("keras.").removeprefix("ops.")
         if not _has_tensor(*arguments) and not keywords:
             if function in FUNCTIONS:
@@ -94,27 +93,27 @@ class _TensorDialect(ValueDialect):
             self.several.append(ref)
         return ref
 
-    def binary(self, symbol: str, left: Any, right: Any) -> Any:
+    def binary(self, symbol: str, left: Value, right: Value) -> Value:
         if not (isinstance(left, Ref) or isinstance(right, Ref)):
             return super().binary(symbol, left, right)
         if symbol not in _OPS_BY_SYMBOL:
             raise ExpressionError(f"`{symbol}` does not apply to tensors")
         return self.op(_OPS_BY_SYMBOL[symbol], x1=left, x2=right)
 
-    def unary(self, symbol: str, operand: Any) -> Any:
+    def unary(self, symbol: str, operand: Value) -> Value:
         if not isinstance(operand, Ref):
             return super().unary(symbol, operand)
         return operand if symbol == "+" else self.op("negative" if symbol == "-" else "logical_not", x=operand)
 
-    def logic(self, symbol: str, left: Any, right: Callable[[], Any]) -> Any:
+    def logic(self, symbol: str, left: Value, right: Callable[[], Value]) -> Value:
         return self.binary(symbol, left, right()) if isinstance(left, Ref) else super().logic(symbol, left, right)
 
-    def choose(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    def choose(self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
         if isinstance(condition, Ref):
             return self.op("where", condition=condition, x1=then(), x2=otherwise())
         return super().choose(condition, then, otherwise)
 
-    def index(self, value: Any, key: Any) -> Any:
+    def index(self, value: Value, key: Value) -> Value:
         if not isinstance(value, Ref):
             return super().index(value, key)
         if value in self.several and type(key) is int and key >= 0:
@@ -122,7 +121,7 @@ class _TensorDialect(ValueDialect):
             return Ref(value.call, key)
         return self.op("get_item", x=value, key=key)
 
-    def attribute(self, value: Any, name: str) -> Any:
+    def attribute(self, value: Value, name: str) -> Value:
         if isinstance(value, Ref):
             function = "transpose" if name == "T" else name
             hint = f"write `${self.labels.get(value, 'x')}.shape`" if name == "shape" else f"try `{function}(...)`"
@@ -136,8 +135,8 @@ def _op_hint(function: str, ops: list[str]) -> str | None:
 
 
 def _bound(
-    function: str, parameters: dict[str, catalog.Parameter], arguments: list[Any], keywords: dict[str, Any]
-) -> dict[str, Any]:
+    function: str, parameters: dict[str, catalog.Parameter], arguments: list[Value], keywords: dict[str, Value]
+) -> dict[str, Value]:
     """Arguments by name, in the signature's order."""
     for key in keywords:
         if key not in parameters:

@@ -1,4 +1,4 @@
-"""Counts what steps will expand to without making them, so that a runaway is refused at once."""
+"""Count the layers that steps expand to without making them, so that a huge spec is refused at once."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""One namespace of nodes, the spec's own or a block's: who reads whom, in what order, and their tensors."""
+"""The nodes of a spec or a block: their dependencies, their order and their tensors."""
 
 import contextlib
 import re
