@@ -8,10 +8,10 @@ from graphdsl.analysis.logs import log_names, metric_name
 from graphdsl.analysis.result import Analysis, KerasFindings
 from graphdsl.analysis.shape_inference import Findings, Inference
 from graphdsl.analysis.sizes import settled_sizes
-from graphdsl.analysis.tensors import TensorType, shape_text
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import tidied
 from graphdsl.core.graph import UNKNOWN, DataSizes
+from graphdsl.core.tensors import TensorType, shape_text
 
 __all__ = ["Analysis", "KerasFindings", "analyse", "data_slots", "log_names", "metric_name", "shape_text"]
 

@@ -6,8 +6,11 @@ from dataclasses import replace
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.wiring import REARRANGEMENTS
 from graphdsl.core.config import Definition
-from graphdsl.core.graph import UNKNOWN, Graph, Late, Layer, Unknown, find
-from graphdsl.core.slots import Slot, needs_last_axis, slots_of
+from graphdsl.core.diagnostics import Origin
+from graphdsl.core.feature import Feature
+from graphdsl.core.graph import UNKNOWN, Graph, Late, Layer, Obj, Unknown, find
+from graphdsl.core.slots import Slot, has_target, labels_for, needs_last_axis, takes_logits
+from graphdsl.features.kinds.array import Array
 
 # For each step that looks ids up, the argument that they must stay below.
 ID_LIMITS = {
@@ -31,7 +34,34 @@ def data_slots(definition: Definition, analysis: Analysis) -> tuple[Slot, ...]:
             shape = (1,)
         return replace(slot, shape=None if shape is UNKNOWN else shape)
 
-    return tuple(map(completed, slots_of(graph)))
+    return tuple(map(completed, declared_slots(graph)))
+
+
+def declared_slots(graph: Graph) -> tuple[Slot, ...]:
+    """The slots as the spec declares them. `data_slots` adds what only shapes and wiring can tell."""
+
+    def own_column(name: str, origin: Origin) -> tuple[Feature, ...]:
+        return (Array(column=name, origin=origin),)
+
+    inputs = [
+        Slot(node.name, "input", node.read or own_column(node.name, node.origin), node.origin, node.shape, node.dtype)
+        for node in graph.inputs
+    ]
+    targets = [
+        Slot(
+            output.name,
+            "target",
+            (output.target,) if output.target else own_column(output.name, output.origin),
+            output.origin,
+            sample_weight=output.sample_weight,
+            labels=labels_for(output.loss),
+            logits=takes_logits(output.loss),
+            ignore_class=output.loss.args.get("ignore_class") if isinstance(output.loss, Obj) else None,
+        )
+        for output in graph.outputs
+        if has_target(output)
+    ]
+    return (*inputs, *targets)
 
 
 def _groups(graph: Graph, analysis: Analysis) -> dict[str, str]:

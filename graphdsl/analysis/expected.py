@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from graphdsl.analysis.tensors import is_integer, is_number
 from graphdsl.core.diagnostics import Diagnostic, error, listing, near_match
 from graphdsl.core.graph import UNKNOWN, Obj, Value
+from graphdsl.core.tensors import is_integer, is_number
 from graphdsl.language.hints import number_hint
 
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from graphdsl.analysis.tensors import TensorType
 from graphdsl.core.diagnostics import Diagnostic
 from graphdsl.core.graph import DataSizes, Layer, Obj, Ref, Shape, Unknown
+from graphdsl.core.tensors import TensorType
 
 if TYPE_CHECKING:
     import keras

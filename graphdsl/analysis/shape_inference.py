@@ -8,7 +8,6 @@ from graphdsl import catalog
 from graphdsl.analysis.rules import apply_rule, rule_for
 from graphdsl.analysis.rules.arguments import argument_faults
 from graphdsl.analysis.rules.step import Operand, Result, Step, Undecided
-from graphdsl.analysis.tensors import TensorType, derived, shape_text, shapes_differ, total
 from graphdsl.analysis.wiring import Wiring
 from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error
 from graphdsl.core.graph import (
@@ -32,6 +31,7 @@ from graphdsl.core.graph import (
     upstream,
     walk,
 )
+from graphdsl.core.tensors import TensorType, derived, shape_text, shapes_differ, total
 
 # These may take rows apart and put them together again, so a pair of them is left to Keras.
 _REARRANGING = ("ops.reshape", "ops.transpose", "ops.swapaxes")

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from graphdsl.analysis.tensors import TensorType, is_integer, shape_text
-from graphdsl.analysis.widths import column_count, feature_shape, features_dtype, fits, joinable, joined
 from graphdsl.core.diagnostics import Diagnostic, SpecError, error
-from graphdsl.core.feature import Category, Image, InputCopy, Number
+from graphdsl.core.feature import Answer
 from graphdsl.core.graph import UNKNOWN, DataSizes, Dim, Graph, Input, Output, Shape, Unknown
 from graphdsl.core.slots import labels_for
+from graphdsl.core.tensors import TensorType, fits, is_integer, joinable, joined, shape_text
 
 _READ_DECIDES = "leave `shape` out, since `read` decides it"
 
@@ -43,14 +42,20 @@ def _input_type(node: Input, learnt: DataSizes) -> TensorType:
         message = f"`{node.name}` is declared as {shape_text(node.shape)}, but its `read` gives {shape_text(read)}"
         hint = _READ_DECIDES + ("" if UNKNOWN in read else f", or write {list(read)}")
         raise SpecError(error("input-shape", message, node.origin.at("shape"), hint))
-    dtype = node.dtype or learnt.dtypes.get(node.name) or (features_dtype(node.read) if node.read else "float32")
+    dtype = node.dtype or learnt.dtypes.get(node.name) or _read_dtype(node)
     return TensorType(read if node.shape is None else node.shape, dtype)
 
 
+def _read_dtype(node: Input) -> str | None:
+    """Ids stay integers unless they are joined to something else. None where only the data can say."""
+    dtypes = {feature.dtype for feature in node.read}
+    return dtypes.pop() if len(dtypes) == 1 else "float32"
+
+
 def _read_shape(node: Input) -> Shape | Unknown:
-    if any(isinstance(feature, Image) for feature in node.read):
-        _check_image(node)
-    shapes = [feature_shape(feature, "input") for feature in node.read]
+    for feature in node.read:
+        feature.check_input(node)
+    shapes = [feature.shape("input") for feature in node.read]
     known = [shape for shape in shapes if shape is not UNKNOWN]
     if not joinable(known):
         message = f"the features of `{node.name}` cannot be joined: they give {', '.join(map(shape_text, known))}"
@@ -72,30 +77,24 @@ def _check_room(node: Input, shapes: list[Shape]) -> None:
             raise SpecError(error("input-shape", message, node.origin.at("shape"), _READ_DECIDES))
 
 
-def _check_image(node: Input) -> None:
-    if node.shape is not None and len(node.read) == 1 and len(node.shape) < 2:
-        message = f"`{node.name}` reads an image, so its shape must be [height, width, channels]"
-        raise SpecError(error("input-shape", message, node.origin.at("shape"), "put Flatten after it for a flat row"))
+def answer_of(output: Output) -> Answer | None:
+    """What an output's predictions are, where the spec tells."""
+    return output.target.answer(labels_for(output.loss)) if output.target else None
 
 
 def holds_ids(output: Output) -> bool:
     """Whether the target's values are class ids: under a sparse loss, or as one column under a one-hot loss."""
-    labels, target = labels_for(output.loss), output.target
-    return labels == "index" or (
-        labels == "one_hot" and isinstance(target, Number) and column_count(target.columns) == 1
-    )
+    labels = labels_for(output.loss)
+    return labels == "index" or (labels == "one_hot" and answer_of(output) == "classes")
 
 
 def target_shape(output: Output, shapes: Mapping[str, Shape]) -> Shape | Unknown:
     """The shape that an output's target asks of it, as far as the spec tells."""
-    match output.target:
-        case None:
-            return UNKNOWN
-        case InputCopy(input=name):
-            return shapes.get(name, UNKNOWN)
-        case Category(columns=columns):
-            return (column_count(columns) if labels_for(output.loss) in ("binary", "sign") else UNKNOWN,)
-    return feature_shape(output.target, "target")
+    if output.target is None:
+        return UNKNOWN
+    if copied := output.target.copied_input:
+        return shapes.get(copied, UNKNOWN)
+    return output.target.shape("target", labels_for(output.loss))
 
 
 def _target_width(output: Output, shapes: Mapping[str, Shape]) -> Dim:

@@ -40,6 +40,7 @@ class Arrays:
 class Files:
     pattern: str
     span: Span
+    suffixes: frozenset[str] = frozenset()  # where most matches have one of these, the others are stray files
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class DataConfig:
     time: str | None = None
     date_formats: Mapping[str, str] = field(default_factory=dict)  # by column, from `split` and `date` features
     usual_formats: Mapping[str, str] = field(default_factory=dict)  # by column, as earlier rows spelled their days
+    file_suffixes: frozenset[str] = frozenset()  # of the files that features read, each of which is a row
     seed: int | None = None  # draws the split; else `train.seed` does
 
 

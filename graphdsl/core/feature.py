@@ -1,96 +1,256 @@
-"""What a spec can ask of its columns. These only describe; `data/` fits and applies them."""
+"""A feature as a spec states it: its options, and what can be known of it before any data is read.
 
-from dataclasses import dataclass, field
-from typing import Literal
+Each kind is a subclass in `features/kinds/`, beside the encoder that reads, fits and encodes for it.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import MISSING, dataclass, field, fields
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    Self,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from graphdsl.core.diagnostics import Origin
+from graphdsl.core.graph import UNKNOWN, Input, Shape, Unknown, Value
 
-Scale = Literal["standard", "minmax", "max", "none"]
-DatePart = Literal["year", "month", "day", "weekday", "yearday", "hour", "minute", "elapsed"]
+if TYPE_CHECKING:
+    from graphdsl.core.config import DataConfig
+    from graphdsl.core.slots import Labels, Slot
+    from graphdsl.features.base import Encoder
+    from graphdsl.features.profile import ColumnProfile
+    from graphdsl.tables.rows import Rows
 
-# `year` and `elapsed` are one standardised number each; the others are a sine and a cosine.
-LINEAR_DATE_PARTS = ("year", "elapsed")
+Role = Literal["input", "target"]
+Answer = Literal["numbers", "classes", "tags", "picture", "mask", "sequence"]
+Schema = dict[str, Any]
+
+# Types for options. A label or a column is read as it is spelled, so `007` keeps its zeros.
+Label = Annotated[str, "label"]
+Column = Annotated[str, "column"]  # in a tuple, also a range `a..b`
+Template = Annotated[str, "template"]  # a path with `{column}` in it
+
+TEMPLATE_FIELD = re.compile(r"\{([^{}]+)\}")
+ROW_FIELD = "row"
+SCALARS = ["string", "number", "boolean"]
+
+
+def option(meaning: str, default: object = MISSING, **limits: object) -> Any:
+    """Declare a field of a `Feature` as one of its options. The field's annotation says what a spec may write.
+
+    Args:
+        meaning: one sentence, which editors show.
+        default: without one, the option is required. Of the `Column` and `Template` options whose default is None,
+            a spec must give exactly one.
+        limits: JSON Schema keywords, such as `minimum=3`. An `int` is at least 1 unless they say otherwise.
+    """
+    return field(default=default, metadata={"description": meaning, **limits})
+
+
+class Option(NamedTuple):
+    field: str
+    schema: Schema
+    default: object
+    names: Literal["column", "template"] | None  # how it names the columns that it reads, if it does
+
+
+class Spread(NamedTuple):
+    """Values that a target is sure to reach."""
+
+    low: float
+    high: float
+    cause: str
+    scaled: bool = True
+
+
+class Suggestion(NamedTuple):
+    """How `init` reads some columns. With no `steps`, it is joined into the one flat input."""
+
+    options: Value  # what follows the feature's name in the spec
+    node: str = ""  # the name of its own input
+    steps: Sequence[Value] = ()  # from that input to a flat vector
+    remark: str = ""  # on the steps
+    shape: tuple[int, ...] | None = None
+    is_costly: bool = False  # whether an epoch is slow enough to allow fewer of them
 
 
 @dataclass(frozen=True, kw_only=True)
 class Feature:
+    """A kind of feature. A subclass is a frozen, keyword-only dataclass whose fields are made by `option`.
+
+    The first option is the one that a bare value stands for, and the docstring's first line describes the kind to
+    editors. Only `name` and `encoder` must be given. The other methods let `check` and `init` do more.
+    """
+
+    name: ClassVar[str]  # its key in a spec
+    suffixes: ClassVar[frozenset[str]] = frozenset()  # of the files that it reads, one for each row
+    is_window: ClassVar[bool] = False  # whether it reads other rows than its own, in order of time
+
     origin: Origin = field(compare=False, repr=False)
 
+    def encoder(self, slot: Slot, rows: Rows) -> Encoder:
+        """Return the unfitted encoder. `rows` are the data's first, to expand ranges and probe cells, never to fit."""
+        raise NotImplementedError
 
-@dataclass(frozen=True, kw_only=True)
-class Number(Feature):
-    columns: tuple[str, ...]  # an entry may be a range, `a..b`, here and in every other `columns`
-    scale: Scale  # `standard` on an input and `none` on a target unless the spec says otherwise
-    missing: Literal["median", "mean", "drop", "error"] | float = "median"
+    def for_role(self, role: Role) -> Self:
+        """Fill in the defaults that depend on the role, or raise SpecError for options that do not go together."""
+        return self
+
+    def for_data(self, config: DataConfig) -> Self:
+        """Settle what an option means for this source of rows."""
+        return self
+
+    def configure(self, config: DataConfig) -> DataConfig:
+        """Add what the options imply for reading the data."""
+        return config
+
+    @classmethod
+    @functools.cache
+    def options(cls) -> dict[str, Option]:
+        """Its options by their keys in a spec, where the field `as_` is `as`."""
+        hints, found = get_type_hints(cls, include_extras=True), dict[str, Option]()
+        for each in (each for each in fields(cls) if each.metadata):
+            hint, leaves = hints[each.name], list(_leaves(hints[each.name]))
+            schema = {"enum": list(get_args(hint))} if get_origin(hint) is Literal and found else _schema(hint)
+            names: Any = "column" if Column in leaves else "template" if Template in leaves else None
+            found[each.name.rstrip("_")] = Option(each.name, {**schema, **each.metadata}, each.default, names)
+        return found
+
+    def needs(self) -> Iterator[tuple[str, str]]:
+        """Yield each column that it reads, after the option that names it."""
+        for key, each in self.options().items():
+            if each.names:
+                names = tuple(_flattened(getattr(self, each.field)))
+                yield from ((key, name) for name in (names if each.names == "column" else template_columns(*names)))
+
+    @property
+    def needed_columns(self) -> tuple[str, ...]:
+        return tuple(column for _, column in self.needs())
+
+    def shape(self, role: Role, labels: Labels | None = None) -> Shape | Unknown:
+        """As much of one row's shape as the spec tells. `labels` is the form in which a target's loss wants classes."""
+        return UNKNOWN
+
+    def check_input(self, node: Input) -> None:
+        """Raise SpecError if it cannot fill the input as that is declared."""
+
+    @property
+    def dtype(self) -> str | None:
+        """The type of the values, or None where only the data can say."""
+        return "float32"
+
+    def answer(self, labels: Labels | None) -> Answer | None:
+        """What a prediction is where this is the target, or None where only the data can say."""
+        return "numbers"
+
+    def spread(self, labels: Labels | None) -> Spread | None:
+        return None
+
+    def unscaled(self) -> Self:
+        """The feature without a scale that predictions undo, and that therefore changes no score."""
+        return self
+
+    @property
+    def copied_input(self) -> str | None:
+        """The input whose values this target is. Such a target reads nothing and has no encoder."""
+        return None
+
+    @property
+    def pixel_range(self) -> tuple[float, float] | None:
+        """The values of black and white, if it gives pixels."""
+        return None
+
+    def with_pixel_range(self, pixels: tuple[float, float]) -> Self:
+        return self
+
+    @property
+    def token_limit(self) -> int | None:
+        """If it gives token ids: how many different ones the spec allows, or 0 where it states no limit."""
+        return None
+
+    @property
+    def not_ids(self) -> tuple[str, str] | None:
+        """If an Embedding would misread the values: what they are, and a hint."""
+        return None
+
+    @classmethod
+    def recognises(cls, column: ColumnProfile) -> bool:
+        """Whether `init` should read this column as this kind. By default, where it names files with `suffixes`."""
+        return column.names_files(cls.suffixes)
+
+    @classmethod
+    def suggest(cls, columns: Sequence[ColumnProfile]) -> list[Suggestion]:
+        """How `init` reads the columns that this kind recognised."""
+        return [cls.suggest_for_files(column.name, column.paths) for column in columns]
+
+    @classmethod
+    def suggest_for_files(cls, column: str, paths: Sequence[Path]) -> Suggestion:
+        """How `init` reads a column of these paths, which have its `suffixes`."""
+        return Suggestion(column)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Category(Feature):
-    columns: tuple[str, ...]
-    as_: Literal["one_hot", "index"] = "one_hot"  # on a target, the slot's `labels` decides instead
-    positive: str | None = None
-    min_count: int = 1
+def either(*schemas: Schema) -> Schema:
+    """Schemas of different types as one. Unlike `anyOf`, this lets a fault be placed inside the form that was used."""
+    merged = {key: item for schema in schemas for key, item in schema.items()}
+    return merged | {"type": list(_flattened([schema["type"] for schema in schemas]))}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Tags(Feature):
-    column: str
-    separator: str = ","
-
-
-@dataclass(frozen=True, kw_only=True)
-class Text(Feature):
-    column: str | None = None
-    path: str | None = None
-    max_tokens: int = 20_000  # counts the padding id 0 and the unknown id 1
-    length: int | None = None  # else the node's shape, else decided by the training rows
-
-
-@dataclass(frozen=True, kw_only=True)
-class Date(Feature):
-    column: str
-    format: str | None = None
-    parts: tuple[DatePart, ...] = ("year", "month", "day", "weekday")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Image(Feature):
-    column: str | None = None
-    path: str | None = None
-    grid: tuple[tuple[str, ...], ...] | None = None
-    range: tuple[float, float] = (0.0, 1.0)  # already 0..255 where the image leads to an application
-
-
-@dataclass(frozen=True, kw_only=True)
-class Array(Feature):
-    column: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Window(Feature):
-    """An input is (length, columns); so is a target, except that one of length 1 is (columns,)."""
-
-    columns: tuple[str, ...]
-    length: int = 1
-    ahead: int = 1
-    scale: Scale
-
-
-@dataclass(frozen=True, kw_only=True)
-class InputCopy(Feature):
-    """A target that is what an input holds."""
-
-    input: str
-
-
-FEATURES: dict[str, type[Feature]] = {
-    "number": Number,
-    "category": Category,
-    "tags": Tags,
-    "text": Text,
-    "date": Date,
-    "image": Image,
-    "array": Array,
-    "window": Window,
-    "input": InputCopy,
+_SCHEMAS: dict[object, Schema] = {
+    Label: {"type": SCALARS},
+    Column: {"type": SCALARS},
+    Template: {"type": "string", "minLength": 1},
+    str: {"type": "string", "minLength": 1},
+    int: {"type": "integer", "minimum": 1, "maximum": 2**31 - 1},
+    float: {"type": "number"},
+    bool: {"type": "boolean"},
 }
+
+
+def _schema(hint: object) -> Schema:
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is Literal:
+        return {"type": "string", "if": _SCHEMAS[str], "then": {"enum": list(parts)}}
+    if origin in (Union, UnionType):
+        forms = [_schema(part) for part in parts if part is not NoneType]
+        return either(*forms) if len(forms) > 1 else forms[0]
+    if origin is not tuple:
+        return _SCHEMAS[hint]
+    listed = {"type": "array", "items": (item := _schema(parts[0])), "minItems": 1}
+    if parts[-1] is not Ellipsis:
+        return listed | {"minItems": len(parts), "maxItems": len(parts)}
+    is_name = parts[0] in (Label, Column) or get_origin(parts[0]) is Literal
+    return either(item, listed) if is_name else listed  # one name needs no brackets
+
+
+def _leaves(hint: object) -> Iterator[object]:
+    if get_origin(hint) in (tuple, Union, UnionType):
+        return (leaf for part in get_args(hint) for leaf in _leaves(part))
+    return iter([hint])
+
+
+def _flattened(value: str | Sequence[Any] | None) -> Iterator[str]:
+    return iter([value]) if isinstance(value, str) else (text for item in value or () for text in _flattened(item))
+
+
+def template_columns(*templates: str) -> tuple[str, ...]:
+    names = (name for template in templates for name in TEMPLATE_FIELD.findall(template))
+    return tuple(name for name in dict.fromkeys(names) if name != ROW_FIELD)
+
+
+def column_count(columns: Sequence[str]) -> int | Unknown:
+    """How many columns these name; only the table can say how many lie in a range."""
+    return UNKNOWN if any(".." in column for column in columns) else len(columns)

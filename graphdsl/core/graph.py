@@ -6,10 +6,12 @@ import enum
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from graphdsl.core.diagnostics import Origin
-from graphdsl.core.feature import Feature
+
+if TYPE_CHECKING:
+    from graphdsl.core.feature import Feature
 
 
 class Unknown(enum.Enum):
@@ -177,6 +179,12 @@ class Graph:
     calls: tuple[Call, ...]
     outputs: tuple[Output, ...]
     nodes: Mapping[str, Node] = field(default_factory=dict)
+
+    @property
+    def features(self) -> list[Feature]:
+        """Those of the inputs, then of the targets."""
+        targets = [output.target for output in self.outputs if output.target]
+        return [feature for node in self.inputs for feature in node.read] + targets
 
 
 @dataclass(frozen=True)

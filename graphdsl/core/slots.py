@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from graphdsl.core.diagnostics import Origin
-from graphdsl.core.feature import Array, Feature
-from graphdsl.core.graph import MINIMIZE, Graph, Obj, Output, Shape, Unknown
+from graphdsl.core.feature import Feature
+from graphdsl.core.graph import MINIMIZE, Obj, Output, Shape, Unknown
 
 # How a loss wants classes: one-hot rows, ids, 0 and 1 for a probability, or 0 and 1 for the sign of a margin.
 Labels = Literal["one_hot", "index", "binary", "sign"]
@@ -45,6 +45,11 @@ class Slot:
     ignore_class: int | None = None  # a target's id that the loss passes over, such as a mask's void
     sample_weight: str | None = None  # the column that weighs a target's rows
 
+    def size(self, axis: int) -> int | None:
+        """The length of one axis of `shape`, where that is known."""
+        size = self.shape[axis] if self.shape and axis < len(self.shape) else None
+        return size if isinstance(size, int) else None
+
 
 def loss_key(loss: str | Obj | None) -> str:
     """One spelling for `mean_squared_error` and `MeanSquaredError`."""
@@ -68,30 +73,3 @@ def needs_last_axis(output: Output) -> bool:
     """Whether one number a row must have the shape (1,). Keras would take the batch for the axis of classes."""
     counts_hits = "accuracy" in output.metrics or "acc" in output.metrics
     return has_target(output) and bool(output.target or output.class_weight or counts_hits)
-
-
-def slots_of(graph: Graph) -> tuple[Slot, ...]:
-    """The slots as the spec declares them. `analysis.data_slots` adds what only shapes and wiring can tell."""
-
-    def own_column(name: str, origin: Origin) -> tuple[Feature, ...]:
-        return (Array(column=name, origin=origin),)
-
-    inputs = [
-        Slot(node.name, "input", node.read or own_column(node.name, node.origin), node.origin, node.shape, node.dtype)
-        for node in graph.inputs
-    ]
-    targets = [
-        Slot(
-            output.name,
-            "target",
-            (output.target,) if output.target else own_column(output.name, output.origin),
-            output.origin,
-            sample_weight=output.sample_weight,
-            labels=labels_for(output.loss),
-            logits=takes_logits(output.loss),
-            ignore_class=output.loss.args.get("ignore_class") if isinstance(output.loss, Obj) else None,
-        )
-        for output in graph.outputs
-        if has_target(output)
-    ]
-    return (*inputs, *targets)

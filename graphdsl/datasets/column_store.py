@@ -20,7 +20,6 @@ from graphdsl.features.base import Encoder, Masks, RawValues
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.fitting import gathered, raise_any
 from graphdsl.features.inputs import key_of
-from graphdsl.features.kinds.number import WindowEncoder
 from graphdsl.tables.cells import numbers
 from graphdsl.tables.machine import memory_budget, on_all_cores
 from graphdsl.tables.needs import Need
@@ -45,7 +44,7 @@ def piece_rows(row_bytes: int) -> int:
 def find_gaps(encoder: Encoder, role: str, rows: Rows, among: np.ndarray) -> Masks:
     """By column, which of the rows `among` lack a cell that will not be filled. A window fills its own."""
     policy = encoder.on_gap(role)
-    if policy == "fill" or isinstance(encoder, WindowEncoder):
+    if policy == "fill" or encoder.offsets:
         return {}
     gaps = {column: mask & among for column, mask in encoder.gaps(rows).items()}
     hint = "fill it in, or choose `median`, `mean`, `drop` or a number for `missing`"
@@ -214,7 +213,7 @@ class ColumnStore:
     def cells(self, key: str, indices: np.ndarray) -> RawValues:
         """What `parse` takes: for a window, each row's neighbours."""
         encoder = self.encoders[key]
-        if self.windows and isinstance(encoder, WindowEncoder):
+        if self.windows and encoder.offsets:
             indices = self.windows.members(indices, encoder.offsets)
         return self._take(key, indices)
 
@@ -228,14 +227,14 @@ class ColumnStore:
 
     def training_cells(self, key: str, indices: np.ndarray) -> Iterator[RawValues]:
         encoder = self.encoders[key]
-        if self.windows and isinstance(encoder, WindowEncoder):
+        if self.windows and encoder.offsets:
             indices = self.windows.covered(indices, encoder.offsets)
         return self.pieces(key, indices)
 
     def row_bytes(self, key: str) -> int:
         """What taking one row costs. Each token of a text takes several 64-bit indices on its way."""
         store = self._stores[key]
-        return store.nbytes // max(1, store.rows) * (8 if self.encoders[key].kind in ("text", "tags") else 1)
+        return store.nbytes // max(1, store.rows) * (8 if store.is_ragged_ids else 1)
 
 
 def _hashes_of(cells: RawValues) -> np.ndarray:
@@ -248,6 +247,8 @@ def _hashes_of(cells: RawValues) -> np.ndarray:
         values = values.astype(np.int64).view(np.uint64)
     if cells.counts is None:
         return row_hashes(values)
+    if values.dtype != np.uint64 and len(values):
+        values = row_hashes(values)
     _, places = cells.owners()
     mixed = (values + places.astype(np.uint64)) * _SPREADER
     totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum((mixed ^ (mixed >> np.uint64(29))) * _SPREADER)])

@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.core.config import DataConfig, Files
+from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error
-from graphdsl.core.feature import Feature, Text
 from graphdsl.core.slots import Slot
 from graphdsl.datasets import splits
 from graphdsl.datasets.column_store import ColumnStore, weight_needs
@@ -22,7 +21,7 @@ from graphdsl.datasets.identity import identical_rows, shared_groups
 from graphdsl.datasets.parts import Split, splits_of
 from graphdsl.datasets.selection import Selection
 from graphdsl.datasets.splits import Partition
-from graphdsl.datasets.survey import leaking_inputs, survey, unknown_classes, wide_one_hots
+from graphdsl.datasets.survey import leaking_inputs, survey, unknown_classes
 from graphdsl.features.fitting import bind, fit_encoders, keyed_features, plan_encoders
 from graphdsl.features.preprocessor import Layout, Preprocessor
 from graphdsl.tables import formulas
@@ -61,13 +60,6 @@ class _Read:
     tally: Tally  # of the rows that `where` left out
 
 
-def _as_meant(feature: Feature, config: DataConfig) -> Feature:
-    """`text: path` over a folder means the files. Their names would give away the class that they are filed under."""
-    if isinstance(feature, Text) and feature.column == "path" and isinstance(config.source, Files):
-        return replace(feature, column=None, path="{path}")
-    return feature
-
-
 def _head_of(config: DataConfig, chunks: Iterator[Rows]) -> tuple[Rows, Iterator[Rows] | None]:
     """As many rows as can be kept as they were read, and the chunks after them, if there are any."""
     head, room = [next(chunks)], memory_budget() // 4
@@ -87,7 +79,7 @@ class Dataset:
         self.config, self.slots, self.seed = config, slots, seed
         self._read = read
         self._layout = Layout(read.head.names, formulas.usual_formats(config, read.head))
-        meant = [replace(slot, features=tuple(_as_meant(part, config) for part in slot.features)) for slot in slots]
+        meant = [replace(slot, features=tuple(part.for_data(config) for part in slot.features)) for slot in slots]
         self._store = ColumnStore(config, plan_encoders(meant, read.head), slots)
         for chunk in itertools.chain([read.head], read.rest or ()):
             self._store.add(chunk, keep_columns=read.rest is None)
@@ -155,7 +147,8 @@ class Dataset:
             self.slots, store.encoders, lambda key: store.training_cells(key, selection.having(key, training))
         )
         origins = {key: feature.origin for key, (_, feature) in keyed_features(self.slots).items()}
-        warnings = [*self.rows.warnings, *wide_one_hots(fitted, origins), *unknown_classes(fitted, selection, tally)]
+        doubts = (found for key, encoder in fitted.items() for found in encoder.warnings(origins[key]))
+        warnings = [*self.rows.warnings, *doubts, *unknown_classes(fitted, selection, tally)]
         try:
             preprocessor = Preprocessor(*bind(self.slots, fitted), layout)
         except DataError as fault:  # a warning may be its cause, such as a class that training lacks

@@ -20,9 +20,6 @@ from graphdsl.datasets.survey import bounds_of, survey, unknown_classes
 from graphdsl.datasets.windows import Windows, has_windows
 from graphdsl.features.base import Encoder, RawValues
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.kinds.image import ImageEncoder
-from graphdsl.features.kinds.number import WindowEncoder
-from graphdsl.features.kinds.text import TextEncoder
 from graphdsl.features.preprocessor import Preprocessor, parsed_bytes
 from graphdsl.tables import formulas
 from graphdsl.tables.locating import Listed, for_evaluating, for_predicting, locate
@@ -102,21 +99,21 @@ def read_for_prediction(
 def parse_rows(preprocessor: Preprocessor, config: DataConfig, rows: Rows) -> Iterator[Parsed]:
     """The inputs of these rows, which are all the history that their windows have."""
     encoders = preprocessor.input_encoders
-    windowed = {key: encoder for key, encoder in encoders.items() if isinstance(encoder, WindowEncoder)}
+    windowed = {key: encoder.offsets for key, encoder in encoders.items() if encoder.offsets}
     tally, reading, bounds = Tally(), Reading(), bounds_of(preprocessor)
     answerable = complete_rows(encoders, rows, tally, np.ones(len(rows), bool))
     windows = Windows(config, rows) if windowed else None
-    history = {key: encoder.read(rows, reading) for key, encoder in windowed.items()}
-    for key, encoder in windowed.items():
+    history = {key: encoders[key].read(rows, reading) for key in windowed}
+    for key, offsets in windowed.items():
         assert windows is not None
-        whole = windows.complete(encoder.offsets)
+        whole = windows.complete(offsets)
         tally.add("short history", key, {config.time or "": ~whole})
-        tally.add("filled", key, encoder.filled(history[key]))
+        tally.add("filled", key, encoders[key].filled(history[key]))
         answerable &= whole
 
     def cells_of(key: str, encoder: Encoder, indices: np.ndarray, chosen: Rows) -> RawValues:
         if windows and key in windowed:
-            return RawValues(history[key].values[windows.members(indices, windowed[key].offsets)])
+            return RawValues(history[key].values[windows.members(indices, windowed[key])])
         cells = encoder.read(chosen, reading)
         tally.add("filled", key, encoder.filled(cells))
         tally.add("unseen", key, encoder.unseen(cells))
@@ -170,21 +167,14 @@ def _require_only_paths(preprocessor: Preprocessor) -> None:
 
 def _for_bare_files(preprocessor: Preprocessor) -> Preprocessor:
     """The same features with their one input read from the column `path`, wherever it came from in training."""
-
-    def from_path(encoder: Encoder) -> Encoder:
-        if isinstance(encoder, ImageEncoder) and sum(map(len, encoder.grid)) <= 1:
-            return replace(encoder, columns=("path",), grid=())
-        if isinstance(encoder, TextEncoder) and encoder.path:
-            return replace(encoder, columns=("path",), path="{path}")
-        return encoder
-
     if len(preprocessor.input_encoders) == 1:
         ((node, feed),) = preprocessor.inputs.items()
-        preprocessor = replace(preprocessor, inputs={node: replace(feed, encoders=(from_path(feed.encoders[0]),))})
+        encoder = feed.encoders[0].for_files("path") or feed.encoders[0]
+        preprocessor = replace(preprocessor, inputs={node: replace(feed, encoders=(encoder,))})
     encoders = preprocessor.input_encoders.values()
     if any(encoder.columns != ("path",) for encoder in encoders):
         columns = dict.fromkeys(column for encoder in encoders for column in encoder.columns)
         hint = f"give a table with {listing(columns, 6)}" if columns else "give the table that the files lie beside"
-        message = "this model does not read a single image or text file for each row"
+        message = "this model does not read a single file for each row"
         raise DataError(error("no-data", message, hint=hint))
     return preprocessor

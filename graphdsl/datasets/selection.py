@@ -10,7 +10,6 @@ from graphdsl.core.diagnostics import DataError, error
 from graphdsl.datasets.column_store import ColumnStore
 from graphdsl.datasets.counts import Tally, What
 from graphdsl.features.inputs import key_of
-from graphdsl.features.kinds.number import WindowEncoder
 
 _HEAVIEST = float(np.finfo(np.float32).max)
 
@@ -34,7 +33,7 @@ class Selection:
         inside[indices] = True
         time = store.config.time or ""
         for key, encoder in store.encoders.items():
-            if not isinstance(encoder, WindowEncoder):
+            if not encoder.offsets:
                 continue
             if key not in store.targets:  # an input looks back, and nothing before a training row is held out
                 whole = windows.complete(encoder.offsets)[self.rows[name]]

@@ -44,6 +44,10 @@ class ValueStore:
         self.rows += len(cells)
         self.nbytes += values.nbytes
 
+    @property
+    def is_ragged_ids(self) -> bool:
+        return bool(self._counts.used and self._words)
+
     def move_to_disk(self) -> None:
         if isinstance(self._values, _InMemory):
             held, self._values = self._values, _OnDisk()

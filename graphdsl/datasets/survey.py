@@ -15,16 +15,12 @@ from graphdsl.core.diagnostics import DataError, Diagnostic, Origin, Span, error
 from graphdsl.datasets.counts import Tally
 from graphdsl.datasets.selection import Selection
 from graphdsl.features.base import Encoder, RawValues, word_counts
-from graphdsl.features.kinds.category import CategoryEncoder, ClassEncoder, LabelEncoder
-from graphdsl.features.kinds.number import NumberEncoder
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.tables.cells import label_of
 from graphdsl.tables.formulas import made_from
 from graphdsl.tables.names import Names
 from graphdsl.tables.needs import Need
 from graphdsl.tables.rows import Rows
-
-_WIDE_ONE_HOT = 1000
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Bounds:
             wrong &= values != self.ignored
         if wrong.any():
             row, place = np.argwhere(wrong)[0]
-            column = encoder.columns[place if encoder.kind == "number" else 0] if encoder.columns else None
+            column = encoder.columns[place if encoder.per_column else 0] if encoder.columns else None
             message = f"{values[row, place]:.10g} is out of range: {self.reason} 0 to {self.highest}"
             raise DataError(rows.fault("out-of-range", message, int(indices[row]), column, self.hint))
 
@@ -70,9 +66,7 @@ def bounds_of(preprocessor: Preprocessor) -> dict[str, Bounds]:
         elif target.labels in ("binary", "one_hot"):
             limit = Bounds(1, False, f"the loss of `{node}` takes targets from", "read labels as `category`")
             bounds.update(dict.fromkeys(target.by_key, limit))
-    as_read = {
-        key for key, encoder in preprocessor.encoders.items() if encoder.passes_values and encoder.kind != "window"
-    }
+    as_read = {key for key, encoder in preprocessor.encoders.items() if encoder.passes_values and not encoder.offsets}
     return {key: limit for key, limit in bounds.items() if key in as_read}
 
 
@@ -80,7 +74,7 @@ def survey(preprocessor: Preprocessor, selection: Selection, tally: Tally) -> No
     """Count the inputs' unseen labels in the selected rows, and raise for a value out of range."""
     bounds, store, selected = bounds_of(preprocessor), selection.store, selection.all_rows
     for key, encoder in preprocessor.encoders.items():
-        if (encoder.has_vocabulary and not isinstance(encoder, ClassEncoder)) or key in bounds:
+        if (encoder.has_vocabulary and encoder.answer != "classes") or key in bounds:
             start, indices = 0, selection.having(key, selected)
             for cells in store.pieces(key, indices):
                 tally.add("unseen", key, encoder.unseen(cells))
@@ -93,7 +87,7 @@ def unknown_classes(encoders: Mapping[str, Encoder], selection: Selection, tally
     """Warn of classes that the model cannot give. Training rows lose such a target; other rows count as mistakes."""
     store, warnings = selection.store, []
     for split, (key, encoder) in itertools.product(selection.rows, encoders.items()):
-        if not isinstance(encoder, ClassEncoder):
+        if encoder.answer != "classes" or not encoder.labels:
             continue
         indices = selection.having(key, selection.rows[split])
         cells, column = store.cells(key, indices), encoder.columns[0]
@@ -112,14 +106,14 @@ def unknown_classes(encoders: Mapping[str, Encoder], selection: Selection, tally
     return warnings
 
 
-def _unknown_labels(encoder: ClassEncoder, counts: Counter[str], total: int, part: str, span: Span) -> Diagnostic:
+def _unknown_labels(encoder: Encoder, counts: Counter[str], total: int, part: str, span: Span) -> Diagnostic:
     """A warning; but it raises where the labels look misspelt, or are most of the rows."""
-    new, known = [word for word, _ in counts.most_common()], encoder.vocabularies[0]
+    new, known = [word for word, _ in counts.most_common()], encoder.labels[0]
     by_letters = {_letters(word): word for word in known}
     twins = {word: by_letters[_letters(word)] for word in new if _letters(word) in by_letters}
     message = (
         f"{counts.total():,} of {total:,} {part} rows have a label in `{encoder.columns[0]}` that training did not "
-        f"{'keep' if encoder.min_count > 1 else 'see'}: {listing(new, 8)}; the training labels are {listing(known, 8)}"
+        f"learn: {listing(new, 8)}; the training labels are {listing(known, 8)}"
     )
     if part != "training" and (twins or 2 * counts.total() > total):
         pairs = [f"`{word}` differs from `{twin}` {_difference(word, twin)}" for word, twin in list(twins.items())[:4]]
@@ -140,16 +134,6 @@ def _difference(word: str, twin: str) -> str:
     return f"by `{twin.replace(word, '', 1)}`" if word in twin else "in case or punctuation"
 
 
-def wide_one_hots(encoders: Mapping[str, Encoder], origins: Mapping[str, Origin]) -> Iterator[Diagnostic]:
-    for key, encoder in encoders.items():
-        if isinstance(encoder, CategoryEncoder) and encoder.form == "one_hot":
-            for column, words in zip(encoder.columns, encoder.vocabularies, strict=True):
-                if len(words) > _WIDE_ONE_HOT:
-                    message = f"`{column}` has {len(words):,} different labels, and each becomes an input of its own"
-                    hint = "leave an id out; else set `min_count`, or use `as: index` and an Embedding"
-                    yield warning("wide-one-hot", message, origins[key], hint)
-
-
 def leaking_inputs(
     preprocessor: Preprocessor, config: DataConfig, origins: Mapping[str, Origin]
 ) -> Iterator[Diagnostic]:
@@ -160,12 +144,12 @@ def leaking_inputs(
         return {key_of(need.column) for need in made_from(config, [Need(column)])}
 
     def columns_of(encoder: Encoder) -> tuple[str, ...]:
-        return encoder.columns if isinstance(encoder, NumberEncoder | LabelEncoder) else ()
+        return encoder.columns if encoder.per_column else ()
 
     inputs = preprocessor.input_encoders
-    targets = (encoder for encoder in preprocessor.target_encoders.values() if encoder.kind != "window")
+    targets = (encoder for encoder in preprocessor.target_encoders.values() if not encoder.offsets)
     answers = {key_of(column): sources(column) for encoder in targets for column in columns_of(encoder)}
-    plain = all(encoder.kind in ("number", "category") for encoder in inputs.values())
+    plain = all(encoder.per_column and not encoder.offsets for encoder in inputs.values())
     if plain and all(key_of(column) in answers for encoder in inputs.values() for column in encoder.columns):
         return  # inputs of nothing but targets are meant so, as in an autoencoder
     read = {(key, column): sources(column) for key, encoder in inputs.items() for column in columns_of(encoder)}

@@ -10,12 +10,11 @@ from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError, error
 from graphdsl.datasets.splits import groups_of, times_of
 from graphdsl.features.base import Encoder
-from graphdsl.features.kinds.number import WindowEncoder
 from graphdsl.tables.rows import Rows
 
 
 def has_windows(encoders: Iterable[Encoder]) -> bool:
-    return any(isinstance(encoder, WindowEncoder) for encoder in encoders)
+    return any(encoder.offsets for encoder in encoders)
 
 
 class Windows:

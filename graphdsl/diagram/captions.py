@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Mapping
 
 from graphdsl import catalog
-from graphdsl.core import feature as features
 from graphdsl.core.graph import UNKNOWN, Graph, Input, Late, Obj, Output, Shape, Unknown, Value
 from graphdsl.core.wording import cell
 
@@ -89,14 +88,13 @@ def block_caption(arguments: Mapping[str, Value]) -> str:
 
 
 def input_caption(node: Input) -> str:
-    names = {kind: name for name, kind in features.FEATURES.items()}
-    caption = _listed(dict.fromkeys(names[type(feature)] for feature in node.read))
+    caption = _listed(dict.fromkeys(feature.name for feature in node.read))
     return "" if caption == node.name else caption
 
 
 def input_columns(node: Input) -> tuple[str, ...]:
     """The columns of a table that an input reads, on one line."""
-    columns = [column for feature in node.read for column in getattr(feature, "columns", ())]
+    columns = [column for feature in node.read for key, column in feature.needs() if key == "columns"]
     return (_listed(columns, most=40),) if columns else ()
 
 

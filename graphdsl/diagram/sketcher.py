@@ -5,8 +5,8 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from graphdsl.analysis.tensors import total
 from graphdsl.core.graph import UNKNOWN, Call, Late, Layer, Ref, find
+from graphdsl.core.tensors import total
 from graphdsl.diagram import captions
 from graphdsl.diagram.figure import Arrow, Box, Frame
 from graphdsl.diagram.grouping import Group, Outline, Part, calls_of

@@ -11,7 +11,6 @@ from graphdsl.engine.libraries import tf
 from graphdsl.export.interface import Output
 from graphdsl.export.probes import Probes
 from graphdsl.export.serving import Runner, Serving
-from graphdsl.features.kinds.number import NumberEncoder
 from graphdsl.features.targets import Target
 
 Answers = Mapping[str, np.ndarray]
@@ -47,7 +46,7 @@ def _tolerance(target: Target | None, expected: np.ndarray) -> np.ndarray:
     encoder = target and target.encoder
     if target and target.kind == "picture":
         return np.array(0.5 + 255 * _RELATIVE)
-    centre, spread = (encoder.centre, encoder.spread) if isinstance(encoder, NumberEncoder) else (0, 1)
+    centre, spread = (encoder and encoder.scaling) or ((0.0,), (1.0,))
     values = np.nan_to_num(expected.astype(float), posinf=0, neginf=0)
     largest = np.abs((values - centre) / spread).max()
     rounding = 2 * np.spacing(np.abs(centre).astype(expected.dtype)) if expected.dtype.kind == "f" else 0

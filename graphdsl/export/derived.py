@@ -15,8 +15,6 @@ from graphdsl.core import expressions
 from graphdsl.core.config import Formula
 from graphdsl.engine.libraries import tf
 from graphdsl.features.base import Tensor
-from graphdsl.features.kinds.category import CategoryEncoder
-from graphdsl.features.kinds.number import NumberEncoder
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.tables.names import folded
 
@@ -36,10 +34,11 @@ class Derived:
         numbers, far, categories = set[str](), set[str](), set[str]()
         for encoder in preprocessor.input_encoders.values():
             columns = list(map(folded, encoder.columns))
-            if isinstance(encoder, NumberEncoder):
+            if encoder.scaling:
+                centre, spread = encoder.scaling
                 numbers.update(columns)
-                far.update(itertools.compress(columns, np.abs(encoder.centre) > _SMALL * np.array(encoder.spread)))
-            elif isinstance(encoder, CategoryEncoder):
+                far.update(itertools.compress(columns, np.abs(centre) > _SMALL * np.array(spread)))
+            elif encoder.labels:
                 categories.update(columns)
         chosen = cls({}, frozenset(far))
         for name, formula in ((folded(name), formula) for name, formula in derive.items()):

@@ -8,37 +8,13 @@ from typing import Any
 import numpy as np
 
 from graphdsl.core.config import Formula
-from graphdsl.core.feature import LINEAR_DATE_PARTS
 from graphdsl.export.interface import Input, Output, no_label
 from graphdsl.export.serving import Serving
 from graphdsl.features.base import Encoder
-from graphdsl.features.kinds.array import ArrayEncoder
-from graphdsl.features.kinds.date import DateEncoder
-from graphdsl.features.kinds.image import ImageEncoder
-from graphdsl.features.kinds.number import WindowEncoder
-from graphdsl.features.kinds.tags import TagsEncoder
-from graphdsl.features.kinds.text import TextEncoder
 from graphdsl.features.targets import Target
 from graphdsl.tables.names import folded
 
 VERSION = 1
-
-_IMAGE = (
-    "pixels within 0..255, upright, in RGB order or grey; each picture is stretched to its place in the grid, or"
-    " to the whole shape, with Pillow's bilinear filter; what is transparent is white"
-)
-_TEXT = (
-    "the index in `vocabulary` of each token, 1 for one that is not there or for an empty text, cut or padded with 0"
-    " at the end; a token is a run of letters, marks and digits of the text in NFKC and lower case, without its"
-    " apostrophes, or one emoji or character of a script that has no spaces"
-)
-_TAGS = "1 at the index in `vocabulary` of each of the cell's tags, and 0 elsewhere"
-_WINDOW = "the raw values of the last rows, oldest first; NaN where one is missing"
-_DATE = (
-    "each of `parts` in turn, in UTC: one that is under `linear` is (value - centre) / spread, and any other is the"
-    " sine and the cosine of 2 pi times the share of its cycle's whole units that have passed, with weeks from"
-    " Monday; all 0 for a missing date"
-)
 
 
 def description(serving: Serving, derive: Mapping[str, Formula], answers: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -78,23 +54,7 @@ def _column(given: Input) -> dict[str, Any]:
 
 
 def _parsed(encoder: Encoder) -> dict[str, Any]:
-    found: dict[str, Any] = {"feature": encoder.kind, "columns": encoder.columns}
-    match encoder:
-        case ImageEncoder():
-            found |= {"holds": _IMAGE} | ({"grid": encoder.grid} if encoder.grid else {})
-        case TextEncoder():
-            found |= {"holds": _TEXT, "vocabulary": encoder.names} | ({"path": encoder.path} if encoder.path else {})
-        case TagsEncoder():
-            found |= {"holds": _TAGS, "separator": encoder.separator, "vocabulary": encoder.names}
-        case WindowEncoder():
-            found |= {"holds": _WINDOW}
-        case DateEncoder():
-            scales = zip(LINEAR_DATE_PARTS, encoder.centre, encoder.spread, strict=True)
-            linear = {part: {"centre": centre, "spread": spread} for part, centre, spread in scales}
-            found |= {"holds": _DATE, "parts": encoder.parts, "linear": linear}
-        case ArrayEncoder():
-            found |= {"holds": "the cell as it is"}
-    return found
+    return {"feature": encoder.kind, "columns": encoder.columns} | encoder.describe()
 
 
 def _tensor(serving: Serving, output: Output, answer: np.ndarray) -> dict[str, Any]:

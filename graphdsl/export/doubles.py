@@ -8,14 +8,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from graphdsl.engine.libraries import tf
 from graphdsl.features.base import Encoder, Tensor
 from graphdsl.features.inputs import FittedInput
-from graphdsl.features.kinds.number import NumberEncoder, WindowEncoder
 from graphdsl.features.preprocessor import Preprocessor
 
 _CENTRE_BITS = 60  # of an int64; the rest is room for what lies near the centre
@@ -75,30 +73,20 @@ def _from_bits(bits: Tensor) -> Tensor:
     return tf.bitcast(bits, "float64")
 
 
-class _Number(NumberEncoder):
-    """Takes the centre off here, and leaves the rest to the same feature centred on zero."""
-
-    def encode(self, parsed: Tensor) -> Tensor:
-        return self._centred().encode(less(parsed, self.centre))
-
-    def decode(self, answer: Tensor) -> Tensor:
-        return plus(self._centred().decode(answer), self.centre)
-
-    def _centred(self) -> NumberEncoder:
-        fill, centre = tuple(np.subtract(self.fill, self.centre)), (0.0,) * len(self.columns)
-        return NumberEncoder(columns=self.columns, scale=self.scale, fill=fill, centre=centre, spread=self.spread)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _Window(_Number, WindowEncoder):
-    kind = WindowEncoder.kind
-
-
 def _encoder(encoder: Encoder) -> Encoder:
-    if not isinstance(encoder, NumberEncoder) or encoder.precision != "float64":
+    """Take the centre off here, and leave the rest to the same feature centred on zero."""
+    if encoder.parsed_dtype != "float64" or not encoder.scaling:
         return encoder
-    state: dict[str, Any] = {field.name: getattr(encoder, field.name) for field in dataclasses.fields(encoder)}
-    return _Window(**state) if isinstance(encoder, WindowEncoder) else _Number(**state)
+    centre, centred = encoder.scaling[0], encoder.centred()
+
+    class Narrowed(type(encoder)):  # type: ignore[misc]
+        def encode(self, parsed: Tensor) -> Tensor:
+            return centred.encode(less(parsed, centre))
+
+        def decode(self, answer: Tensor) -> Tensor:
+            return plus(centred.decode(answer), centre)
+
+    return Narrowed.from_json(encoder.to_json())
 
 
 def _feed(feed: FittedInput) -> FittedInput:

@@ -9,10 +9,6 @@ from functools import cached_property
 from typing import Literal
 
 from graphdsl.export.derived import Derived
-from graphdsl.features.base import Encoder
-from graphdsl.features.kinds.array import ArrayEncoder
-from graphdsl.features.kinds.category import CategoryEncoder
-from graphdsl.features.kinds.number import NumberEncoder
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.features.targets import Target
 from graphdsl.tables.cells import label_of
@@ -89,13 +85,6 @@ class Interface:
         return replace(self, inputs=tuple(renamed))
 
 
-def takes_columns(encoder: Encoder) -> bool:
-    """Whether the export does all of this feature's work, from the cells on."""
-    if isinstance(encoder, ArrayEncoder):
-        return not encoder.cell and encoder.dtype != "string"
-    return encoder.kind in (NumberEncoder.kind, CategoryEncoder.kind)
-
-
 def unfilled(preprocessor: Preprocessor) -> list[str]:
     """The keys of the features with `missing: drop` or `error`."""
     return [key for key, encoder in preprocessor.input_encoders.items() if encoder.on_gap("input") != "fill"]
@@ -113,13 +102,11 @@ def interface_of(preprocessor: Preprocessor, nodes: list[str], derived: Derived)
     inputs = {each.name: each for each in _columns(preprocessor, derived, key_of)}
     for node, feed in preprocessor.inputs.items():
         for key, encoder in feed.by_key.items():
-            if not takes_columns(encoder):
+            if not encoder.takes_columns:
                 part = encoder.columns[0] if encoder.columns else encoder.kind
                 name = node if len(feed.encoders) == 1 else f"{node}_{part}"
                 name = unused(name, inputs)
-                is_as_given = isinstance(encoder, ArrayEncoder) and feed.shape == encoder.parsed_shape
-                free = feed.free if is_as_given else ()
-                inputs[name] = Input(name, encoder.parsed_dtype, encoder.parsed_shape, key=key, free=free)
+                inputs[name] = Input(name, encoder.parsed_dtype, encoder.parsed_shape, key=key, free=feed.free)
     return Interface(tuple(inputs.values()), tuple(_outputs(preprocessor, nodes)), derived, key_of)
 
 
@@ -132,11 +119,11 @@ def _columns(preprocessor: Preprocessor, derived: Derived, key_of: Callable[[str
     names: dict[str, str] = {}
     types: dict[str, list[str]] = {}
     labels: dict[str, dict[str, str]] = {}
-    for encoder in filter(takes_columns, preprocessor.input_encoders.values()):
-        for at, column in enumerate(encoder.columns):
-            if isinstance(encoder, CategoryEncoder):
+    for encoder in preprocessor.input_encoders.values():
+        for at, column in enumerate(encoder.columns if encoder.takes_columns else ()):
+            if encoder.labels:
                 names.setdefault(key_of(column), column)
-                labels.setdefault(key_of(column), {}).update({label_of(x): x for x in encoder.vocabularies[at]})
+                labels.setdefault(key_of(column), {}).update({label_of(x): x for x in encoder.labels[at]})
                 continue
             for source, dtype in derived.sources(column, encoder.parsed_dtype).items():
                 names.setdefault(key_of(source), source)

@@ -11,12 +11,9 @@ import pyarrow as pa
 
 from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import Origin, Span
-from graphdsl.export.interface import Input, Interface, numeric_labels, takes_columns, unfilled, unused
+from graphdsl.export.interface import Input, Interface, numeric_labels, unfilled, unused
 from graphdsl.export.serving import Spaces
-from graphdsl.features.base import Encoder
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.kinds.array import ArrayEncoder
-from graphdsl.features.kinds.number import NumberEncoder
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.tables import formulas
 from graphdsl.tables.rows import DataFile, Rows
@@ -41,7 +38,7 @@ def probes_for(preprocessor: Preprocessor, interface: Interface, spaces: Spaces)
     parsed = {each.key: given[each.name] for each in interface.inputs if each.key}
     rows = _rows(interface, given, maker.count)
     for key, encoder in preprocessor.input_encoders.items():
-        if takes_columns(encoder):
+        if encoder.takes_columns:
             parsed[key] = encoder.parse(encoder.read(rows, Reading()))
     answered = np.ones(maker.count, bool)
     for key in unfilled(preprocessor):
@@ -68,38 +65,36 @@ class _Maker:
         self.count, self._key_of = count, interface.key_of
         self._preprocessor, self._spaces = preprocessor, (("", ""), *spaces)
         self._random = np.random.default_rng(0)
-        self._readers = {
-            interface.key_of(column): (key, at)
+        self._samples = {
+            interface.key_of(column): (cells, encoder.scaling is not None)
             for key, encoder in preprocessor.input_encoders.items()
-            for at, column in enumerate(encoder.columns)
-            if takes_columns(encoder) and encoder.kind != "category"
+            if encoder.takes_columns and not encoder.labels
+            for column, cells in zip(encoder.columns, self._sample(key, encoder.parsed_shape).T, strict=True)
         }
 
     def column(self, given: Input) -> np.ndarray:
         if given.dtype == "string":
             return self._labels(given.labels)
-        key, at = self._readers.get(self._key_of(str(given.column)), ("", 0))
-        encoder = self._preprocessor.input_encoders.get(key)
-        if isinstance(encoder, ArrayEncoder):
-            return self._values(key, encoder, ()).astype(given.dtype)
-        if isinstance(encoder, NumberEncoder):
-            cells = self._numbers(key, encoder, (), at)
-        else:  # only a formula reads it
-            cells = self._random.uniform(1, 10, self.count)
-        if values := list(numeric_labels(given.labels)):
+        for_formulas = self._random.uniform(1, 10, self.count), True
+        cells, may_be_missing = self._samples.get(self._key_of(str(given.column)), for_formulas)
+        if values := list(numeric_labels(given.labels)) if may_be_missing else None:
             cells[2::2] = self._random.choice(values, len(cells[2::2]))
-        return self._with_gaps(cells).astype(given.dtype)
+        return (self._with_gaps(cells) if may_be_missing else cells).astype(given.dtype)
 
     def tensor(self, given: Input) -> np.ndarray:
-        key = str(given.key)
-        encoder = self._preprocessor.input_encoders[key]
-        if isinstance(encoder, NumberEncoder):
-            return self._with_gaps(self._numbers(key, encoder, given.shape, slice(None))).astype(given.dtype)
-        if given.dtype == "string":
-            return self._labels(("a", "the cat", "1")).reshape(-1, *given.shape)
         # Not the training rows' length, which would pass even if a converter had fixed it.
         shape = tuple(2 * size if axis in given.free else size for axis, size in enumerate(given.shape))
-        return self._values(key, encoder, shape).astype(given.dtype)
+        values = self._sample(str(given.key), shape)
+        if self._preprocessor.input_encoders[str(given.key)].scaling:
+            values = self._with_gaps(values)
+        return values if given.dtype == "string" else values.astype(given.dtype)
+
+    def _sample(self, key: str, shape: tuple[int, ...]) -> np.ndarray:
+        feed = next(feed for feed in self._preprocessor.inputs.values() if key in feed.by_key)
+        encoder = feed.by_key[key]
+        if encoder.passes_values and feed.ids_below:
+            return self._random.integers(feed.ids_below, size=(self.count, *shape)).astype(float)
+        return encoder.sample(self._random, (self.count, *shape))
 
     def _labels(self, labels: tuple[str, ...]) -> np.ndarray:
         unseen = unused("unseen", labels)
@@ -111,31 +106,8 @@ class _Maker:
         cells[:2] = "", unseen
         return cells
 
-    def _numbers(self, key: str, encoder: NumberEncoder, shape: tuple[int, ...], at: int | slice) -> np.ndarray:
-        if encoder.scale == "none" and self._ids_below(key):
-            return self._values(key, encoder, shape).astype(float)
-        middle, spread = np.array(encoder.fill[at]), np.array(encoder.spread[at])
-        if encoder.scale == "none":  # only a typical value is known, and the model may rely on its sign
-            middle = np.where(middle == 0, 1, middle)
-            spread = middle / 2
-        return middle + spread * self._random.uniform(-1, 1, (self.count, *shape))
-
     def _with_gaps(self, cells: np.ndarray) -> np.ndarray:
         """Every other row stays whole, so that some are answered however many columns may not be filled."""
         cells[::2][self._random.random(cells[::2].shape) < _MISSING_SHARE] = np.nan
         cells[0] = np.nan
         return cells
-
-    def _values(self, key: str, encoder: Encoder, shape: tuple[int, ...]) -> np.ndarray:
-        size = (self.count, *shape)
-        if encoder.kind == "text":
-            lengths = np.linspace(0, shape[0], self.count)
-            return self._random.integers(1, encoder.id_count or 2, size) * (np.arange(shape[0]) < lengths[:, None])
-        if encoder.parsed_dtype == "uint8":
-            return self._random.integers(2 if encoder.kind == "tags" else 256, size=size)
-        if encoder.parsed_dtype == "int32" or (encoder.passes_values and self._ids_below(key)):
-            return self._random.integers(encoder.id_count or self._ids_below(key) or 2, size=size)
-        return self._random.random(size)
-
-    def _ids_below(self, key: str) -> int | None:
-        return next(feed.ids_below for feed in self._preprocessor.inputs.values() if key in feed.by_key)

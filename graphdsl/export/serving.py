@@ -6,16 +6,15 @@ import contextlib
 import itertools
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from graphdsl.engine.libraries import keras, replaced, tf
-from graphdsl.export.interface import Input, Interface, Output, no_label, numeric_labels, takes_columns, unfilled
-from graphdsl.features.base import Encoder, RawValues, Tensor
-from graphdsl.features.kinds.category import CategoryEncoder
+from graphdsl.export.interface import Input, Interface, Output, no_label, numeric_labels, unfilled
+from graphdsl.features.base import Encoder, Tensor
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.features.targets import Target
 from graphdsl.tables.cells import label_of
@@ -41,7 +40,7 @@ class Serving:
         """Takes the interface's `matrices`, with text as ids of its `words`, and its `tensors`."""
         tensors = {str(each.key): tensor for each, tensor in zip(self.interface.tensors, given, strict=True)}
         for key, encoder in self.preprocessor.input_encoders.items():
-            if takes_columns(encoder):
+            if encoder.takes_columns:
                 tensors[key] = self.moved(lambda *parts: tf.concat(parts, 1), *self._parsed(encoder, matrices))
         with _portable_layers(self.model):
             decoded = self.preprocessor.decode(self.predict(self.preprocessor.encode_inputs(tensors)))
@@ -98,16 +97,15 @@ class Serving:
                     yield derived.value(columns[at], dtype, lambda name: self._cells(matrices, [self._input(name)]))
                 continue
             cells = self._cells(matrices, [self._input(columns[at]) for at in block])
-            if isinstance(encoder, CategoryEncoder):
+            if encoder.labels:
                 yield _looked_up(cells, [self._ids(encoder, at) for at in block])
             else:
                 yield tf.cast(cells, dtype)
 
-    def _ids(self, encoder: CategoryEncoder, at: int) -> dict[float, int]:
+    def _ids(self, encoder: Encoder, at: int) -> dict[float, int]:
         """What the feature parses each known cell of one column to. Text is keyed by its word's id."""
         given = self._input(encoder.columns[at])
-        alone = replace(encoder, columns=encoder.columns[at : at + 1], vocabularies=encoder.vocabularies[at : at + 1])
-        ids = alone.parse(RawValues(np.arange(len(given.labels))[:, None], given.labels))[:, 0]
+        ids = encoder.label_ids(at, given.labels)
         if given.dtype == "string":
             return {self.interface.words[label_of(label)]: ids[place] for place, label in enumerate(given.labels)}
         return {value: ids[place - 1] for value, place in numeric_labels(given.labels).items()}

@@ -1,54 +1,129 @@
 """What every encoder does. Each step is written once, for training, predicting and exports.
 
-    plan    a feature of the spec -> an encoder that has learned nothing
-    read    rows -> cells, once for all folds and trials            (pyarrow, Pillow)
-    fit     the training rows' cells -> the fitted encoder          (numpy)
-    parse   cells -> one compact array                              (numpy)
-    encode  a batch of that array -> the model's tensor             (keras.ops)
-    decode  the model's answer -> the target's own units            (keras.ops)
-
-An encoder's fields are its whole state, and are saved in a run as they are.
+read    rows -> raw values, once for all folds and trials       (Arrow, Pillow)
+fit     the training rows' raw values -> the fitted encoder     (NumPy)
+parse   raw values -> one compact array                         (NumPy)
+encode  a batch of that array -> the model's tensor             (keras.ops)
+decode  the model's answer -> the target's own units            (keras.ops)
 """
 
 from __future__ import annotations
 
+import importlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-import numpy as np
-
+from graphdsl.core.diagnostics import Diagnostic, Origin
+from graphdsl.core.feature import Answer as Answer
+from graphdsl.core.graph import Value
 from graphdsl.core.slots import Slot
-from graphdsl.engine.startup import load_keras
-from graphdsl.features.cell_files import Reading
-from graphdsl.tables.cells import blanks
-from graphdsl.tables.rows import Rows
 
-Tensor = Any
-Masks = dict[str, np.ndarray]  # by column, whether something is so in each row
+
+class LazyModule:
+    """Stands for a module that is slow to import, and imports it when one of its names is first used."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        vars(self)[name] = value = getattr(importlib.import_module(self._module), name)
+        return value
+
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from graphdsl.features.cell_files import Reading
+    from graphdsl.tables import cells as cells
+    from graphdsl.tables.rows import Rows
+else:
+    np, cells = LazyModule("numpy"), LazyModule("graphdsl.tables.cells")
+
+Tensor = Any  # of whichever backend Keras runs on
+Masks = dict[str, "np.ndarray"]  # by column, whether something is so in each row
 OnGap = Literal["fill", "drop", "error"]
-Answer = Literal["numbers", "classes", "tags", "picture", "mask", "sequence"]
 
 
 def keras_ops() -> Any:
+    from graphdsl.engine.startup import load_keras
+
     return load_keras().ops
+
+
+@dataclass(frozen=True, eq=False)
+class RawValues:
+    """What an encoder reads from some rows, before it has learned anything."""
+
+    values: np.ndarray  # an entry for each row, or with `counts`, every row's entries end to end
+    words: Sequence[str] = ()  # where the values are codes, what they stand for; -1 is a missing cell
+    counts: np.ndarray | None = None  # how many entries each row has
+
+    def __len__(self) -> int:
+        return len(self.values if self.counts is None else self.counts)
+
+    def looked_up(self, ids: Iterable[int], missing: int) -> np.ndarray:
+        """The values with each code replaced, given an id for each word."""
+        return np.array([*ids, missing], np.int32)[self.values]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        assert self.counts is not None
+        return self.counts
+
+    def owners(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each of the entries that lie end to end: its row, and its place in that row."""
+        return np.repeat(np.arange(len(self)), self.lengths), places_in_rows(self.lengths)
+
+    def padded(self, length: int) -> np.ndarray:
+        """Each row's first `length` entries, with zeros after those of a shorter row."""
+        rows, places = self.owners()
+        kept = places < length
+        padded = np.zeros((len(self), length, *self.values.shape[1:]), self.values.dtype)
+        padded[rows[kept], places[kept]] = self.values[kept]
+        return padded
+
+
+def word_counts(parts: Iterable[RawValues]) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for raw in parts:
+        counts = np.bincount(raw.values[raw.values >= 0])
+        present = np.flatnonzero(counts)
+        totals.update(dict(zip(map(raw.words.__getitem__, present.tolist()), counts[present].tolist(), strict=True)))
+    return totals
+
+
+def places_in_rows(counts: np.ndarray) -> np.ndarray:
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def usual_length(lengths: Sequence[np.ndarray]) -> int:
+    """Enough for 95% of the rows, for a length that the spec leaves open."""
+    return max(1, int(np.ceil(np.percentile(np.concatenate(lengths), 95))))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Encoder(ABC):
+    """Reads, fits and encodes for one feature. A subclass is a frozen, keyword-only dataclass.
+
+    Its fields are its whole state, and a run saves them as JSON: they hold text, numbers, None and tuples of these.
+    Only `kind`, `shape` and `read` must be given.
+    """
+
     kind: ClassVar[str]  # its name in a run
     answer: ClassVar[Answer] = "numbers"  # what a prediction is, where this is a target
     opens_files: ClassVar[bool] = False  # whether `read` may, and so must take its rows in order
     has_vocabulary: ClassVar[bool] = False  # whether `unseen` can find anything
+    per_column: ClassVar[bool] = False  # whether the parsed array's last axis has one value for each column
 
     columns: tuple[str, ...]
 
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """Of what `encode` gives for one row."""
+        """The shape that `encode` gives for one row."""
 
     @property
     def parsed_shape(self) -> tuple[int, ...]:
@@ -69,9 +144,55 @@ class Encoder(ABC):
         return self.columns
 
     @property
+    def labels(self) -> tuple[tuple[str, ...], ...]:
+        """For each column, the labels that it knows, where each cell is one label."""
+        return ()
+
+    def label_ids(self, at: int, words: Sequence[str]) -> list[int]:
+        """Where it has `labels`: what `parse` makes of each of these cells in its column `at`."""
+        raise NotImplementedError
+
+    @property
     def passes_values(self) -> bool:
         """Whether the cells' own numbers reach the model, and may therefore lie outside what a layer takes."""
         return False
+
+    @property
+    def scaling(self) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
+        """For numbers that may be missing: each column's centre and spread, which `decode` puts back."""
+        return None
+
+    def centred(self) -> Encoder:
+        """Where `parsed_dtype` is float64: the encoder in float32, for values whose centre is taken off already."""
+        return self
+
+    @property
+    def offsets(self) -> range | None:
+        """For a window, its rows as counted from the row that it belongs to. `parse` then takes them gathered."""
+        return None
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        """The path templates that it reads files through. Its columns then only hold parts of their names."""
+        return ()
+
+    @property
+    def sharing_key(self) -> tuple[str | int, ...]:
+        """Inputs that feed one shared step are fitted together where their encoders have the same key."""
+        return (self.kind,)
+
+    def for_files(self, column: str) -> Self | None:
+        """The same encoder reading the file that `column` names or holds, if it reads one file for each row."""
+        return None
+
+    @property
+    def takes_any_length(self) -> bool:
+        """Whether new rows may differ from the training rows on an axis that the input leaves free."""
+        return False
+
+    def for_lengths_of(self, rows: Rows, free: Sequence[int]) -> Self:
+        """The same encoder with the lengths that the first of these rows has on the `free` axes."""
+        return self
 
     def cell_bytes(self, rows: Rows) -> int:
         """About how much memory one row takes while it is read."""
@@ -82,28 +203,36 @@ class Encoder(ABC):
         return "drop" if role == "target" else "fill"
 
     def gaps(self, rows: Rows) -> Masks:
-        """The missing cells. Only asked where they are not filled."""
-        return {column: blanks(rows, column) for column in self.columns}
+        """Find the missing cells. It is only asked where they are not filled."""
+        return {column: cells.blanks(rows, column) for column in self.columns}
 
     @abstractmethod
-    def read(self, rows: Rows, reading: Reading) -> RawValues: ...
-
-    def filled(self, cells: RawValues) -> Masks:
-        return {}
+    def read(self, rows: Rows, reading: Reading) -> RawValues:
+        """Convert the cells. Raise DataError for a bad cell, and report a bad file to `reading`."""
 
     def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
-        """`parts` holds the training rows a piece at a time, and can be gone through once."""
+        """Return the fitted encoder. `parts` holds the training rows a piece at a time, and can be read once."""
         return self
 
-    def unseen(self, cells: RawValues) -> Masks:
+    def warnings(self, origin: Origin) -> Iterator[Diagnostic]:
+        """Yield what is doubtful about the fitted state."""
+        return iter(())
+
+    def filled(self, raw: RawValues) -> Masks:
+        """The rows whose missing cell is filled in, to be counted."""
         return {}
 
-    def parse(self, cells: RawValues) -> np.ndarray:
-        return cells.values
+    def unseen(self, raw: RawValues) -> Masks:
+        """The rows with a label that training did not keep, to be counted."""
+        return {}
 
-    def truth(self, cells: RawValues) -> np.ndarray:
+    def parse(self, raw: RawValues) -> np.ndarray:
+        """Return an array of `parsed_shape` and `parsed_dtype` for each row. This is what an export takes."""
+        return raw.values
+
+    def truth(self, raw: RawValues) -> np.ndarray:
         """What a perfect prediction would be, in the target's own units or as class ids."""
-        return self.parse(cells)
+        return self.parse(raw)
 
     def encode(self, parsed: Tensor) -> Tensor:
         return parsed
@@ -111,39 +240,40 @@ class Encoder(ABC):
     def decode(self, answer: Tensor) -> Tensor:
         return answer
 
+    def written(self, names: Iterable[str]) -> str:
+        """A cell that holds these `names`, where an answer is several of them."""
+        return ",".join(names)
+
+    def picture(self, parsed: np.ndarray) -> np.ndarray | None:
+        """Pixels within 0..255 by which the report shows one parsed row, if it can be drawn."""
+        return None
+
+    @property
+    def takes_columns(self) -> bool:
+        """Whether an export takes each column's cell, rather than the parsed array."""
+        return False
+
+    def describe(self) -> dict[str, Value]:
+        """For an export's description: what the parsed array `holds`, and all that a program needs to make it."""
+        return {"holds": f"what the `{self.kind}` feature parses its cells to"}
+
+    def sample(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Make up parsed values of this shape, rows first, to check an export on."""
+        if np.dtype(self.parsed_dtype).kind == "f":
+            return random.random(shape)
+        return random.integers(self.id_count or 2, size=shape)
+
+    def to_json(self) -> dict[str, Value]:
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {"kind": self.kind} | {name: _nested(list, value) for name, value in state.items() if value is not None}
+
+    @classmethod
+    def from_json(cls, state: dict[str, Value]) -> Self:
+        return cls(**{name: _nested(tuple, value) for name, value in state.items() if name != "kind"})
+
     def _by_column(self, mask: np.ndarray) -> Masks:
         return dict(zip(self.columns, np.ascontiguousarray(mask.T), strict=True)) if mask.any() else {}
 
 
-@dataclass(frozen=True, eq=False)
-class RawValues:
-    """What a feature reads from some rows, before it has learned anything."""
-
-    values: np.ndarray  # an entry for each row, or with `counts`, every row's entries end to end
-    words: Sequence[str] = ()  # where the values are codes, what they stand for; -1 is a missing cell
-    counts: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.values if self.counts is None else self.counts)
-
-    def looked_up(self, ids: Iterable[int], missing: int) -> np.ndarray:
-        """The values with each code replaced, given an id for each word."""
-        return np.array([*ids, missing], np.int32)[self.values]
-
-    def owners(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each of the entries that lie end to end: its row, and its place in that row."""
-        assert self.counts is not None
-        return np.repeat(np.arange(len(self.counts)), self.counts), places_in_rows(self.counts)
-
-
-def word_counts(parts: Iterable[RawValues]) -> Counter[str]:
-    totals: Counter[str] = Counter()
-    for cells in parts:
-        counts = np.bincount(cells.values[cells.values >= 0])
-        present = np.flatnonzero(counts)
-        totals.update(dict(zip(map(cells.words.__getitem__, present.tolist()), counts[present].tolist(), strict=True)))
-    return totals
-
-
-def places_in_rows(counts: np.ndarray) -> np.ndarray:
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+def _nested(container: type, value: Value) -> Value:
+    return container(_nested(container, item) for item in value) if isinstance(value, list | tuple) else value

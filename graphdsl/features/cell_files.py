@@ -1,28 +1,119 @@
-"""The files that rows point to, through a column of paths or a template, and those that cannot be read."""
+"""The files that rows name or hold: finding them, decoding them, and naming those that cannot be read."""
 
 from __future__ import annotations
 
+import io
 import os
+import stat
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar
 
 from graphdsl.core.diagnostics import DataError, Span, error
-from graphdsl.tables.cells import texts
+from graphdsl.core.feature import ROW_FIELD, TEMPLATE_FIELD, Column, Feature, Template, option
+from graphdsl.features.base import LazyModule, cells, np
 from graphdsl.tables.names import folded
-from graphdsl.tables.needs import ROW_FIELD, TEMPLATE_FIELD
-from graphdsl.tables.rows import Rows
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from graphdsl.tables import machine
+    from graphdsl.tables.rows import Rows
+else:
+    pa, machine = LazyModule("pyarrow"), LazyModule("graphdsl.tables.machine")
+
+File = str | BinaryIO  # a path, or the bytes that a cell holds
+Decoded = TypeVar("Decoded")
+
+TEMPLATE_MEANING = "A path beside the data, where {column} is that cell and {row} the row's position."
 
 _MOST_NAMED = 1000
 _NAMED_OF_ALL = 10  # where no file at all was found, the folder or the template is wrong, and a few show how
 
 
-def paths_in_column(rows: Rows, column: str) -> list[str]:
-    """A path for each row, beside the file that the row came from; empty where the cell is."""
-    return _beside_their_files(rows, texts(rows, column))
+@dataclass(frozen=True, kw_only=True)
+class FileFeature(Feature):
+    """The base of the kinds that read a file for each row. A file with their `suffixes` is never taken for a table."""
+
+    column: Column | None = option("A column of paths.", None)
+    path: Template | None = option(TEMPLATE_MEANING, None)
 
 
-def paths_from_template(rows: Rows, template: str) -> list[str]:
-    """A field is only ever a column's name, and a cell is only ever text: neither reaches `str.format`."""
+class BadFile(Exception):
+    """What is wrong with one file, worded to follow its name."""
+
+
+class Cache(Protocol[Decoded]):
+    """Decoded files by their paths. A stamp changes whenever its file does."""
+
+    def find(self, stamps: Mapping[str, str]) -> dict[str, Decoded]: ...
+
+    def keep(self, stamps: Mapping[str, str], decoded: Mapping[str, Decoded]) -> None: ...
+
+
+def decoded_files(
+    rows: Rows,
+    files: Sequence[File],
+    decode: Callable[[File], Decoded],
+    reading: Reading,
+    cache: Cache[Decoded] | None = None,
+) -> list[Decoded | None]:
+    """Decode each row's file, on all cores. One that is missing or raises BadFile is None, and `reading` is told."""
+    meant: dict[File, File] = {}
+    stamps: dict[str, str] = {}
+    for file in filter(None, dict.fromkeys(files)):
+        if not isinstance(file, str):
+            meant[file] = file
+        elif (stamp := _stamp(path := file)) or (stamp := _stamp(path := reading.respelled(file))):
+            meant[file], stamps[path] = path, stamp
+    reading.files_found += len(meant)
+    faults: dict[File, str] = {}
+
+    def attempt(file: File) -> Decoded | None:
+        try:
+            return decode(file)
+        except (BadFile, OSError) as fault:
+            faults[file] = str(fault) if isinstance(fault, BadFile) else f"cannot be read: {fault.strerror or fault}"
+            return None
+
+    cached = cache.find(stamps) if cache and stamps else {}
+    new = [file for file in dict.fromkeys(meant.values()) if file not in cached]
+    found = dict(zip(new, machine.on_all_cores(attempt, new, ahead=len(new)), strict=True))
+    if cache and (decoded := {path: each for path in stamps if (each := found.get(path)) is not None}):
+        cache.keep(stamps, decoded)
+    found.update(cached.items())
+    files = [meant.get(file, file) for file in files]
+    for index, file in enumerate(files):
+        if found.get(file) is None:
+            reading.fail(rows, index, file, faults.get(file, "is missing"))
+    return [found.get(file) for file in files]
+
+
+def _stamp(path: str) -> str | None:
+    """None unless it is a file. The change time moves even when a copy keeps the size and the modification time."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 - a Path for each of a million files costs more than the call
+    except (OSError, ValueError):
+        return None
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}" if stat.S_ISREG(status.st_mode) else None
+
+
+def holds_bytes(rows: Rows, column: str) -> bool:
+    """Whether each cell is a file's content, as in many Parquet data sets."""
+    given = rows.column(column)
+    return not isinstance(given, np.ndarray) and pa.types.is_binary(given.type)
+
+
+def files_of(rows: Rows, columns: Sequence[str], template: str | None) -> Sequence[File]:
+    """Each row's file, by the template or else in the one column. It is the empty text where a cell is empty."""
+    if template in (None, *(f"{{{column}}}" for column in columns)) and holds_bytes(rows, columns[0]):
+        return [
+            "" if content is None else io.BytesIO(content) for content in cells.scalars(rows, columns[0]).to_pylist()
+        ]
+    if template is None:
+        return _beside_their_files(rows, cells.texts(rows, columns[0]))
+    # A field is only ever a column's name, and a cell is only ever text: neither reaches `str.format`.
     pieces = [
         [piece] * len(rows) if index % 2 == 0 else _field(rows, piece)
         for index, piece in enumerate(TEMPLATE_FIELD.split(template))
@@ -32,7 +123,7 @@ def paths_from_template(rows: Rows, template: str) -> list[str]:
 
 
 def _field(rows: Rows, name: str) -> list[str]:
-    return [str(position) for position in rows.positions.tolist()] if name == ROW_FIELD else texts(rows, name)
+    return list(map(str, rows.positions.tolist())) if name == ROW_FIELD else cells.texts(rows, name)
 
 
 def _beside_their_files(rows: Rows, paths: list[str]) -> list[str]:
@@ -62,9 +153,10 @@ class Reading:
                 self._listings[wanted.parent] = {}
         return str(self._listings[wanted.parent].get(folded(wanted.name), path))
 
-    def fail(self, rows: Rows, index: int, path: str, what: str) -> None:
+    def fail(self, rows: Rows, index: int, file: File, what: str) -> None:
         row = f"row {rows.positions[index]} of {rows.file_of(index).name}"
-        self._faults.setdefault(f"{path} {what}" if path else f"{row} names no file", rows.span(index))
+        name = file if isinstance(file, str) else row
+        self._faults.setdefault(f"{name} {what}" if file else f"{row} names no file", rows.span(index))
 
     @property
     def failed(self) -> bool:

@@ -11,19 +11,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphdsl.analysis import shape_text
-from graphdsl.analysis.widths import fits, joinable, joined
 from graphdsl.core.diagnostics import DataError, Diagnostic, Origin, error, listing
-from graphdsl.core.feature import Feature, InputCopy
-from graphdsl.core.graph import Shape
+from graphdsl.core.feature import Feature
+from graphdsl.core.graph import UNKNOWN, Shape
 from graphdsl.core.slots import Labels, Slot
+from graphdsl.core.tensors import fits, joinable, joined, shape_text
 from graphdsl.features.base import Encoder, RawValues
 from graphdsl.features.inputs import FittedInput, key_of
-from graphdsl.features.kinds.array import ArrayEncoder
-from graphdsl.features.planning import plan
 from graphdsl.features.targets import Target
 from graphdsl.tables.cells import blanks
-from graphdsl.tables.needs import needs_of
 from graphdsl.tables.rows import Rows
 
 
@@ -33,7 +29,7 @@ def keyed_features(slots: Sequence[Slot]) -> dict[str, tuple[Slot, Feature]]:
         key_of(slot.node, position): (slot, feature)
         for slot in slots
         for position, feature in enumerate(slot.features)
-        if not isinstance(feature, InputCopy)
+        if not feature.copied_input
     }
 
 
@@ -57,15 +53,15 @@ def plan_encoders(slots: Sequence[Slot], rows: Rows) -> dict[str, Encoder]:
     faults: list[Diagnostic] = []
     for key, (slot, feature) in keyed_features(slots).items():
         with gathered(faults, feature.origin):
-            planned[key] = plan(feature, slot, _with_values(rows, feature) if slot.role == "target" else rows)
+            planned[key] = feature.encoder(slot, _with_values(rows, feature) if slot.role == "target" else rows)
     raise_any(faults)
     return planned
 
 
 def _with_values(rows: Rows, feature: Feature) -> Rows:
     """The rows that have this target, where it is one whose cells must show their shape."""
-    columns = [need.column for need in needs_of(feature)]
-    if not columns or hasattr(feature, "columns"):
+    columns = feature.needed_columns
+    if not columns or not all(map(rows.has, columns)) or feature.shape("target") is not UNKNOWN:
         return rows
     blank = np.any([blanks(rows, column) for column in columns], axis=0)
     return rows.only(*columns).take(~blank) if blank.any() and not blank.all() else rows
@@ -93,8 +89,7 @@ def _fitted_together(keyed: Mapping[str, tuple[Slot, Feature]], planned: Mapping
     for key, (slot, _) in keyed.items():
         kind = planned[key].kind
         met[slot.node, kind] += 1
-        width = len(planned[key].columns) if kind in ("number", "window") else None
-        together[(slot.group, kind, met[slot.node, kind], width) if slot.group else key].append(key)
+        together[(slot.group, met[slot.node, kind], planned[key].sharing_key) if slot.group else key].append(key)
     return list(together.values())
 
 
@@ -107,7 +102,7 @@ def bind(slots: Sequence[Slot], fitted: Mapping[str, Encoder]) -> tuple[dict[str
             inputs[slot.node] = _feed(slot, tuple(fitted[key] for key in keyed_features([slot])))
     for slot in (slot for slot in slots if slot.role == "target"):
         feature = slot.features[0]
-        source = inputs.get(feature.input) if isinstance(feature, InputCopy) else fitted[key_of(slot.node, 0)]
+        source = inputs.get(feature.copied_input) if feature.copied_input else fitted[key_of(slot.node, 0)]
         if source is not None:
             with gathered(faults, feature.origin):
                 targets[slot.node] = _target(slot, source)
@@ -132,7 +127,7 @@ def _feed(slot: Slot, encoders: tuple[Encoder, ...]) -> FittedInput:
         raise DataError(replace(error("shape-mismatch", message, hint=hint), notes=notes))
     is_ids = all(encoder.id_count is not None for encoder in encoders)
     feed = FittedInput(slot.node, encoders, shape, slot.dtype or ("int32" if is_ids else "float32"))
-    if len(encoders) == 1 and isinstance(encoders[0], ArrayEncoder) and encoders[0].cell == shape:
+    if len(encoders) == 1 and encoders[0].takes_any_length and encoders[0].shape == shape:
         feed = replace(feed, free=tuple(axis for axis, size in enumerate(slot.shape or ()) if size is None))
     if not isinstance(slot.ids_below, int):
         return replace(feed, ids_below=feed.id_count if slot.ids_below else None)
@@ -188,7 +183,7 @@ def _filled_in(declared: Shape | None, given: Shape) -> tuple[int, ...] | None:
 
 
 def _described(encoder: Encoder) -> str:
-    sizes = [len(words) for words in getattr(encoder, "vocabularies", ())]
+    sizes = [len(words) for words in encoder.labels]
     counted = f", from {' + '.join(map(str, sizes))} labels in the training rows" if sizes else ""
     columns = f" of {listing(encoder.columns, 6)}" if encoder.columns else ""
     return f"`{encoder.kind}`{columns} gives {shape_text(encoder.shape)}{counted}"

@@ -1,18 +1,42 @@
-"""Fitted encoders bound to the model: how an input is fed, and how an output is taught and understood."""
+"""An input of the model with its fitted encoders, and the target that copies one."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
-from graphdsl.features.base import Encoder, Tensor, keras_ops
-from graphdsl.features.kinds.array import ArrayEncoder, cell_shape
-from graphdsl.features.kinds.category import shifted_ids
-from graphdsl.tables.cells import arrays
-from graphdsl.tables.rows import Rows
+from graphdsl.core.diagnostics import SpecError, error
+from graphdsl.core.feature import Feature, Role, option
+from graphdsl.core.slots import Labels
+from graphdsl.features.base import Encoder, Tensor, keras_ops, np
+
+if TYPE_CHECKING:
+    from graphdsl.tables.rows import Rows
 
 ParsedArrays = Mapping[str, Tensor]  # parsed arrays, by key
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputCopy(Feature):
+    """For a target: what an input holds."""
+
+    name = "input"
+
+    input: str = option("The input whose values are the target.")
+
+    def for_role(self, role: Role) -> Self:
+        if role == "input":
+            raise SpecError(error("bad-value", "only a target can be an `input`", self.origin))
+        return self
+
+    def answer(self, labels: Labels | None) -> None:
+        return None
+
+    @property
+    def copied_input(self) -> str:
+        return self.input
 
 
 def key_of(node: str, position: int) -> str:
@@ -48,14 +72,10 @@ class FittedInput:
 
     def for_cells_of(self, rows: Rows) -> FittedInput:
         """With the lengths that these rows have on the free axes."""
-        encoder = self.encoders[0]
-        if not self.free or not isinstance(encoder, ArrayEncoder):
+        if not self.free:
             return self
-        given = cell_shape(arrays(rows.only(*encoder.columns).take(slice(1)), encoder.columns[0]))
-        if len(given) != len(self.shape):
-            return self
-        shape = tuple(given[axis] if axis in self.free else size for axis, size in enumerate(self.shape))
-        return replace(self, encoders=(replace(encoder, cell=shape),), shape=shape)
+        encoder = self.encoders[0].for_lengths_of(rows, self.free)
+        return replace(self, encoders=(encoder,), shape=encoder.shape)
 
     def encode(self, batch: ParsedArrays) -> Tensor:
         ops = keras_ops()
@@ -68,6 +88,11 @@ class FittedInput:
                     ids_before += encoder.id_count - 1
                 tensors.append(ops.cast(tensor, self.dtype))
         return shaped(tensors[0] if len(tensors) == 1 else ops.concatenate(tensors, axis=-1), self.shape)
+
+
+def shifted_ids(ids: Tensor, offset: np.ndarray | int) -> Tensor:
+    """Ids moved up by `offset`, except that 0 stays 0."""
+    return keras_ops().where(ids > 0, ids + offset, ids) if np.any(offset) else ids
 
 
 def shaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
+from graphdsl.features.base import np
 
 _BLOCK_VALUES = 2**16  # stays in the processor's cache through the passes over it
 _MEDIAN_VALUES = 2**21

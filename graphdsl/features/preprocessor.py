@@ -14,7 +14,7 @@ from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.graph import DataSizes
 from graphdsl.features.base import Encoder, Tensor
 from graphdsl.features.inputs import FittedInput, ParsedArrays
-from graphdsl.features.planning import encoder_from_json, encoder_to_json
+from graphdsl.features.kinds import ENCODERS
 from graphdsl.features.targets import Target
 
 VERSION = 1
@@ -69,12 +69,11 @@ class Preprocessor:
         places: dict[str, list[tuple[str, int | None]]] = {}
         for node, feed in self.inputs.items():
             for key, encoder in feed.by_key.items():
-                if encoder.kind in ("number", "window", "category"):
+                if encoder.per_column:
                     for index, column in enumerate(encoder.columns):
                         places.setdefault(column, []).append((key, index))
                 else:
-                    from_files = getattr(encoder, "grid", None) or getattr(encoder, "path", None)
-                    places.setdefault(node if from_files else encoder.columns[0], []).append((key, None))
+                    places.setdefault(node if encoder.templates else encoder.columns[0], []).append((key, None))
         return places
 
     def encode_inputs(self, batch: ParsedArrays) -> dict[str, Tensor]:
@@ -121,12 +120,16 @@ def _item_bytes(encoder: Encoder) -> int:
     return 64 if encoder.parsed_dtype == "string" else np.dtype(encoder.parsed_dtype).itemsize
 
 
+def _encoder_from_json(state: dict[str, Any]) -> Encoder:
+    return ENCODERS[state["kind"]].from_json(state)
+
+
 def _stated(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
 def _feed_to_json(feed: FittedInput) -> dict[str, Any]:
-    features = [encoder_to_json(encoder) for encoder in feed.encoders]
+    features = [encoder.to_json() for encoder in feed.encoders]
     free = list(feed.free) or None
     return _stated(shape=list(feed.shape), dtype=feed.dtype, ids_below=feed.ids_below, free=free, features=features)
 
@@ -134,7 +137,7 @@ def _feed_to_json(feed: FittedInput) -> dict[str, Any]:
 def _feed_from_json(
     node: str, features: list[dict[str, Any]], shape: list[int], free: Sequence[int] = (), **rest: Any
 ) -> FittedInput:
-    return FittedInput(node, tuple(map(encoder_from_json, features)), tuple(shape), free=tuple(free), **rest)
+    return FittedInput(node, tuple(map(_encoder_from_json, features)), tuple(shape), free=tuple(free), **rest)
 
 
 def _target_to_json(target: Target) -> dict[str, Any]:
@@ -144,12 +147,12 @@ def _target_to_json(target: Target) -> dict[str, Any]:
         labels=target.labels,
         logits=target.logits,
         ignore_class=target.ignore_class,
-        feature={"kind": "input", "input": source.node} if isinstance(source, FittedInput) else encoder_to_json(source),
+        feature={"kind": "input", "input": source.node} if isinstance(source, FittedInput) else source.to_json(),
     )
 
 
 def _target_from_json(
     node: str, inputs: Mapping[str, FittedInput], feature: dict[str, Any], shape: list[int], **rest: Any
 ) -> Target:
-    source = inputs[feature["input"]] if feature["kind"] == "input" else encoder_from_json(feature)
+    source = inputs[feature["input"]] if feature["kind"] == "input" else _encoder_from_json(feature)
     return Target(node, source, tuple(shape), **rest)

@@ -33,8 +33,8 @@ class Target:
         if isinstance(self.source, Encoder):
             return self.source
         first, *others = self.source.encoders
-        is_plain = first.answer in ("picture", "tags") or first.kind in ("number", "window")
-        return first if not others and (is_plain or (first.kind == "text" and self.is_classes)) else None
+        is_plain = first.answer in ("picture", "tags") or first.scaling is not None
+        return first if not others and (is_plain or (first.answer == "sequence" and self.is_classes)) else None
 
     @property
     def is_classes(self) -> bool:

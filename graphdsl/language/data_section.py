@@ -1,14 +1,12 @@
 """The `data` section, already held to the schema, as a DataConfig."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from graphdsl.core import expressions
 from graphdsl.core.config import Arrays, DataConfig, Download, Files, Formula, LibraryDataset, Source, Table
 from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error, listing
-from graphdsl.core.feature import Date
-from graphdsl.core.graph import Graph, Yaml
+from graphdsl.core.graph import Yaml
 from graphdsl.language.documents.placed import FAULTY, Placed
 from graphdsl.language.schema import SOURCES
 from graphdsl.language.values import Names
@@ -43,13 +41,6 @@ def read_data(section: Placed, folder: Path, names: Names, diagnostics: list[Dia
         message = f"validation ({fractions[0]:g}) and test ({fractions[1]:g}) leave no rows to train on"
         diagnostics.append(error("bad-value", message, config.origin.at(next(iter(shares)))))
     return config
-
-
-def with_date_formats(config: DataConfig, graph: Graph) -> DataConfig:
-    """A `date` feature's `format` holds for its column in `split`, `derive` and `where` too."""
-    features = (feature for node in graph.inputs for feature in node.read if isinstance(feature, Date))
-    stated = {feature.column: feature.format for feature in features if feature.format}
-    return replace(config, date_formats={**stated, **config.date_formats})
 
 
 def _source(section: Placed, diagnostics: list[Diagnostic]) -> Source | None:

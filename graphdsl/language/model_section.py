@@ -1,14 +1,14 @@
 """`inputs`, `layers` and `outputs`, with the blocks and shared steps that they use, as one Graph."""
 
-from dataclasses import replace
+from dataclasses import MISSING, replace
 from pathlib import Path
-from typing import Literal
 
 from graphdsl import catalog
-from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, choices_hint, error
-from graphdsl.core.feature import Feature, InputCopy, Tags
+from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, choices_hint, error, listing
+from graphdsl.core.feature import SCALARS, Feature, Role, Schema
 from graphdsl.core.graph import MINIMIZE, UNKNOWN, Graph, Input, Node, Obj, Output, Ref, Scope, Value
 from graphdsl.core.slots import labels_for
+from graphdsl.features.kinds import FEATURES
 from graphdsl.language.documents.placed import FAULTY, Placed
 from graphdsl.language.expansion.assembly import Assembly
 from graphdsl.language.expansion.binding import Flow
@@ -17,7 +17,6 @@ from graphdsl.language.expansion.expander import Expander, unreached_mistakes
 from graphdsl.language.expansion.modifiers import MODIFIERS
 from graphdsl.language.expansion.nodes import Namespace, Written, written_nodes
 from graphdsl.language.expansion.step_syntax import Declared, Site
-from graphdsl.language.feature_reader import read_feature
 from graphdsl.language.pixels import settle_pixels
 from graphdsl.language.values import Names
 
@@ -64,12 +63,14 @@ class ModelReader:
             self.diagnostics += fault.diagnostics
             return None
 
-    def feature(self, written: Placed, role: Literal["input", "target"]) -> Feature | None:
+    def feature(self, written: Placed, role: Role) -> Feature | None:
         try:
-            feature = read_feature(written, role)
-            if isinstance(feature, InputCopy) and feature.input not in self.inputs:
-                hint = choices_hint(feature.input, self.inputs)
-                raise SpecError(error("unknown-node", f"there is no input `{feature.input}`", feature.origin, hint))
+            feature = _read_feature(written, role)
+            if feature.copied_input and feature.copied_input not in self.inputs:
+                hint = choices_hint(feature.copied_input, self.inputs)
+                raise SpecError(
+                    error("unknown-node", f"there is no input `{feature.copied_input}`", feature.origin, hint)
+                )
         except SpecError as fault:
             self.diagnostics += fault.diagnostics
             return None
@@ -125,7 +126,7 @@ class ModelReader:
         if is_faulty or body.value is FAULTY or None in parts.values() or None in metrics:
             self.learning_is_faulty = True
             return Output(name, self.assembly.add_broken([ref], Scope(name, "node"), origin).refs[0], origin)
-        if isinstance(parts.get("target"), Tags) and labels_for(parts.get("loss")) == "binary":
+        if labels_for(parts.get("loss")) == "binary" and target and parts["target"].answer("binary") == "tags":
             # Keras' own `accuracy` would compare only the likeliest tag.
             metrics = tuple(
                 Obj("metric", "BinaryAccuracy", {"name": metric}, origin) if metric in ("accuracy", "acc") else metric
@@ -133,3 +134,29 @@ class ModelReader:
             )
         parts |= {key: body.setting(key) for key in ("class_weight", "sample_weight")}
         return Output(name, ref, origin, metrics=metrics, loss_weight=body.setting("loss_weight", 1.0), **parts)
+
+
+def _read_feature(written: Placed, role: Role) -> Feature:
+    """An entry of `read` or `target`, which has passed the schema."""
+    if written.is_faulty():
+        raise SpecError()
+    ((name, given),) = written.value.items()
+    options = FEATURES[name].options()
+    if not isinstance(given.value, dict):
+        given = given.with_entries({next(iter(options)): given})
+    origin = Origin(written.key_spans[name], given.value_spans())
+    sources = [key for key, option in options.items() if option.names and option.default is None]
+    for choices in (sources, *([key] for key, option in options.items() if option.default is MISSING)):
+        if choices and len(given.value.keys() & choices) != 1:
+            needs = f"one of {listing(choices)}" if len(choices) > 1 else f"`{choices[0]}`"
+            raise SpecError(error("missing-key", f"`{name}` needs {needs}", origin))
+    values = {options[key].field: _option_value(item, options[key].schema) for key, item in given.value.items()}
+    return FEATURES[name](origin=origin, **values).for_role(role)
+
+
+def _option_value(written: Placed, schema: Schema) -> Value:
+    if "items" in schema:
+        return tuple(_option_value(item, schema["items"]) for item in written.items())
+    if schema.get("type") == SCALARS:
+        return written.text()
+    return float(written.value) if schema.get("type") == "number" else written.value

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from graphdsl import catalog
 from graphdsl.core.diagnostics import Diagnostic, error
-from graphdsl.core.feature import Image
 from graphdsl.core.graph import PREPROCESS, Call, Graph, Input, Layer, Obj, Ref, Value
 
 _BYTES = (0.0, 255.0)
@@ -15,7 +14,7 @@ _RESCALERS = ("Rescaling", "Normalization", "ops.divide", "ops.multiply", "ops.t
 def settle_pixels(graph: Graph, diagnostics: list[Diagnostic]) -> Graph:
     """An image that leads to an application is read as 0..255 and goes through its `preprocess_input`,
     and an image's range is the default `value_range` of the layers that it feeds."""
-    images = {node.id: node for node in graph.inputs if any(isinstance(feature, Image) for feature in node.read)}
+    images = {node.id: node for node in graph.inputs if any(feature.pixel_range for feature in node.read)}
     if not images:
         return graph
     reaching, rescaled = _follow(graph, images)
@@ -29,7 +28,7 @@ def settle_pixels(graph: Graph, diagnostics: list[Diagnostic]) -> Graph:
             diagnostics.append(error("pixel-range", message, scaler.origin, hint))
     layers: dict[Layer, Layer] = {}
     for call in graph.calls:
-        ranges = {f.range for i in reaching[call.id] for f in images[i].read if isinstance(f, Image)}
+        ranges = {f.pixel_range for i in reaching[call.id] for f in images[i].read if f.pixel_range}
         if len(ranges) == 1 and call.id not in rescaled:
             layers.setdefault(call.layer, Layer(call.layer.name, _with_value_range(call.layer.op, *ranges)))
     inputs = tuple(images.get(node.id, node) for node in graph.inputs)
@@ -63,12 +62,12 @@ def _learns(op: Obj) -> bool:
 
 def _as_bytes(node: Input, application: Call, diagnostics: list[Diagnostic]) -> Input:
     for feature in node.read:
-        if isinstance(feature, Image) and feature.range != _BYTES and "range" in feature.origin.arg_spans:
-            low, high = feature.range
+        if feature.pixel_range and feature.pixel_range != _BYTES and "range" in feature.origin.arg_spans:
+            low, high = feature.pixel_range
             message = f"`{node.name}` is read as {low:g}..{high:g}, but {application.layer.op.name} takes 0..255"
             hint = "remove `range`: the application's own `preprocess_input` is applied for you"
             diagnostics.append(error("pixel-range", message, feature.origin.at("range"), hint))
-    read = tuple(replace(feature, range=_BYTES) if isinstance(feature, Image) else feature for feature in node.read)
+    read = tuple(feature.with_pixel_range(_BYTES) for feature in node.read)
     return replace(node, read=read)
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, tidied
 from graphdsl.core.graph import Yaml
-from graphdsl.language.data_section import read_data, with_date_formats
+from graphdsl.features.kinds import configured
+from graphdsl.language.data_section import read_data
 from graphdsl.language.documents.document import locate, overridden, read_document
 from graphdsl.language.documents.placed import FAULTY, Placed
 from graphdsl.language.limits import LimitError
@@ -62,7 +63,7 @@ def _read(source: Path | Mapping[str, Yaml], overrides: dict[str, Yaml], diagnos
     data = read_data(section_or_empty("data"), folder, names, diagnostics)
     model = ModelReader(root, data.base, names, diagnostics)
     graph = model.graph(_name(root, source, diagnostics))
-    data = with_date_formats(data, graph)
+    data = configured(data, graph.features)
     train = read_train(section_or_empty("train"), model.read_object)
     if model.learning_is_faulty:  # what callbacks watch cannot be judged
         train = replace(train, stages=tuple(replace(stage, callbacks=()) for stage in train.stages))

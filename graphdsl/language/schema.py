@@ -1,10 +1,8 @@
 """The shape of a spec as a JSON Schema. Steps and other Keras objects are left open: the catalog judges those."""
 
-from typing import Any, get_args
-
-from graphdsl.core.feature import DatePart, Scale
-
-Schema = dict[str, Any]
+from graphdsl.core.feature import SCALARS, either
+from graphdsl.core.feature import Schema as Schema
+from graphdsl.features.kinds import FEATURE_SCHEMAS
 
 IDENTIFIER = r"^[A-Za-z_][A-Za-z0-9_]*$(?!\n)"
 DTYPES = (
@@ -18,19 +16,8 @@ def _said(description: str, schema: Schema) -> Schema:
     return {"description": description, **schema}
 
 
-def _types(schema: Schema) -> list[str]:
-    return [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
-
-
 def _record(properties: dict[str, Schema], *required: str) -> Schema:
     return {"type": "object", "properties": properties, "additionalProperties": False, "required": list(required)}
-
-
-def _either(*schemas: Schema) -> Schema:
-    """Schemas of different types as one. Unlike `anyOf`, this lets a fault be placed inside the form that was used."""
-    return {key: item for schema in schemas for key, item in schema.items()} | {
-        "type": [kind for schema in schemas for kind in _types(schema)]
-    }
 
 
 def _list(item: Schema, least: int = 0, most: int | None = None) -> Schema:
@@ -38,7 +25,7 @@ def _list(item: Schema, least: int = 0, most: int | None = None) -> Schema:
 
 
 def _one_or_more(item: Schema, least: int = 1) -> Schema:
-    return _either(item, _list(item, least))
+    return either(item, _list(item, least))
 
 
 def _named(item: Schema) -> Schema:
@@ -46,7 +33,7 @@ def _named(item: Schema) -> Schema:
 
 
 def _optional(schema: Schema) -> Schema:
-    return _either(schema, {"type": "null"})
+    return either(schema, {"type": "null"})
 
 
 def _integer(least: int, most: int = MAX_AXIS) -> Schema:
@@ -59,77 +46,14 @@ def _keras(kind: str, *types: str) -> Schema:
 
 
 _TEXT: Schema = {"type": "string", "minLength": 1}
-_LABEL: Schema = {"type": ["string", "number", "boolean"]}
+_LABEL: Schema = {"type": SCALARS}
 _NUMBER: Schema = {"type": "number"}
 _PAIR = _list(_NUMBER, 2, 2)
 _COLUMN = _said("A column's name.", _LABEL)
-_COLUMNS = _said("Column names; `a..b` is every column from a to b.", _one_or_more(_LABEL))
-_SCALE = _said("How values are scaled, by statistics of the training rows.", {"enum": list(get_args(Scale))})
-_TEMPLATE = _said("A path beside the data, where {column} is that cell and {row} the row's position.", _TEXT)
 _STEPS = _said("A step, or a list of steps each fed by the one before.", _keras("step", "array", "null"))
 
-FEATURE_ARGUMENTS: dict[str, dict[str, Schema]] = {
-    "number": {
-        "columns": _COLUMNS,
-        "scale": _SCALE,
-        "missing": _said(
-            "What an empty cell becomes.",
-            {"type": ["string", "number"], "if": _TEXT, "then": {"enum": ["median", "mean", "drop", "error"]}},
-        ),
-    },
-    "category": {
-        "columns": _COLUMNS,
-        "as": _said("One-hot vectors, or ids for an Embedding.", {"enum": ["one_hot", "index"]}),
-        "positive": _said("The class that counts as 1 under a binary loss.", _LABEL),
-        "min_count": _said("Rarer values count as unseen.", _integer(1)),
-    },
-    "tags": {"column": _COLUMN, "separator": _said("What stands between tags.", _TEXT)},
-    "text": {
-        "column": _COLUMN,
-        "path": _TEMPLATE,
-        "max_tokens": _said("The size of the vocabulary, with padding and unknown.", _integer(3)),
-        "length": _said("How many tokens each row gives.", _integer(1)),
-    },
-    "date": {
-        "column": _COLUMN,
-        "format": _said("A strptime format, such as %d/%m/%Y.", _TEXT),
-        "parts": _said(
-            "Which parts to give.",
-            _one_or_more({"type": "string", "if": _TEXT, "then": {"enum": list(get_args(DatePart))}}),
-        ),
-    },
-    "image": {
-        "column": _said("A column of paths or of pixels.", _LABEL),
-        "path": _TEMPLATE,
-        "grid": _said("Rows of path templates, tiled into one picture.", _list(_list(_TEXT, 1), 1)),
-        "range": _said("The values of black and white.", _PAIR),
-    },
-    "array": {"column": _COLUMN},
-    "window": {
-        "columns": _COLUMNS,
-        "length": _said("How many rows.", _integer(1)),
-        "ahead": _said("For a target: how many rows on it starts.", _integer(1)),
-        "scale": _SCALE,
-    },
-    "input": {"input": _said("The input whose values are the target.", _TEXT)},
-}
-_FEATURE_MEANINGS = {
-    "number": "A float per column.",
-    "category": "One of a set of values, one-hot or as an id.",
-    "tags": "Several values in one cell, multi-hot.",
-    "text": "Token ids.",
-    "date": "Cyclic and linear parts of a date.",
-    "image": "A picture, resized to the node's shape.",
-    "array": "The cell as it is.",
-    "window": "Consecutive rows of a time series.",
-    "input": "For a target: what an input holds.",
-}
-_FEATURE = _record(
-    {
-        name: _either(next(iter(arguments.values())), _said(_FEATURE_MEANINGS[name], _record(arguments)))
-        for name, arguments in FEATURE_ARGUMENTS.items()
-    }
-) | {"minProperties": 1, "maxProperties": 1}
+# It holds the list's own mapping, and so knows a kind that a plugin adds later.
+_FEATURE = _record(FEATURE_SCHEMAS) | {"minProperties": 1, "maxProperties": 1}
 
 _TABLE = {
     "path": _said("A file or a glob.", _TEXT),
@@ -140,16 +64,16 @@ _TABLE = {
     "decimal": _said("The decimal mark, where the file leaves it in doubt.", {"enum": [".", ","]}),
 }
 SOURCES = {
-    "table": _said("Delimited text, Parquet, Excel or JSON Lines.", _either(_TEXT, _record(_TABLE, "path"))),
+    "table": _said("Delimited text, Parquet, Excel or JSON Lines.", either(_TEXT, _record(_TABLE, "path"))),
     "arrays": _said(
         "One .npz, or a .npy or IDX file per column.",
-        _either(_TEXT, {"type": "object", "additionalProperties": _TEXT, "minProperties": 1}),
+        either(_TEXT, {"type": "object", "additionalProperties": _TEXT, "minProperties": 1}),
     ),
     "files": _said('A row per file, as in "{label}/*.jpg".', _TEXT),
     "dataset": _said("A library's data set, such as sklearn/iris.", _TEXT),
 }
-_SHARE = _either({"type": "number", "minimum": 0}, _TEXT, _record(SOURCES) | {"minProperties": 1})
-_DOWNLOAD = _either(_TEXT, _record({"url": _TEXT, "sha256": _LABEL}, "url"))
+_SHARE = either({"type": "number", "minimum": 0}, _TEXT, _record(SOURCES) | {"minProperties": 1})
+_DOWNLOAD = either(_TEXT, _record({"url": _TEXT, "sha256": _LABEL}, "url"))
 _SPLIT = _record({"group": _COLUMN, "time": _COLUMN, "format": _said("A strptime format for `time`.", _TEXT)}) | {
     "if": _TEXT,
     "then": {"enum": ["random"]},
@@ -162,7 +86,7 @@ _DATA = {
     "where": _said("Keeps the rows for which this holds.", _LABEL),
     "validation": _said("A fraction of all rows, a row count, or another source. Default 0.1.", _SHARE),
     "test": _said("A fraction of all rows, a row count, or another source. Default 0.2.", _SHARE),
-    "split": _said("random, or by a group column, a time column or both.", _either(_TEXT, _SPLIT)),
+    "split": _said("random, or by a group column, a time column or both.", either(_TEXT, _SPLIT)),
     "seed": _said("Draws the split. Default: train.seed.", _integer(0)),
 }
 
@@ -205,7 +129,7 @@ _TRAIN = {
     "stages": _said("Each overrides train and goes on from the same weights.", _list(_record(_STAGE), 1, 100)),
 }
 _RANGE = _record({"int": _list({"type": "integer"}, 2, 2), "uniform": _PAIR, "log": _PAIR})
-_AXIS = _either(_list({}, 1), _RANGE | {"minProperties": 1, "maxProperties": 1})
+_AXIS = either(_list({}, 1), _RANGE | {"minProperties": 1, "maxProperties": 1})
 _TUNE = {
     "space": _said(
         "Choices or a range, by path.", {"type": "object", "additionalProperties": _AXIS, "minProperties": 1}

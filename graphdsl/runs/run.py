@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphdsl import catalog
+from graphdsl.analysis.data_needs import declared_slots
 from graphdsl.check import check, read_data
 from graphdsl.core.config import Definition, Files
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, listing
-from graphdsl.core.slots import slots_of
 from graphdsl.core.writing import write_source
 from graphdsl.datasets.counts import Count
 from graphdsl.datasets.new_rows import read_for_prediction, read_for_scoring
+from graphdsl.features.kinds import plugin_features
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.language import read_spec
 from graphdsl.runs import folder
@@ -129,7 +130,7 @@ class Run:
     def predictions(self, data: Any, keep: Sequence[str] = ()) -> Iterator[Predictions]:
         """What `predict` gives, in pieces of bounded size."""
         config = self.definition.data
-        for parsed in read_for_prediction(self.preprocessor, config, data, slots_of(self.definition.graph), keep):
+        for parsed in read_for_prediction(self.preprocessor, config, data, declared_slots(self.definition.graph), keep):
             rows = parsed.rows
             are_files = rows.has("path") and (isinstance(config.source, Files) or rows.names == ("path",))
             kept = kept_columns(rows, ["path", *keep] if are_files else keep)
@@ -144,7 +145,9 @@ class Run:
 
     def evaluation(self, data: Any = None) -> Evaluation:
         if data is not None:
-            given = read_for_scoring(self.preprocessor, self.definition.data, slots_of(self.definition.graph), data)
+            given = read_for_scoring(
+                self.preprocessor, self.definition.data, declared_slots(self.definition.graph), data
+            )
             return Evaluation(self._score(given.part), len(given.part), given.counts, given.diagnostics)
         if self.metrics.get("test"):
             return Evaluation(self.metrics["test"], self.metrics["rows"]["test"])
@@ -230,7 +233,9 @@ def open_trained(file: Path, record: Record) -> Any:
     """A plugin's loss, metric or optimizer may not come back from its config, and scores and answers do without."""
     from graphdsl.compiler.model_files import open_model
 
-    return open_model(file, compiled=all(catalog.lookup("layer", name) for name in record.plugins))
+    return open_model(
+        file, compiled=all(catalog.lookup("layer", name) for name in record.plugins if name in catalog.plugins())
+    )
 
 
 def _stand_in(cells: np.ndarray) -> np.ndarray:
@@ -259,7 +264,7 @@ def open_run(path: str | Path) -> Run:
 def read_run(path: Path) -> Run:
     """All but the model, which is opened when it is first needed."""
     record = folder.read_record(path)
-    if missing := [name for name in record.plugins if name not in catalog.plugins()]:
+    if missing := [name for name in record.plugins if name not in (*catalog.plugins(), *plugin_features())]:
         message = f"this run uses {listing(missing)} from a plugin, and a run holds no code"
         hint = "pass the file that registers it with --plugin; in Python, import it first"
         raise SpecError(error("needs-plugin", message, Span(str(path)), hint))

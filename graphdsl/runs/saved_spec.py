@@ -11,6 +11,7 @@ from typing import Any
 from graphdsl import catalog
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import DataError, Span, SpecError, error, listing
+from graphdsl.features.kinds import plugin_features
 from graphdsl.language.schema import SOURCES
 from graphdsl.language.values import DOLLAR_NAME
 from graphdsl.runs.folder import plain_name
@@ -93,7 +94,11 @@ def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
 def plugins_needed(document: dict[str, Any]) -> list[str]:
     """The plugins' names without which the saved model cannot be opened or scored."""
     words = set(_words(document))
-    return [name for name in catalog.plugins() if name in words and not catalog.lookup("callback", name)]
+    return [
+        name
+        for name in (*catalog.plugins(), *plugin_features())
+        if name in words and not catalog.lookup("callback", name)
+    ]
 
 
 def _words(value: Any) -> Iterator[str]:

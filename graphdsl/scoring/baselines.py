@@ -28,7 +28,7 @@ class Guess:
 
 def in_own_units(target: Target) -> bool:
     """Numbers are scored unscaled, except under a loss for probabilities, to which other values mean nothing."""
-    return target.labels is None and target.encoder is not None and target.encoder.kind in ("number", "window")
+    return target.labels is None and target.encoder is not None and target.encoder.scaling is not None
 
 
 def scaled_targets(preprocessor: Preprocessor) -> list[str]:

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from graphdsl.features.kinds.tags import TagsEncoder
 from graphdsl.features.targets import Target
 from graphdsl.serving.predictions import Predictions
 from graphdsl.tables.rows import Column, Rows
@@ -49,8 +48,8 @@ class Tabulator:
             return {name: _without_last_one(np.rint(answer).astype(np.uint8))}
         labels = self._labels[name]
         if target.kind == "tags":
-            assert isinstance(target.encoder, TagsEncoder)
-            chosen = np.array([target.encoder.separator.join(map(str, labels[row > 0.5])) for row in answer], object)
+            assert target.encoder is not None
+            chosen = np.array([target.encoder.written(map(str, labels[row > 0.5])) for row in answer], object)
         else:
             # An output may be wider than the classes that training saw.
             chosen = labels[answer[..., : len(labels)].argmax(axis=-1)]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphdsl.features.profile import ColumnProfile
 from graphdsl.starter.plan import Task
-from graphdsl.starter.survey import Survey
 
 _FEWEST_ROWS = 20
 
 
-def restates(column: Survey, target: Survey, task: Task) -> bool:
+def restates(column: ColumnProfile, target: ColumnProfile, task: Task) -> bool:
     """Whether this is the target under other names or in other units. A column that only predicts well is not."""
     both = (column.labels.codes >= 0) & (target.labels.codes >= 0)
     if both.sum() < _FEWEST_ROWS:
@@ -29,7 +29,7 @@ def restates(column: Survey, target: Survey, task: Task) -> bool:
     return bool(in_step or abs(np.corrcoef(*values)[0, 1]) > 1 - 1e-7)
 
 
-def settles(column: Survey, target: Survey) -> bool:
+def settles(column: ColumnProfile, target: ColumnProfile) -> bool:
     """Whether rows that share a value here always share the target, in enough rows to rule out chance."""
     known = target.labels.codes >= 0
     ours, theirs = column.labels.codes[known], target.labels.codes[known]

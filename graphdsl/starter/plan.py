@@ -1,23 +1,17 @@
-"""What `init` has decided about some data, before it is written as a spec."""
+"""What `init` has decided about some data, and the layers and training settings that follow from it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from graphdsl.core.diagnostics import Diagnostic
+from graphdsl.core.feature import Suggestion
+from graphdsl.core.graph import Value
 
 Task = Literal["number", "category"]
 
-
-@dataclass(frozen=True)
-class Branch:
-    """An input that needs layers of its own before it can join the rest."""
-
-    kind: Literal["codes", "text", "image"]
-    name: str
-    read: dict[str, Any]
-    shape: tuple[int, ...] | None = None
+_MANY_ROWS = 3_000
 
 
 @dataclass
@@ -25,12 +19,21 @@ class Plan:
     rows: int
     target: str
     task: Task
-    data: dict[str, Any]  # the spec's `data` section
-    features: list[dict[str, Any]] = field(default_factory=list)  # what is joined into one flat input
-    branches: list[Branch] = field(default_factory=list)
+    data: dict[str, Value]  # the spec's `data` section
+    features: list[tuple[str, Suggestion]] = field(default_factory=list)  # each after its kind's name
     left_out: dict[str, list[str]] = field(default_factory=dict)  # columns, by the reason
     remarks: dict[str, str] = field(default_factory=dict)  # comments, by their key in `data`
     warnings: list[Diagnostic] = field(default_factory=list)
+
+    @property
+    def flat(self) -> list[dict[str, Value]]:
+        """The features that are joined into one flat input."""
+        return [{kind: each.options} for kind, each in self.features if not each.steps]
+
+    @property
+    def branches(self) -> list[tuple[str, Suggestion]]:
+        """The features that need layers of their own before they can join the rest."""
+        return [(kind, each) for kind, each in self.features if each.steps]
 
     @property
     def summary(self) -> str:
@@ -38,3 +41,33 @@ class Plan:
         lines = [f"Predicts `{self.target}`, {kind}, from {self.rows:,} rows."]
         lines += [f"Left out, {reason}: {', '.join(columns)}" for reason, columns in self.left_out.items()]
         return "\n".join(lines)
+
+
+def head_steps(plan: Plan) -> list[Value]:
+    """A few rows do best with one layer and dropout; many can fill a second layer."""
+    deep = bool(plan.flat) and plan.rows >= _MANY_ROWS
+    hidden = [_dense(128), _dense(64)] if deep else [_dense(128), {"Dropout": 0.2}]
+    return [*hidden, {"Dense": 1 if plan.task == "number" else {"units": "$target", "activation": "softmax"}}]
+
+
+def _dense(units: int) -> dict[str, Value]:
+    return {"Dense": {"units": units, "activation": "relu"}}
+
+
+def objective(plan: Plan) -> dict[str, Value]:
+    if plan.task == "number":
+        return {"loss": "mean_squared_error", "metrics": ["mae"]}
+    return {"loss": "sparse_categorical_crossentropy", "metrics": ["accuracy"]}
+
+
+def train_section(plan: Plan) -> dict[str, Value]:
+    many = plan.rows >= _MANY_ROWS
+    # With few validation rows their loss is too noisy to steer the learning rate, and needs longer to show a trend.
+    slowing = [{"ReduceLROnPlateau": {"factor": 0.3, "patience": 5}}] if many else []
+    patience = 8 if plan.branches else 12 if many else 30
+    return {
+        "optimizer": "adam",
+        "epochs": 60 if any(each.is_costly for _, each in plan.features) else 300,
+        "batch_size": 32 if plan.rows < 10_000 else 128 if plan.rows < 200_000 else 512,
+        "callbacks": [*slowing, {"EarlyStopping": {"patience": patience, "restore_best_weights": True}}],
+    }

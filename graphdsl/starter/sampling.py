@@ -10,7 +10,7 @@ import numpy as np
 
 from graphdsl.core.config import DataConfig, Table
 from graphdsl.core.diagnostics import DataError, Origin, Span, error, listing
-from graphdsl.starter.survey import Survey, holds_plain_cells
+from graphdsl.features.profile import ColumnProfile
 from graphdsl.tables.cells import MISSING, label_of, texts
 from graphdsl.tables.names import Names
 from graphdsl.tables.needs import EVERY_COLUMN, Need
@@ -59,12 +59,12 @@ def _is_data(rows: Rows) -> bool:
         return False
     alike = []
     for name in rows.columns:
-        if not holds_plain_cells(rows, name):
+        column = ColumnProfile(rows, name)
+        if not column.is_plain:
             return False
-        column = Survey(rows, name)
         numeric = bool(re.fullmatch(r"[-+]?[.,]?\d[-+\d.,:/\seET]*", name.strip("$€£¥% ")))
         seen = label_of(name) in (*column.labels.names, *MISSING, "NA", "NaN", "nan")
-        if not numeric and not seen and len(column.counts) > 2 and isinstance(column.numbers, np.ndarray):
+        if not numeric and not seen and len(column.counts) > 2 and column.is_numeric:
             return False
         alike.append(numeric or seen)
     years = sum(bool(re.fullmatch(r"(19|20)\d\d", name)) for name in rows.columns) > max(2, len(alike) / 2)

@@ -12,48 +12,46 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error, warning
+from graphdsl.core.feature import Feature
+from graphdsl.features.kinds import FEATURES
+from graphdsl.features.kinds.category import Category
+from graphdsl.features.kinds.number import Number
+from graphdsl.features.profile import FEW_LABELS, ColumnProfile
 from graphdsl.starter import leaks
-from graphdsl.starter.folders import image_shape
-from graphdsl.starter.plan import Branch, Plan, Task
+from graphdsl.starter.plan import Plan, Task
 from graphdsl.starter.sampling import sample_table
-from graphdsl.starter.survey import FEW_LABELS, Survey, holds_plain_cells
 from graphdsl.tables.cells import as_text, percent_formula
 from graphdsl.tables.notation import MISSING_NUMBERS, is_number
 from graphdsl.tables.rows import Rows
 
 _CLASS_WORDS = {"class", "label", "category", "type", "species", "digit"}
-_RARE = 5  # among many labels, one with fewer rows than this is not learned
-_WIDEST_ONE_HOT = 200
-_SHORTEST_RANGE = 5
 
 
 def plan_table(path: Path, location: str, target_name: str | None, task: Task | None) -> Plan:
     sample = sample_table(path, target_name)
     percentages = _percentages(sample.rows)
     rows = replace(sample.rows, columns={**sample.rows.columns, **percentages})
-    target = Survey(rows, sample.target)
+    target = ColumnProfile(rows, sample.target)
     plan = Plan(sample.total, target.name, task or _task(target), {"table": location}, warnings=list(rows.warnings))
     if not sample.has_header:
         plan.data["table"] = {"path": location, "header": False}
         plan.remarks["table"] = "the columns are c1, c2 and so on"
     _require_learnable(target, plan)
     repeated = [name for name, count in Counter(rows.names).items() if name and count > 1]
-    columns = [Survey(rows, name) for name in rows.columns if name != target.name]
-    used: dict[str, list[Survey]] = {}
+    columns = [ColumnProfile(rows, name) for name in rows.columns if name != target.name]
+    used: dict[type[Feature], list[ColumnProfile]] = {kind: [] for kind in FEATURES.values()}
     for column in columns:
         reason = "as several have one name" if column.name in repeated else _reason_against(column, target, plan)
         if reason:
             plan.left_out.setdefault(reason, []).append(column.name)
-        elif not holds_plain_cells(rows, column.name):
-            plan.features.append({"array": column.name})
         else:
-            used.setdefault("category" if column.kind == "id" else column.kind, []).append(column)
-    _add_features(plan, used, rows)
-    for column in (*used.get("number", ()), *([target] if plan.task == "number" else ())):
+            used[column.feature or Category].append(column)  # an id that many rows share
+    plan.features = [(kind.name, each) for kind, found in used.items() if found for each in kind.suggest(found)]
+    for column in (*used[Number], *([target] if plan.task == "number" else ())):
         if column.name in percentages:
             _derive(plan, column.name, percent_formula(column.name), "12% is read as 0.12")
-    _blank_stray_words(plan, used.get("number", []), target)
-    if not plan.features and not plan.branches:
+    _blank_stray_words(plan, used[Number], target)
+    if not plan.features:
         message = f"no column is left from which to predict `{target.name}`"
         fault = error("no-features", message, Span(str(path)))
         raise DataError(replace(fault, notes=tuple(plan.summary.splitlines()[1:])))
@@ -64,7 +62,7 @@ def _percentages(rows: Rows) -> dict[str, pa.ChunkedArray]:
     """The columns of cells such as `12%`, without the sign."""
     found = {}
     for name in rows.columns:
-        if holds_plain_cells(rows, name) and "`" not in name:
+        if ColumnProfile(rows, name).is_plain and "`" not in name:
             cells = as_text(rows, name)
             if pc.any(pc.match_substring(cells, "%")).as_py():
                 bare = pc.replace_substring_regex(cells, r"%\s*$", "")
@@ -73,20 +71,20 @@ def _percentages(rows: Rows) -> dict[str, pa.ChunkedArray]:
     return found
 
 
-def _task(target: Survey) -> Task:
-    if not isinstance(target.numbers, np.ndarray):
+def _task(target: ColumnProfile) -> Task:
+    if not target.is_numeric:
         return "number" if target.fault and target.fault.code != "ambiguous-date" else "category"
-    values, counts = np.unique(target.numbers[~np.isnan(target.numbers)], return_counts=True)
-    if len(values) <= 2 or (target.kind == "category" and len(values) <= FEW_LABELS):
+    values, counts = np.unique(target.known_numbers, return_counts=True)
+    if len(values) <= 2 or (target.feature is Category and len(values) <= FEW_LABELS):
         return "category"
-    if (values != np.round(values)).any() or 2 * len(values) > counts.sum():
+    if not target.is_whole or 2 * len(values) > counts.sum():
         return "number"
     named = _CLASS_WORDS & set(target.name_words) and len(values) <= 1000
     even = values[0] in (0, 1) and np.ptp(values) < min(len(values), 30) and 2 * counts.min() > counts.max()
     return "category" if len(values) <= 10 or named or even else "number"
 
 
-def _require_learnable(target: Survey, plan: Plan) -> None:
+def _require_learnable(target: ColumnProfile, plan: Plan) -> None:
     place = Span(target.rows.files[0].name)
     if plan.task == "number" and isinstance(target.numbers, Diagnostic):
         raise DataError(target.numbers)
@@ -97,15 +95,13 @@ def _require_learnable(target: Survey, plan: Plan) -> None:
         raise DataError(error("bad-target", message, place, "a target is a number, or a class that many rows share"))
 
 
-def _reason_against(column: Survey, target: Survey, plan: Plan) -> str | None:
+def _reason_against(column: ColumnProfile, target: ColumnProfile, plan: Plan) -> str | None:
     """Why a column is left out, if it is. One whose rows belong together also decides the split."""
-    if not holds_plain_cells(column.rows, column.name):
-        cells = column.rows.column(column.name)
-        flat = isinstance(cells, np.ndarray) and cells.ndim == 2 and cells.dtype.kind in "biuf"
-        return None if flat else "as their cells are not plain values"
-    if column.kind == "constant":
+    if not column.is_plain:
+        return None if column.feature else "as their cells are not plain values"
+    if column.is_constant:
         return "as they never vary"
-    if column.kind == "unreadable" and column.fault:
+    if column.is_words and column.fault:
         plan.warnings.append(replace(column.fault, severity="warning"))
         return "until they can be read as numbers or dates"
     if leaks.restates(column, target, plan.task):
@@ -114,18 +110,18 @@ def _reason_against(column: Survey, target: Survey, plan: Plan) -> str | None:
         plan.warnings.append(warning("leaking-column", message, Span(column.rows.files[0].name), hint))
         return "as they restate the target"
     settles = leaks.settles(column, target)
-    if column.kind == "id":
+    if column.feature is None:
         return _reason_against_id(column, settles, plan)
-    if settles and column.kind in ("category", "number"):
+    if settles and column.feature in (Category, Number):
         message = f"`{column.name}` alone settles `{target.name}` in every row"
         hint = "remove it from the inputs if it will not be known when you predict"
         plan.warnings.append(warning("leaking-column", message, Span(column.rows.files[0].name), hint))
-    if column.kind == "category" and len(column.counts) > FEW_LABELS and column.counts.max() < 2 * _RARE:
+    if column.feature is Category and not column.has_few_labels and column.counts.max() < 2 * column.RARE:
         return "as no value is common enough to learn"
     return None
 
 
-def _reason_against_id(column: Survey, settles: bool, plan: Plan) -> str | None:
+def _reason_against_id(column: ColumnProfile, settles: bool, plan: Plan) -> str | None:
     """The id of a shop or a product is a category. That of a patient with a few rows must not cross the split."""
     rows_each = column.counts.mean()
     if rows_each >= 20 and not (settles and len(column.counts) >= 10):
@@ -136,59 +132,11 @@ def _reason_against_id(column: Survey, settles: bool, plan: Plan) -> str | None:
     return "as they identify rows"
 
 
-def _add_features(plan: Plan, used: dict[str, list[Survey]], rows: Rows) -> None:
-    if "number" in used:
-        plan.features.append({"number": {"columns": _in_ranges(used["number"], rows), "scale": "standard"}})
-    categories = used.get("category", [])
-    few = [column for column in categories if len(column.counts) <= FEW_LABELS]
-    vast = [column for column in categories if (column.counts >= _RARE).sum() > _WIDEST_ONE_HOT]
-    many = [column for column in categories if len(column.counts) > FEW_LABELS and column not in vast]
-    if few:
-        plan.features.append({"category": _in_ranges(few, rows)})
-    if many:
-        plan.features.append({"category": {"columns": _in_ranges(many, rows), "min_count": _RARE}})
-    if vast:
-        read = {"category": {"columns": _in_ranges(vast, rows), "as": "index", "min_count": _RARE}}
-        plan.branches.append(Branch("codes", "codes", read))
-    for column in used.get("date", ()):
-        plan.features.append({"date": {"column": column.name, "parts": _date_parts(column)}})
-    for column in used.get("tags", ()):
-        plan.features.append({"tags": {"column": column.name, "separator": column.tag_separator}})
-    plan.branches += [Branch("text", column.name, {"text": column.name}) for column in used.get("text", ())]
-    for column in used.get("image", ()):
-        shape = image_shape([rows.files[0].base / name for name in column.labels.spellings])
-        plan.branches.append(Branch("image", column.name, {"image": column.name}, shape))
-
-
-def _in_ranges(columns: list[Survey], rows: Rows) -> list[str]:
-    """The names, with a long run of neighbours as `first..last`."""
-    places = {name: index for index, name in enumerate(rows.names)}
-    runs: list[list[str]] = []
-    for column in columns:
-        if runs and places[column.name] == places[runs[-1][-1]] + 1:
-            runs[-1].append(column.name)
-        else:
-            runs.append([column.name])
-    return [name for run in runs for name in ([f"{run[0]}..{run[-1]}"] if len(run) >= _SHORTEST_RANGE else run)]
-
-
-def _date_parts(column: Survey) -> list[str]:
-    assert isinstance(column.dates, np.ndarray)
-    moments = column.dates[~np.isnat(column.dates)]
-    varies = {
-        "elapsed": True,
-        "yearday": np.ptp(moments) > np.timedelta64(60, "D"),
-        "weekday": (moments != moments.astype("datetime64[M]")).any(),
-        "hour": (moments != moments.astype("datetime64[D]")).any(),
-    }
-    return [part for part, useful in varies.items() if useful]
-
-
-def _blank_stray_words(plan: Plan, columns: list[Survey], target: Survey) -> None:
+def _blank_stray_words(plan: Plan, columns: list[ColumnProfile], target: ColumnProfile) -> None:
     blanks = {column.name: column.stray_words for column in columns}
     if plan.task == "number":
         blanks[target.name] = target.stray_words
-    elif isinstance(target.numbers, np.ndarray):  # among classes such as 0 and 1, `NA` is not one more
+    elif target.is_numeric:  # among classes such as 0 and 1, `NA` is not one more
         blanks[target.name] = [name for name in target.labels.names if name.lower() in MISSING_NUMBERS]
     for name, words in blanks.items():
         if words and "`" not in name:

@@ -7,45 +7,39 @@ import keyword
 import re
 import textwrap
 import unicodedata
-from typing import Any
 
 from graphdsl.core.diagnostics import printable
+from graphdsl.core.graph import Value
 from graphdsl.language.documents.yaml_text import read_scalar
-from graphdsl.starter import recipe
-from graphdsl.starter.plan import Plan
+from graphdsl.starter.plan import Plan, head_steps, objective, train_section
 
 _WIDTH = 118
 _PLAIN = re.compile(r"[A-Za-z_./][\w./-]*( [\w./-]+)*|\$target|\$vocabulary", re.ASCII)
 _OLD_BOOLEANS = {"y", "n", "yes", "no", "on", "off"}  # editors that follow YAML 1.1 misread these
-_BRANCH_REMARKS = {
-    "codes": "too many labels for one-hot, so each learns a vector",
-    "text": "the mean of a learned vector for each word",
-    "image": "a small convolutional network",
-}
 
 
 def spec_text(plan: Plan) -> str:
     taken = {"features"}
     output = _node_name(plan.target, taken)
     inputs, layers, joined = [], [], []
-    if plan.features:
-        inputs += ["  features:", *_listed("read", _literal(plan.features), 4)]
+    if plan.flat:
+        inputs += ["  features:", *_listed("read", _literal(plan.flat), 4)]
         joined.append("features")
-    for branch in plan.branches:
-        name = _node_name(branch.name, taken)
+    for kind, branch in plan.branches:
+        name = _node_name(branch.node, taken)
         joined.append(_node_name(f"{name}_vector", taken))
-        inputs += [f"  {name}:", *_entries({"shape": branch.shape, "read": _literal(branch.read)}, 4)]
-        layers += [f"  {joined[-1]}:  # {_BRANCH_REMARKS[branch.kind]}", f"    from: {name}"]
-        layers += _listed("apply", recipe.branch_steps(branch), 4)
+        inputs += [f"  {name}:", *_entries({"shape": branch.shape, "read": _literal({kind: branch.options})}, 4)]
+        layers += [f"  {joined[-1]}:  # {branch.remark}", f"    from: {name}"]
+        layers += _listed("apply", list(branch.steps), 4)
     number = {"number": {"columns": plan.target, "scale": "standard"}}
     target = number if plan.task == "number" else {"category": plan.target}
     outputs = [
         f"  {output}:",
         *_entries({"from": joined if len(joined) > 1 else joined[0]}, 4),
-        *_listed("apply", ["Concatenate"] * (len(joined) > 1) + recipe.head_steps(plan), 4),
-        *_entries({"target": _literal(target), **recipe.objective(plan)}, 4),
+        *_listed("apply", ["Concatenate"] * (len(joined) > 1) + head_steps(plan), 4),
+        *_entries({"target": _literal(target), **objective(plan)}, 4),
     ]
-    training = recipe.training(plan)
+    training = train_section(plan)
     callbacks = _listed("callbacks", training.pop("callbacks"), 2, "training usually ends well before `epochs`")
     sections = [
         [f"# {line}" for text in plan.summary.split("\n") for line in textwrap.wrap(printable(text), _WIDTH)],
@@ -82,7 +76,7 @@ def _node_name(column: str, taken: set[str]) -> str:
     return name
 
 
-def _literal(value: Any) -> Any:
+def _literal(value: Value) -> Value:
     """With each `$name` escaped, which would otherwise be an expression."""
     if isinstance(value, dict):
         return {key: _literal(item) for key, item in value.items()}
@@ -91,11 +85,11 @@ def _literal(value: Any) -> Any:
     return re.sub(r"\$(?=[A-Za-z_])", "$$", value) if isinstance(value, str) else value
 
 
-def _entries(entries: dict[str, Any], indent: int) -> list[str]:
+def _entries(entries: dict[str, Value], indent: int) -> list[str]:
     return [f"{' ' * indent}{_flow(key)}: {_flow(value)}" for key, value in entries.items() if value is not None]
 
 
-def _listed(key: str, items: list[Any], indent: int, remark: str | None = None) -> list[str]:
+def _listed(key: str, items: list[Value], indent: int, remark: str | None = None) -> list[str]:
     """A list with an item on each line, as `- Dense: {units: 8}`."""
     lines = [f"{' ' * indent}{key}:" + (f"  # {remark}" if remark else "")]
     for item in items:
@@ -109,7 +103,7 @@ def _listed(key: str, items: list[Any], indent: int, remark: str | None = None) 
     return lines
 
 
-def _flow(value: Any) -> str:
+def _flow(value: Value) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):

@@ -17,7 +17,7 @@ from graphdsl.core.diagnostics import DataError, Span, error
 from graphdsl.tables.rows import Role
 from graphdsl.tables.sources.arrays import array_files
 from graphdsl.tables.sources.download import downloaded
-from graphdsl.tables.sources.files import IMAGE_SUFFIXES, files_under, matching_files
+from graphdsl.tables.sources.files import files_under, matching_files
 from graphdsl.tables.sources.request import missing_file
 from graphdsl.tables.sources.table import table_files
 
@@ -128,7 +128,7 @@ def _from_wildcard(source: Files) -> Files:
 def _row_suffixes(config: DataConfig) -> frozenset[str]:
     """The kinds of file that are a row each, rather than a table."""
     own = Path(config.source.pattern).suffix.lower() if isinstance(config.source, Files) else ""
-    return IMAGE_SUFFIXES | {own} if own[1:].isalnum() else IMAGE_SUFFIXES
+    return config.file_suffixes | {own} if own[1:].isalnum() else config.file_suffixes
 
 
 def _holds_rows(config: DataConfig, folder: Path) -> bool:

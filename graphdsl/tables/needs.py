@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
 
 from graphdsl.core.diagnostics import DataError, Diagnostic, Place, tidied
 from graphdsl.core.feature import Feature
 from graphdsl.tables.names import Names
-
-TEMPLATE_FIELD = re.compile(r"\{([^{}]+)\}")
-ROW_FIELD = "row"
 
 
 @dataclass(frozen=True)
@@ -25,19 +20,8 @@ class Need:
 EVERY_COLUMN = Need("\0every column", optional=True)
 
 
-def template_columns(*templates: str) -> tuple[str, ...]:
-    fields = (field for template in templates for field in TEMPLATE_FIELD.findall(template))
-    return tuple(field for field in dict.fromkeys(fields) if field != ROW_FIELD)
-
-
 def needs_of(feature: Feature) -> list[Need]:
-    named = {
-        "columns": getattr(feature, "columns", ()),
-        "column": filter(None, [getattr(feature, "column", None)]),
-        "path": template_columns(getattr(feature, "path", None) or ""),
-        "grid": template_columns(*chain(*getattr(feature, "grid", None) or ())),
-    }
-    return [Need(column, feature.origin.at(argument)) for argument, columns in named.items() for column in columns]
+    return [Need(column, feature.origin.at(option)) for option, column in feature.needs()]
 
 
 def needed_indices(names: Names, needs: Iterable[Need]) -> list[int]:

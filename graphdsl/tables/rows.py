@@ -82,6 +82,17 @@ class Rows:
             expanded += [entry] if entry in names else [names.all[index] for index in indices]
         return tuple(expanded)
 
+    def contract(self, columns: Iterable[str]) -> list[str]:
+        """Column names, with each run of five or more neighbours as a range `a..b`."""
+        places = {name: index for index, name in enumerate(self.names)}
+        runs: list[list[str]] = []
+        for name in columns:
+            if runs and places[name] == places[runs[-1][-1]] + 1:
+                runs[-1].append(name)
+            else:
+                runs.append([name])
+        return [name for run in runs for name in ([f"{run[0]}..{run[-1]}"] if len(run) >= 5 else run)]
+
     def take(self, indices: np.ndarray | Sequence[int] | slice) -> Rows:
         """The rows at these indices, under this mask or in this slice."""
         chosen = indices if isinstance(indices, slice) else _as_indices(indices)

@@ -89,10 +89,10 @@ def _row(plan: Plan, part: Split, index: int) -> Row:
         file = Path(span.file).name
         place = f"{file}:{span.line}" if span.line else f"{file}, row {plan.dataset.rows.positions[row]}"
     pictures = {
-        node: parsed[key][0]
+        node: picture
         for node, feed in part.preprocessor.inputs.items()
         for key, encoder in feed.by_key.items()
-        if encoder.kind == "image"
+        if (picture := encoder.picture(parsed[key][0])) is not None
     }
     return Row(place, cells, pictures)
 

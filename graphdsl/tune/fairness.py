@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from graphdsl.analysis import log_names
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Place, SpecError, choices_hint, error, has_errors
-from graphdsl.core.feature import Feature, InputCopy, Number, Window
+from graphdsl.core.feature import Feature
 from graphdsl.core.graph import Graph, Output
 from graphdsl.core.slots import labels_for
 from graphdsl.tune.space import Space, described
@@ -79,10 +79,10 @@ def _measures(scores: list[tuple[Output, int | None]]) -> list[Any]:
     return [(output.name, output.loss if at is None else output.metrics[at]) for output, at in scores]
 
 
-def _question(graph: Graph, output: Output) -> list[Feature | None]:
+def _question(graph: Graph, output: Output) -> list[Feature]:
     """Numbers are scored in their own units, so their scale is no part of it."""
-    preprocessor: tuple[Feature | None, ...] = (output.target,)
-    if isinstance(output.target, InputCopy):
-        preprocessor = next(node.read or () for node in graph.inputs if node.name == output.target.input)
-    unscaled = len(preprocessor) == 1 and labels_for(output.loss) is None
-    return [replace(it, scale="none") if unscaled and isinstance(it, Number | Window) else it for it in preprocessor]
+    features: tuple[Feature, ...] = (output.target,) if output.target else ()
+    if output.target and (copied := output.target.copied_input):
+        features = next(node.read for node in graph.inputs if node.name == copied)
+    unscaled = len(features) == 1 and labels_for(output.loss) is None
+    return [feature.unscaled() if unscaled else feature for feature in features]

@@ -161,11 +161,11 @@ def test_a_class_outside_the_training_rows_stays_and_is_named(tmp_path):
     prepared = prepare(spec_of({"number": "a"}, classifier(), held_out(tmp_path, "abab", "abc")))
     assert (prepared.test.truth("y").tolist(), counts(prepared)) == ([0, 1, -1], {("unknown class", "y"): 1})
     (found,) = prepared.diagnostics
-    assert found.message.startswith("1 of 3 test rows have a label in `y` that training did not see: `c`")
+    assert found.message.startswith("1 of 3 test rows have a label in `y` that training did not learn: `c`")
 
 
 def test_an_output_as_wide_as_all_classes_is_told_which_one_training_lacks(tmp_path):
-    with pytest.raises(DataError, match=r"(?s)its target needs \(2,\).*training did not see: `c`"):
+    with pytest.raises(DataError, match=r"(?s)its target needs \(2,\).*training did not learn: `c`"):
         prepare(spec_of({"number": "a"}, classifier(units=3), held_out(tmp_path, "abab", "abc")))
 
 

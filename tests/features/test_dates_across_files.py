@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from graphdsl.core.diagnostics import DataError
-from graphdsl.datasets import store
+from graphdsl.datasets import column_store
 from tests.features.samples import UNSPLIT, fault, inputs, new_inputs, parse, prepare, spec_of
 
 DAYS = pd.date_range("2024-01-05", periods=36)  # ends in early February, where day and month could be swapped
@@ -23,7 +23,7 @@ def encoded(days):
 
 @pytest.mark.parametrize("format", [{}, {"format": "%d.%m.%y"}])
 def test_each_file_of_a_glob_has_its_own_spelling(tmp_path, monkeypatch, format):
-    monkeypatch.setattr(store, "_LONGEST_PIECE", 5)  # so that some pieces do not show their order
+    monkeypatch.setattr(column_store, "_LONGEST_PIECE", 5)  # so that some pieces do not show their order
     for at, spelling in enumerate(SPELLINGS):
         write(tmp_path / f"{at}.csv", DAYS, spelling)
     pd.DataFrame({"d": DAYS, "n": 1}).to_parquet(tmp_path / "9.parquet")
@@ -57,6 +57,6 @@ def test_an_open_file_follows_the_others_only_where_they_agree(tmp_path):
 def test_a_long_file_is_never_read_in_two_orders(tmp_path, monkeypatch):
     spec = spec_of(READ)
     prepared = prepare(spec, {"d": DAYS.strftime("%d/%m/%Y")})
-    monkeypatch.setattr(store, "_LONGEST_PIECE", 5)
+    monkeypatch.setattr(column_store, "_LONGEST_PIECE", 5)
     with pytest.raises(DataError, match="`01/13/2024` is not a date in the form `%d/%m/%Y`, in which other rows"):
         parse(spec, prepared, write(tmp_path / "new.csv", DAYS, "%m/%d/%Y"))

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 from graphdsl.core.diagnostics import DataError
 from graphdsl.features.images import loading, pixel_cache
-from graphdsl.features.images.decoding import BadImage, Form, decode_file
+from graphdsl.features.images.decoding import BadFile, Form, decode_file
 from tests.features.samples import UNSPLIT, dataset_of, fault, inputs, new_inputs, prepare, spec_of, targets
 
 ORANGE = (250, 120, 10)
@@ -101,13 +101,13 @@ def test_a_damaged_file_gives_pixels_or_a_reason(format, damage):
     content = bytearray(tagged(6, format).getvalue())
     for at, value in damage.items():
         content[at] = value
-    with contextlib.suppress(BadImage):
+    with contextlib.suppress(BadFile):
         assert decode_file(io.BytesIO(content), Form(3, 3, 3)).shape == (3, 3, 3)
 
 
 def test_a_format_that_would_run_another_program_is_not_opened(tmp_path):
     Image.new("RGB", (4, 4)).save(tmp_path / "a.jpg", format="EPS")
-    with pytest.raises(BadImage, match="is not a JPEG"):
+    with pytest.raises(BadFile, match="is not a JPEG"):
         decode_file(tmp_path / "a.jpg", Form(4, 4, 3))
 
 
@@ -135,7 +135,7 @@ def test_a_template_is_resolved_beside_the_data_being_read(tmp_path):
 def test_bare_images_for_a_model_of_columns_are_one_error(tmp_path):
     spec = spec_of({"number": "n"})
     prepared = prepare(spec, table_of(tmp_path, {"a": ORANGE}))
-    with pytest.raises(DataError, match=r"does not read a single image.*\n.*give a table with `n`$"):
+    with pytest.raises(DataError, match=r"does not read a single file.*\n.*give a table with `n`$"):
         new_inputs(spec, prepared, [tmp_path / "a.png"])
 
 
@@ -214,7 +214,7 @@ def test_a_parquet_column_of_image_files(tmp_path):
     pq.write_table(pa.table({"p": cells[:1]}), tmp_path / "t.parquet")
     assert inputs(prepare(spec, tmp_path / "t.parquet").train).min() == 1
     pq.write_table(pa.table({"p": cells}), tmp_path / "t.parquet")
-    assert fault(spec, tmp_path / "t.parquet").message.startswith(f"row 2 of {tmp_path}/t.parquet is not a JPEG")
+    assert fault(spec, tmp_path / "t.parquet").message.startswith(f"row 2 of {tmp_path}/t.parquet names no file")
 
 
 def test_numbers_that_are_not_pixels_are_refused():

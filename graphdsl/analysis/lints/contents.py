@@ -1,17 +1,16 @@
 """Track whether each tensor holds ids, pixels or scaled numbers, and report steps that misread them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from graphdsl import catalog
 from graphdsl.analysis.data_needs import ID_LIMITS
 from graphdsl.analysis.lints.activations import unwrapped
 from graphdsl.analysis.result import Analysis
-from graphdsl.analysis.tensors import is_number
 from graphdsl.analysis.wiring import REARRANGEMENTS, Wiring
 from graphdsl.core.diagnostics import Diagnostic, error, warning
-from graphdsl.core.feature import Category, Date, Feature, Image, Number, Tags, Text, Window
 from graphdsl.core.graph import Call, Input, Late, Obj, Value, find
+from graphdsl.core.tensors import is_number
 
 _WEIGHTED_SUMS = ("Dense", "Conv", "SeparableConv", "DepthwiseConv", "LSTM", "GRU", "SimpleRNN", "Bidirectional")
 _GIVE_FRACTIONS = (*_WEIGHTED_SUMS, "Embedding", "BatchNormalization", "LayerNormalization", "Normalization")
@@ -72,22 +71,12 @@ def content_faults(wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
 
 def _read(node: Input) -> Content | None:
     match node.read:
-        case [Image(range=(low, high))]:
-            return Pixels(node.name, low, high)
-        case [Text() as text]:
-            return Tokens(node.name, text.max_tokens if "max_tokens" in text.origin.arg_spans else 0)
-    return next(_not_ids(node.name, node.read), None)
-
-
-def _not_ids(name: str, features: Sequence[Feature]) -> Iterator[NotIds]:
-    as_ids = "read it as `category: {columns: COLUMN, as: index}`"
-    for feature in features:
-        if isinstance(feature, Date) or (isinstance(feature, Number | Window) and feature.scale != "none"):
-            yield NotIds(f"`{name}` holds scaled numbers", f"{as_ids}, or with `scale: none`")
-        elif isinstance(feature, Category) and feature.as_ == "one_hot" and not feature.positive:
-            yield NotIds(f"`{name}` holds a one-hot category", "give the category `as: index`")
-        elif isinstance(feature, Tags):
-            yield NotIds(f"`{name}` holds a 0 or a 1 for each tag", "a Dense layer is the embedding of such a row")
+        case [feature] if feature.pixel_range:
+            return Pixels(node.name, *feature.pixel_range)
+        case [feature] if feature.token_limit is not None:
+            return Tokens(node.name, feature.token_limit)
+    not_ids = filter(None, (feature.not_ids for feature in node.read))
+    return next((NotIds(f"`{node.name}` holds {what}", hint) for what, hint in not_ids), None)
 
 
 def _line(op: Obj) -> tuple[Value, Value]:

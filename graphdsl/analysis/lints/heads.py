@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from graphdsl.analysis.lints.activations import Ending
 from graphdsl.analysis.result import Analysis
-from graphdsl.analysis.tensors import is_integer
 from graphdsl.core.diagnostics import Origin
 from graphdsl.core.graph import UNKNOWN, Dim, Obj, Output, Shape, Unknown
 from graphdsl.core.slots import Labels, labels_for, loss_key
+from graphdsl.core.tensors import is_integer
 
 
 @dataclass(frozen=True)

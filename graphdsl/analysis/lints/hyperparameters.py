@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from graphdsl import catalog
 from graphdsl.analysis.expected import COUNT, FRACTION, NOT_NEGATIVE, Expected, choice, optional, unexpected_values
 from graphdsl.analysis.result import Analysis
-from graphdsl.analysis.tensors import is_number
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Diagnostic, error, listing
 from graphdsl.core.graph import Obj, find
+from graphdsl.core.tensors import is_number
 
 _POSITIVE = Expected("a number above 0", lambda value: is_number(value) and value > 0)
 _BELOW_ONE = Expected("a number of at least 0 and below 1", lambda value: is_number(value) and 0 <= value < 1)

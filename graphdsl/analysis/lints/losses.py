@@ -2,10 +2,10 @@
 
 from graphdsl.analysis.lints.activations import BOUNDS
 from graphdsl.analysis.lints.heads import Head
-from graphdsl.analysis.tensors import is_integer
 from graphdsl.core.diagnostics import Diagnostic, error, warning
 from graphdsl.core.graph import Obj
 from graphdsl.core.slots import takes_logits
+from graphdsl.core.tensors import is_integer
 
 # The losses that take the logarithm of their input, each with the class that takes logits instead, if there is one.
 _OF_PROBABILITIES = {

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 
 from graphdsl.analysis.lints.heads import Head
 from graphdsl.analysis.lints.targets import DISTANCES
-from graphdsl.analysis.tensors import differ
+from graphdsl.analysis.sizes import answer_of
 from graphdsl.core.diagnostics import Diagnostic, error, warning
-from graphdsl.core.feature import Category, Tags
 from graphdsl.core.graph import Obj, Value, find
 from graphdsl.core.slots import loss_key, takes_logits
+from graphdsl.core.tensors import differ
 
 _OF_IDS = ("sparsecategoricalaccuracy", "sparsetopkcategoricalaccuracy", "sparsecategoricalcrossentropy")
 _OF_ONE_HOT = (
@@ -60,12 +60,12 @@ def _misreads_logits(head: Head, key: str, args: Mapping[str, Value]) -> bool:
 def _doubtful(head: Head, key: str, metric: str | Obj) -> tuple[str, str] | None:
     """Why the metric is unlikely to mean what it seems to, and a hint."""
     args = metric.args if isinstance(metric, Obj) else {}
-    regression = head.loss_key in DISTANCES and not isinstance(head.output.target, Category | Tags)
+    regression = head.loss_key in DISTANCES and answer_of(head.output) not in ("classes", "tags")
     if key in _OF_CLASSES and regression and head.activation not in ("sigmoid", "softmax", None):
         return f"counts right labels, but {head.name} predicts numbers", "use `mae`"
     if key == "accuracy" and (isinstance(metric, Obj) or metric != key) and head.labels:
         return "counts predictions that equal the label exactly, as probabilities never do", "write `accuracy`"
-    several_labels = differ(head.width, 1) and not isinstance(head.output.target, Category)
+    several_labels = differ(head.width, 1) and answer_of(head.output) != "classes"
     if key in ("accuracy", "acc") and head.labels == "binary" and several_labels and head.activation != "softmax":
         return f"looks only at the largest unit of {head.name}, where several can be right", "use `binary_accuracy`"
     if key == "binaryaccuracy" and head.activation == "softmax" and differ(head.width, 2):

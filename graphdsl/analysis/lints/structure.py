@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from graphdsl import catalog
 from graphdsl.analysis.lints.activations import Ending, activation_of, unwrapped
 from graphdsl.analysis.result import Analysis
-from graphdsl.analysis.tensors import is_integer, shape_text
 from graphdsl.analysis.wiring import Wiring
 from graphdsl.core.diagnostics import Diagnostic, error, warning
 from graphdsl.core.graph import BROKEN, MINIMIZE, UNKNOWN, Call, Obj, Output, Ref, Shape, Unknown
 from graphdsl.core.slots import has_target
+from graphdsl.core.tensors import is_integer, shape_text
 
 _VOCABULARIES = {
     **dict.fromkeys(("StringLookup", "IntegerLookup", "TextVectorization"), "vocabulary"),

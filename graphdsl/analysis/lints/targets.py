@@ -1,20 +1,18 @@
 """A target that does not suit its output or its loss, and windows without an order in time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from graphdsl import catalog
 from graphdsl.analysis.lints.activations import BOUNDS
 from graphdsl.analysis.lints.heads import Head
 from graphdsl.analysis.result import Analysis
-from graphdsl.analysis.sizes import holds_ids, target_shape
-from graphdsl.analysis.tensors import differ, product, shape_text
-from graphdsl.analysis.widths import column_count, fits
+from graphdsl.analysis.sizes import answer_of, holds_ids, target_shape
 from graphdsl.analysis.wiring import Wiring
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Diagnostic, error, warning
-from graphdsl.core.feature import Array, Category, Feature, Image, InputCopy, Number, Tags, Window
+from graphdsl.core.feature import Feature, Spread, column_count
 from graphdsl.core.graph import UNKNOWN, Obj, upstream
+from graphdsl.core.tensors import differ, fits, product, shape_text
 
 _PERCENTAGE = ("meanabsolutepercentageerror", "mape")
 _OF_COUNTS = ("meansquaredlogarithmicerror", "msle", "poisson")
@@ -31,9 +29,9 @@ def target_faults(head: Head, wiring: Wiring, analysis: Analysis) -> Iterator[Di
     yield from _left_in_place(head, wiring)
     target = head.output.target
     held: tuple[Feature, ...] = (target,) if target else ()
-    if isinstance(target, InputCopy):
-        held = next((node.read for node in wiring.graph.inputs if node.name == target.input), ())
-    spreads = [spread for feature in held if (spread := _spread(feature, head))]
+    if target and target.copied_input:
+        held = next((node.read for node in wiring.graph.inputs if node.name == target.copied_input), ())
+    spreads = [spread for feature in held if (spread := feature.spread(head.labels))]
     scale_faults = (fault for spread in spreads if (fault := _scale(head, spread) or _reach(head, spread)))
     if fault := _kind(head) or _shape(head, analysis) or next(scale_faults, None):
         yield fault
@@ -41,7 +39,9 @@ def target_faults(head: Head, wiring: Wiring, analysis: Analysis) -> Iterator[Di
 
 def _class_weight(head: Head) -> Iterator[Diagnostic]:
     target = head.output.target
-    holds_classes = isinstance(target, Category) or (head.labels and isinstance(target, Array | Image | Number | None))
+    answer = answer_of(head.output)
+    may_be_ids = answer not in ("tags", "sequence") and not (target and (target.is_window or target.copied_input))
+    holds_classes = answer == "classes" or (head.labels and may_be_ids)
     if head.output.class_weight is not None and not holds_classes:
         message = f"`class_weight` weighs classes, but the target of {head.name} is not a category"
         hint = "use `target: {category: COLUMN}`, or leave it out"
@@ -49,7 +49,7 @@ def _class_weight(head: Head) -> Iterator[Diagnostic]:
 
 
 def _left_in_place(head: Head, wiring: Wiring) -> Iterator[Diagnostic]:
-    if not isinstance(head.output.target, Image):
+    if answer_of(head.output) not in ("picture", "mask"):
         return
     behind = upstream(wiring.graph, [head.output.ref])
     for call in wiring.graph.calls:
@@ -62,25 +62,25 @@ def _left_in_place(head: Head, wiring: Wiring) -> Iterator[Diagnostic]:
 
 
 def _kind(head: Head) -> Diagnostic | None:
-    target = head.output.target
-    if isinstance(target, Tags) and (head.activation == "softmax" or head.labels in ("one_hot", "index")):
+    answer = answer_of(head.output)
+    if answer == "tags" and (head.activation == "softmax" or head.labels in ("one_hot", "index")):
         message = f"a row can have any number of tags, but {head.name} chooses one class"
         return error("loss-target", message, head.at("target"), "use sigmoid with binary_crossentropy")
-    if isinstance(target, Category) and head.loss_key in DISTANCES:
+    if answer == "classes" and head.loss_key in DISTANCES:
         message = f"{head.loss} measures a distance between numbers, but the target of {head.name} is a category"
         hint = "use categorical_crossentropy or binary_crossentropy; or read the target as a `number`"
         return warning("loss-target", message, head.at("loss"), hint)
-    if isinstance(target, Number | Window) and head.activation == "softmax" and head.loss_key in DISTANCES:
+    if answer == "numbers" and head.activation == "softmax" and head.loss_key in DISTANCES:
         message = f"{head.name} ends in softmax, so its predictions will always sum to 1"
         return warning("target-range", message, head.origin, "leave the activation out to predict numbers")
     return None
 
 
 def _shape(head: Head, analysis: Analysis) -> Diagnostic | None:
-    target, wanted = head.output.target, target_shape(head.output, analysis.sizes.shapes)
+    wanted = target_shape(head.output, analysis.sizes.shapes)
     if wanted is UNKNOWN or _is_plugin(head):
         return None
-    if isinstance(target, Category | Tags) or (isinstance(target, Number) and holds_ids(head.output)):
+    if answer_of(head.output) in ("classes", "tags"):
         return _one_label(head)
     if head.shape is UNKNOWN:
         return None
@@ -100,7 +100,7 @@ def _shape(head: Head, analysis: Analysis) -> Diagnostic | None:
 
 def _one_label(head: Head) -> Diagnostic | None:
     """A row of a table has one label, or one set of tags. How many there are to choose from, the data checks."""
-    if column_count(getattr(head.output.target, "columns", ("",))) != 1:
+    if head.output.target and column_count(head.output.target.needed_columns) != 1:
         return None
     if head.shape is not UNKNOWN and any(differ(size, 1) or size is None for size in head.shape[:-1]):
         message = f"{head.name} gives {shape_text(head.shape)}, but its target is one label for each row"
@@ -115,30 +115,7 @@ def _is_plugin(head: Head) -> bool:
     return entry is None or entry.plugin or head.loss_key in ("ctc", "circle")
 
 
-@dataclass(frozen=True)
-class _Spread:
-    """Values that a target is sure to reach."""
-
-    low: float
-    high: float
-    cause: str
-    scaled: bool = True
-
-
-def _spread(feature: Feature, head: Head) -> _Spread | None:
-    match feature:
-        case Number(scale="standard") | Window(scale="standard"):
-            return _Spread(-2, 2, "`scale: standard`")
-        case Number(scale="minmax") | Window(scale="minmax"):
-            return _Spread(0, 1, "`scale: minmax`")
-        case Number(scale="max") | Window(scale="max"):
-            return _Spread(1, 1, "`scale: max`")
-        case Image(range=(low, high)) if head.labels not in ("one_hot", "index"):
-            return _Spread(low, high, f"the image's range of {low:g} to {high:g}", scaled=False)
-    return None
-
-
-def _scale(head: Head, spread: _Spread) -> Diagnostic | None:
+def _scale(head: Head, spread: Spread) -> Diagnostic | None:
     if head.loss_key in _PERCENTAGE and spread.low <= 0:
         problem, hint = "divides by the target, which {} takes to zero", "use `scale: max` or `scale: none`"
     elif head.loss_key in _OF_COUNTS and spread.low < 0:
@@ -152,7 +129,7 @@ def _scale(head: Head, spread: _Spread) -> Diagnostic | None:
     return error("target-scale", f"{head.loss} {problem.format(spread.cause)}", head.at("target"), hint)
 
 
-def _reach(head: Head, spread: _Spread) -> Diagnostic | None:
+def _reach(head: Head, spread: Spread) -> Diagnostic | None:
     if head.activation is None or head.loss_key not in DISTANCES:
         return None
     low, high = BOUNDS[head.activation]
@@ -164,9 +141,7 @@ def _reach(head: Head, spread: _Spread) -> Diagnostic | None:
 
 
 def window_faults(definition: Definition) -> Iterator[Diagnostic]:
-    graph = definition.graph
-    features = [*(feature for node in graph.inputs for feature in node.read), *(out.target for out in graph.outputs)]
-    window = next((feature for feature in features if isinstance(feature, Window)), None)
+    window = next((feature for feature in definition.graph.features if feature.is_window), None)
     if window and definition.data.time is None:
         message = "a `window` needs the rows in order of time, and a random split would leak the future into training"
         yield error("window-without-time", message, window.origin, "add `split: {time: COLUMN}` under `data`")

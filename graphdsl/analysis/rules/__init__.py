@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from graphdsl.analysis.rules import arithmetic, backbones, core, merging, reshaping, sequences, spatial
 from graphdsl.analysis.rules.step import Operand, Result, Rule, Step, Undecided
-from graphdsl.analysis.tensors import TensorType, is_integer
 from graphdsl.core.graph import PREPROCESS, UNKNOWN, Value, find
+from graphdsl.core.tensors import TensorType, is_integer
 
 RULES: dict[str, Rule] = {
     **core.RULES,

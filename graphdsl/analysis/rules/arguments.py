@@ -5,9 +5,9 @@ from functools import cache
 
 from graphdsl.analysis import expected
 from graphdsl.analysis.expected import COUNT, FRACTION, NOT_NEGATIVE, Expected, choice, optional, whole
-from graphdsl.analysis.tensors import is_integer, is_number
 from graphdsl.core.diagnostics import Diagnostic
 from graphdsl.core.graph import Obj, Value
+from graphdsl.core.tensors import is_integer, is_number
 
 
 def _one_or(count: int, allows: Callable[[Value], bool]) -> Callable[[Value], bool]:

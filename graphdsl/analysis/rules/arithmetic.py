@@ -2,8 +2,8 @@
 
 from graphdsl.analysis.rules.merging import broadcast, common_dtype
 from graphdsl.analysis.rules.step import FLOAT, Operand, Result, Rule, Step, Undecided, gives
-from graphdsl.analysis.tensors import is_integer, is_number
 from graphdsl.core.graph import UNKNOWN, find
+from graphdsl.core.tensors import is_integer, is_number
 
 _TESTS = (
     *("equal", "not_equal", "greater", "greater_equal", "less", "less_equal", "isnan", "isinf", "isfinite"),

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 
 from graphdsl.analysis.rules.step import Result, Step, Undecided, gives
-from graphdsl.analysis.tensors import derived, differ, is_integer, shape_text
 from graphdsl.core.graph import UNKNOWN, Shape
+from graphdsl.core.tensors import derived, differ, is_integer, shape_text
 
 TABLE = Path(__file__).with_suffix(".json")
 REDUCTION = 32  # how many times smaller than its image an application's last feature map is

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from graphdsl.analysis.rules.step import Result, Rule, Step, Undecided, gives
-from graphdsl.analysis.tensors import derived, differ, is_integer, is_number, product, replaced
 from graphdsl.core.graph import UNKNOWN, Dim, Shape, Value
+from graphdsl.core.tensors import derived, differ, is_integer, is_number, product, replaced
 
 
 def unchanged(step: Step) -> Result:

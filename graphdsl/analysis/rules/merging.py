@@ -5,8 +5,8 @@ from itertools import zip_longest
 from typing import NoReturn
 
 from graphdsl.analysis.rules.step import FLOAT, Operand, Result, Rule, Step, Undecided, gives
-from graphdsl.analysis.tensors import differ, is_integer, product, replaced, shapes_differ, total
 from graphdsl.core.graph import UNKNOWN, Dim, Shape
+from graphdsl.core.tensors import differ, is_integer, product, replaced, shapes_differ, total
 
 
 def cannot_combine(step: Step, first: Operand, second: Operand, free_axis: int | None = None) -> NoReturn:

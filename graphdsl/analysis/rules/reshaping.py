@@ -1,8 +1,8 @@
 """Layers and ops that rearrange a tensor without changing its values."""
 
 from graphdsl.analysis.rules.step import Result, Rule, Step, Undecided, gives
-from graphdsl.analysis.tensors import TensorType, derived, differ, is_integer, product, replaced, shape_text
 from graphdsl.core.graph import UNKNOWN, Dim, Shape, Value
+from graphdsl.core.tensors import TensorType, derived, differ, is_integer, product, replaced, shape_text
 
 _MOST_PARTS = 1024
 

@@ -6,8 +6,8 @@ from graphdsl import catalog
 from graphdsl.analysis.rules.core import affine_parameters
 from graphdsl.analysis.rules.merging import cannot_combine
 from graphdsl.analysis.rules.step import FLOAT, Operand, Result, Rule, Step, Undecided, gives
-from graphdsl.analysis.tensors import TensorType, differ, is_integer, product, shape_text, shapes_differ, total
 from graphdsl.core.graph import UNKNOWN, Graph, Obj, Shape
+from graphdsl.core.tensors import TensorType, differ, is_integer, product, shape_text, shapes_differ, total
 
 _GATES = {"SimpleRNN": 1, "GRU": 3, "LSTM": 4}
 

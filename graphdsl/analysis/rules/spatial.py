@@ -2,8 +2,8 @@
 
 from graphdsl.analysis.rules.core import affine_parameters
 from graphdsl.analysis.rules.step import Result, Rule, Step, Undecided, gives
-from graphdsl.analysis.tensors import derived, is_integer, is_number, product, total
 from graphdsl.core.graph import UNKNOWN, Dim, Shape, Value
+from graphdsl.core.tensors import derived, is_integer, is_number, product, total
 
 _AXES = {1: ("steps",), 2: ("height", "width"), 3: ("depth", "height", "width")}
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
-from graphdsl.analysis.tensors import TensorType, is_integer, shape_text
 from graphdsl.core.diagnostics import Origin, SpecError, error
 from graphdsl.core.graph import UNKNOWN, Dim, Ref, Shape, Unknown, Value
+from graphdsl.core.tensors import TensorType, is_integer, shape_text
 
 if TYPE_CHECKING:
     from graphdsl.analysis.shape_inference import Surroundings

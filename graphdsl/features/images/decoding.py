@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import BinaryIO, Literal
+from pathlib import Path
+from statistics import median
+from typing import Literal
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+
+from graphdsl.features.cell_files import BadFile, File
 
 # Pillow knows more, but some of them run an outside program on the file.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
@@ -32,10 +37,6 @@ Content = Literal["picture", "classes", "shades"]
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
 
 
-class BadImage(Exception):
-    """Says what is wrong with one picture, to follow its name."""
-
-
 @dataclass(frozen=True)
 class Form:
     """What to decode to. A size that is None is the picture's own."""
@@ -51,14 +52,27 @@ class Form:
         return "float32" if self.deep else "uint8"
 
 
-def is_deep(file: str | BinaryIO) -> bool:
+def is_deep(file: File) -> bool:
     """Whether its pixels have more than 8 bits. A file that fails here is named when it is decoded."""
     with suppress(Exception), Image.open(file, formats=_FORMATS) as image:
         return image.mode in DEEP_MODES
     return False
 
 
-def decode_file(file: str | BinaryIO, form: Form) -> np.ndarray:
+def usual_shape(paths: Iterable[Path]) -> tuple[int, int, int] | None:
+    """The median height and width of those that can be read, upright, with 1 channel if all of them are grey."""
+    shapes = []
+    for path in paths:
+        with suppress(Exception), Image.open(path, formats=_FORMATS) as image:
+            sides = image.size if _turn_of(image) in _QUARTER_TURNS else image.size[::-1]
+            shapes.append((*sides, 1 if image.mode in ("1", "L", "LA", *DEEP_MODES) else 3))
+    if not shapes:
+        return None
+    heights, widths, channels = zip(*shapes, strict=True)
+    return round(median(heights)), round(median(widths)), max(channels)
+
+
+def decode_file(file: File, form: Form) -> np.ndarray:
     try:
         with Image.open(file, formats=_FORMATS) as image:
             if form.height and form.width and form.content == "picture":
@@ -67,11 +81,11 @@ def decode_file(file: str | BinaryIO, form: Form) -> np.ndarray:
                 image.draft(None, (form.height, form.width) if sideways else (form.width, form.height))
             return conform(image, form)
     except UnidentifiedImageError:
-        raise BadImage("is not a JPEG, PNG, BMP, GIF, PPM, TIFF, WebP or AVIF image") from None
-    except (BadImage, MemoryError):
+        raise BadFile("is not a JPEG, PNG, BMP, GIF, PPM, TIFF, WebP or AVIF image") from None
+    except (BadFile, MemoryError):
         raise
     except Exception as fault:  # on a damaged file, Pillow's decoders raise errors of every kind
-        raise BadImage(f"cannot be read: {getattr(fault, 'strerror', None) or fault}") from None
+        raise BadFile(f"cannot be read: {getattr(fault, 'strerror', None) or fault}") from None
 
 
 def _turn_of(image: Image.Image) -> Image.Transpose | None:
@@ -120,7 +134,7 @@ def as_levels(pixels: np.ndarray, dtype: str) -> np.ndarray:
         return _rounded_for(pixels / np.float32(257), dtype)
     low, high = pixels.min(), pixels.max()
     if not (low >= 0 and high <= 255):
-        raise BadImage(f"has values from {low:g} to {high:g}, and pixels lie within 0..255 or 0..1")
+        raise BadFile(f"has values from {low:g} to {high:g}, and pixels lie within 0..255 or 0..1")
     in_unit_range = pixels.dtype.kind in "bf" and high <= 1
     return _rounded_for(pixels * np.float32(255 if in_unit_range else 1), dtype)
 
@@ -152,8 +166,8 @@ def _class_ids(image: Image.Image) -> Image.Image:
     if ids.ndim == 3:
         colours = ids[..., :3] if ids.shape[-1] >= 3 else ids[..., :1]
         if (colours != colours[..., :1]).any():
-            raise BadImage("is in colour, and a mask holds class ids as grey values or palette indices")
+            raise BadFile("is in colour, and a mask holds class ids as grey values or palette indices")
         ids = colours[..., 0]
     if ids.min() < 0 or ids.max() > 255:
-        raise BadImage(f"has values from {ids.min()} to {ids.max()}, and a mask's class ids lie within 0..255")
+        raise BadFile(f"has values from {ids.min()} to {ids.max()}, and a mask's class ids lie within 0..255")
     return Image.fromarray(ids.astype(np.uint8))

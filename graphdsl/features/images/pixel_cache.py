@@ -25,11 +25,6 @@ _SCHEMA = """
 """
 
 
-def stamp_of(status: os.stat_result) -> str:
-    """Changes with the file. The change time moves even when a copy keeps the size and the modification time."""
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
 class PixelCache:
     """One SQLite file for each data folder and form. A cache that cannot be used only makes reading slower."""
 

@@ -2,27 +2,85 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
-
-import numpy as np
+from typing import TYPE_CHECKING, Literal, Self
 
 from graphdsl.core.diagnostics import DataError
-from graphdsl.core.slots import Slot
-from graphdsl.features.base import Answer, Encoder, Masks, RawValues, Tensor, keras_ops
+from graphdsl.core.feature import (
+    Answer,
+    Column,
+    Feature,
+    Suggestion,
+    option,
+)
+from graphdsl.core.graph import Value
+from graphdsl.core.slots import Labels, Slot
+from graphdsl.features.base import (
+    Encoder,
+    Masks,
+    RawValues,
+    Tensor,
+    cells,
+    keras_ops,
+    np,
+)
 from graphdsl.features.cell_files import Reading
-from graphdsl.tables.cells import arrays, texts
-from graphdsl.tables.rows import Rows
+
+if TYPE_CHECKING:
+    from graphdsl.features.profile import ColumnProfile
+    from graphdsl.tables.rows import Rows
+
 
 _MOST_CLASSES = 10**6
 
 
-def cell_shape(cells: np.ndarray) -> tuple[int, ...]:
+@dataclass(frozen=True, kw_only=True)
+class Array(Feature):
+    """The cell as it is."""
+
+    name = "array"
+
+    column: Column = option("A column's name.")
+
+    @property
+    def dtype(self) -> None:
+        return None
+
+    def answer(self, labels: Labels | None) -> None:
+        return None
+
+    def encoder(self, slot: Slot, rows: Rows) -> Encoder:
+        return array_encoder(self.column, slot, rows)
+
+    @classmethod
+    def recognises(cls, column: ColumnProfile) -> bool:
+        given = column.rows.column(column.name)
+        return isinstance(given, np.ndarray) and given.ndim == 2 and given.dtype.kind in "biuf"
+
+    @classmethod
+    def suggest(cls, columns: Sequence[ColumnProfile]) -> list[Suggestion]:
+        return [Suggestion(column.name) for column in columns]
+
+
+def array_encoder(column: str, slot: Slot, rows: Rows) -> Encoder:
+    if slot.dtype == "string":
+        return ArrayEncoder(columns=(column,), cell=(), dtype="string")
+    given = cells.arrays(rows.only(column).take(slice(1000)), column)
+    cell = _cell_shape(given)
+    one_hot_already = cell not in ((), (1,)) and len(cell) == len(slot.shape or cell)
+    if slot.labels == "index" or (slot.labels == "one_hot" and not one_hot_already):
+        return IdsEncoder(columns=(column,), cell=cell, dtype="int32")
+    if slot.ids_below is not None or "int" in (slot.dtype or ""):
+        return ArrayEncoder(columns=(column,), cell=cell, dtype="int32")
+    return ArrayEncoder(columns=(column,), cell=cell, dtype="uint8" if cell and given.dtype == np.uint8 else "float32")
+
+
+def _cell_shape(column: np.ndarray) -> tuple[int, ...]:
     """Of the first cell that is there."""
-    if cells.dtype != object:
-        return cells.shape[1:]
-    return next((np.shape(cell) for cell in cells if not _is_absent(cell)), ())
+    if column.dtype != object:
+        return column.shape[1:]
+    return next((np.shape(cell) for cell in column if not _is_absent(cell)), ())
 
 
 def _is_absent(cell: np.ndarray | None) -> bool:
@@ -53,20 +111,36 @@ class ArrayEncoder(Encoder):
     def passes_values(self) -> bool:
         return self.dtype != "string"
 
+    @property
+    def takes_columns(self) -> bool:
+        return not self.cell and self.dtype != "string"
+
+    @property
+    def takes_any_length(self) -> bool:
+        return bool(self.cell)
+
+    def for_lengths_of(self, rows: Rows, free: Sequence[int]) -> Self:
+        given = _cell_shape(cells.arrays(rows.only(*self.columns).take(slice(1)), self.columns[0]))
+        if len(given) != len(self.cell):
+            return self
+        return replace(self, cell=tuple(given[axis] if axis in free else size for axis, size in enumerate(self.cell)))
+
     def cell_bytes(self, rows: Rows) -> int:
         return 8 * int(np.prod(self.shape))
 
     def gaps(self, rows: Rows) -> Masks:
-        cells = arrays(rows, self.columns[0])
-        if cells.dtype == object:
-            return {self.columns[0]: np.array([_is_absent(cell) for cell in cells], bool)}
-        return {self.columns[0]: np.isnan(cells).reshape(len(cells), -1).any(axis=1)} if cells.dtype.kind == "f" else {}
+        column = cells.arrays(rows, self.columns[0])
+        if column.dtype == object:
+            return {self.columns[0]: np.array([_is_absent(cell) for cell in column], bool)}
+        return (
+            {self.columns[0]: np.isnan(column).reshape(len(column), -1).any(axis=1)} if column.dtype.kind == "f" else {}
+        )
 
     def read(self, rows: Rows, reading: Reading) -> RawValues:
         if self.dtype == "string":
-            words, codes = np.unique(np.array(texts(rows, self.columns[0]), object), return_inverse=True)
+            words, codes = np.unique(np.array(cells.texts(rows, self.columns[0]), object), return_inverse=True)
             return RawValues(codes.astype(np.int32).reshape(-1, 1), words.tolist())
-        given = self._of_one_shape(rows, arrays(rows, self.columns[0])).reshape(len(rows), *self.shape)
+        given = self._of_one_shape(rows, cells.arrays(rows, self.columns[0])).reshape(len(rows), *self.shape)
         if given.dtype.kind not in "buif":
             raise self._fault(rows, 0, "not-a-number", "this cell is not numbers", "read labels as `category`")
         with np.errstate(invalid="ignore", over="ignore"):
@@ -80,14 +154,14 @@ class ArrayEncoder(Encoder):
             raise self._fault(rows, index, "out-of-range", f"{value} is not {_RANGES[self.dtype]}")
         return RawValues(values)
 
-    def _of_one_shape(self, rows: Rows, cells: np.ndarray) -> np.ndarray:
-        shapes = map(np.shape, cells) if cells.dtype == object else [cells.shape[1:]] * bool(len(cells))
+    def _of_one_shape(self, rows: Rows, column: np.ndarray) -> np.ndarray:
+        shapes = map(np.shape, column) if column.dtype == object else [column.shape[1:]] * bool(len(column))
         for index, shape in enumerate(shapes):
             if [size for size in shape if size != 1] != [size for size in self.cell if size != 1]:
                 message = f"this cell has shape {shape}, where {self.cell} is needed"
-                hint = "for a single row, give x[None]" if cells.shape == self.cell else "pad or cut them to one shape"
+                hint = "for a single row, give x[None]" if column.shape == self.cell else "pad or cut them to one shape"
                 raise self._fault(rows, index, "uneven-arrays", message, hint)
-        return np.array([np.reshape(cell, self.shape) for cell in cells]) if cells.dtype == object else cells
+        return np.array([np.reshape(cell, self.shape) for cell in column]) if column.dtype == object else column
 
     def _fault(self, rows: Rows, index: int, code: str, message: str, hint: str | None = None) -> DataError:
         return DataError(rows.fault(code, message, index, self.columns[0], hint))
@@ -95,13 +169,21 @@ class ArrayEncoder(Encoder):
     def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
         if slot.ids_below is None or self.dtype != "int32":
             return self
-        return replace(self, highest_id=max(int(cells.values.max(initial=0)) for cells in parts))
+        return replace(self, highest_id=max(int(raw.values.max(initial=0)) for raw in parts))
 
-    def parse(self, cells: RawValues) -> np.ndarray:
-        return np.array(cells.words, object)[cells.values] if self.dtype == "string" else cells.values
+    def parse(self, raw: RawValues) -> np.ndarray:
+        return np.array(raw.words, object)[raw.values] if self.dtype == "string" else raw.values
 
     def encode(self, parsed: Tensor) -> Tensor:
         return keras_ops().cast(parsed, "float32") if self.dtype == "uint8" else parsed
+
+    def describe(self) -> dict[str, Value]:
+        return {"holds": "the cell as it is"}
+
+    def sample(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        if self.dtype == "string":
+            return random.choice(np.array(["a", "the cat", "1", "", " a"], object), shape)
+        return random.integers(256, size=shape) if self.dtype == "uint8" else super().sample(random, shape)
 
 
 _RANGES = {
@@ -113,7 +195,7 @@ _RANGES = {
 
 @dataclass(frozen=True, kw_only=True)
 class ClassIds(Encoder):
-    """What targets have in common whose values are class ids already."""
+    """The base of the targets whose values are class ids already."""
 
     classes: int = 0
 
@@ -129,7 +211,7 @@ class ClassIds(Encoder):
         """As many classes as the output has, or where that is `$target`, as the training rows' ids call for."""
         if slot.shape and isinstance(slot.shape[-1], int):
             return replace(self, classes=slot.shape[-1])
-        highest = (cells.values[cells.values != slot.ignore_class].max(initial=0) for cells in parts)
+        highest = (raw.values[raw.values != slot.ignore_class].max(initial=0) for raw in parts)
         return replace(self, classes=min(int(max(highest)) + 1, _MOST_CLASSES))
 
 

@@ -6,24 +6,117 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
-import numpy as np
-
-from graphdsl.core.diagnostics import DataError, choices_hint, error, listing
-from graphdsl.core.slots import Slot
-from graphdsl.features.base import Encoder, Masks, RawValues, Tensor, keras_ops, word_counts
+from graphdsl.core.diagnostics import DataError, Diagnostic, Origin, choices_hint, error, listing, warning
+from graphdsl.core.feature import (
+    Answer,
+    Column,
+    Feature,
+    Label,
+    Role,
+    Suggestion,
+    column_count,
+    option,
+)
+from graphdsl.core.graph import UNKNOWN, Shape
+from graphdsl.core.slots import Labels, Slot
+from graphdsl.features.base import (
+    Encoder,
+    Masks,
+    RawValues,
+    Tensor,
+    cells,
+    keras_ops,
+    np,
+    word_counts,
+)
 from graphdsl.features.cell_files import Reading
-from graphdsl.tables.cells import label_of, labels
+from graphdsl.features.inputs import shifted_ids
 from graphdsl.tables.names import natural_key
-from graphdsl.tables.rows import Rows
+
+if TYPE_CHECKING:
+    from graphdsl.features.profile import ColumnProfile
+    from graphdsl.tables.rows import Rows
+
+
+Form = Literal["one_hot", "index", "flag"]  # a flag is 1 where the label is `positive`
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _WITH_DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?")
 _MOST_SLICED = 16  # past this many columns, one gather is cheaper than operations for each of them
+_WIDE_ONE_HOT = 1000
+_CODE_WORDS = {"zip", "zipcode", "postcode", "postal", "plz", "code"}
+_WIDEST_SUGGESTED = 200  # of a one-hot row in a starter spec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Category(Feature):
+    """One of a set of values, one-hot or as an id."""
+
+    name = "category"
+
+    columns: tuple[Column, ...] = option("Column names; `a..b` is every column from a to b.")
+    as_: Literal["one_hot", "index"] = option("One-hot vectors, or ids for an Embedding.", "one_hot")
+    positive: Label | None = option("The class that counts as 1 under a binary loss.", None)
+    min_count: int = option("Rarer values count as unseen.", 1)
+
+    @property
+    def _form(self) -> Form:
+        return self.as_ if self.positive is None else "flag"
+
+    def shape(self, role: Role, labels: Labels | None = None) -> Shape:
+        one_each = self._form != "one_hot" if role == "input" else labels in ("binary", "sign")
+        return (column_count(self.columns) if one_each else UNKNOWN,)
+
+    @property
+    def dtype(self) -> str:
+        return "int32" if self._form == "index" else "float32"
+
+    def answer(self, labels: Labels | None) -> Answer:
+        return "classes"
+
+    @property
+    def not_ids(self) -> tuple[str, str] | None:
+        return ("a one-hot category", "give the category `as: index`") if self._form == "one_hot" else None
+
+    def encoder(self, slot: Slot, rows: Rows) -> Encoder:
+        columns = rows.expand(self.columns, self.origin)
+        if slot.role == "input":
+            return CategoryEncoder(columns=columns, form=self._form, positive=self.positive, min_count=self.min_count)
+        if len(columns) > 1:
+            message = f"a category target is one column, and this names {len(columns)}"
+            hint = "give each its own output; columns of 0 and 1 can be one `number` target under binary_crossentropy"
+            raise DataError(error("bad-feature", message, self.origin.at("columns"), hint))
+        return ClassEncoder(columns=columns, positive=self.positive, min_count=self.min_count)
+
+    @classmethod
+    def recognises(cls, column: ColumnProfile) -> bool:
+        if not column.is_numeric:
+            return not column.is_id and len(column.counts) <= 0.9 * column.counts.sum()
+        if len(column.distinct_numbers) == 1:  # only its presence varies, which filling would erase
+            return True
+        padded = any(re.fullmatch(r"0\d{2,}", name) for name in column.labels.names)
+        return column.is_whole and not column.is_id and (padded or bool(_CODE_WORDS & set(column.name_words[-1:])))
+
+    @classmethod
+    def suggest(cls, columns: Sequence[ColumnProfile]) -> list[Suggestion]:
+        rows, rare = columns[0].rows, columns[0].RARE
+        few = rows.contract(column.name for column in columns if column.has_few_labels)
+        learnt = {column.name: (column.counts >= rare).sum() for column in columns if not column.has_few_labels}
+        many = rows.contract(name for name, count in learnt.items() if count <= _WIDEST_SUGGESTED)
+        vast = rows.contract(name for name, count in learnt.items() if count > _WIDEST_SUGGESTED)
+        steps = [{"Embedding": {"input_dim": "$vocabulary", "output_dim": 8}}, "Flatten"]
+        remark = "too many labels for one-hot, so each learns a vector"
+        suggestions = (
+            Suggestion(few),
+            Suggestion({"columns": many, "min_count": rare}),
+            Suggestion({"columns": vast, "as": "index", "min_count": rare}, "codes", steps, remark),
+        )
+        return list(itertools.compress(suggestions, (few, many, vast)))
 
 
 def natural_order(words: Iterable[str]) -> tuple[str, ...]:
@@ -35,9 +128,9 @@ def natural_order(words: Iterable[str]) -> tuple[str, ...]:
 
 def _value_of(word: str) -> str:
     """The same for what another program writes differently: `true` and `1`, or `2,5` and `2.5`."""
-    label = label_of(word)
+    label = cells.label_of(word)
     if _WITH_DECIMAL_COMMA.fullmatch(label):
-        return label_of(label.replace(",", "."))
+        return cells.label_of(label.replace(",", "."))
     return {"true": "1", "false": "0"}.get(label, label)
 
 
@@ -46,7 +139,7 @@ def vocabulary_of(counts: Counter[str], min_count: int = 1) -> tuple[str, ...]:
     spellings: dict[str, str] = {}
     totals: Counter[str] = Counter()
     for word, count in counts.most_common():
-        totals[spellings.setdefault(label_of(word), word)] += count
+        totals[spellings.setdefault(cells.label_of(word), word)] += count
     return natural_order(word for word, count in totals.items() if count >= min_count)
 
 
@@ -55,6 +148,7 @@ class LabelEncoder(Encoder):
     """Parses each column's label to its place in that column's vocabulary, from 1; 0 is missing or unseen."""
 
     has_vocabulary = True
+    per_column = True
 
     positive: str | None = None
     min_count: int = 1
@@ -68,9 +162,17 @@ class LabelEncoder(Encoder):
     def parsed_dtype(self) -> str:
         return "int32"
 
+    @property
+    def labels(self) -> tuple[tuple[str, ...], ...]:
+        return self.vocabularies
+
+    @property
+    def takes_columns(self) -> bool:
+        return True
+
     @cached_property
     def _ids(self) -> list[dict[str, int]]:
-        return [{label_of(word): at for at, word in enumerate(words, 1)} for words in self.vocabularies]
+        return [{cells.label_of(word): at for at, word in enumerate(words, 1)} for words in self.vocabularies]
 
     @cached_property
     def _ids_by_value(self) -> list[dict[str, int]]:
@@ -78,34 +180,38 @@ class LabelEncoder(Encoder):
 
     @property
     def _positive_ids(self) -> list[int]:
-        return [ids.get(label_of(self.positive), -1) for ids in self._ids]
+        return [ids.get(cells.label_of(self.positive), -1) for ids in self._ids]
 
     def gaps(self, rows: Rows) -> Masks:
-        return {column: labels(rows, column).codes < 0 for column in self.columns}
+        return {column: cells.labels(rows, column).codes < 0 for column in self.columns}
 
     def read(self, rows: Rows, reading: Reading) -> RawValues:
         words: dict[str, int] = {}
         codes = np.empty((len(rows), len(self.columns)), np.int32)
         for at, column in enumerate(self.columns):
-            found = labels(rows, column)
+            found = cells.labels(rows, column)
             shared = (words.setdefault(word, len(words)) for word in found.spellings)
             codes[:, at] = RawValues(found.codes).looked_up(shared, -1)
         return RawValues(codes, list(words))
 
-    def filled(self, cells: RawValues) -> Masks:
-        return self._by_column(cells.values < 0)
+    def filled(self, raw: RawValues) -> Masks:
+        return self._by_column(raw.values < 0)
 
-    def unseen(self, cells: RawValues) -> Masks:
-        return self._by_column((self.parse(cells) == 0) & (cells.values >= 0))
+    def unseen(self, raw: RawValues) -> Masks:
+        return self._by_column((self.parse(raw) == 0) & (raw.values >= 0))
 
-    def parse(self, cells: RawValues) -> np.ndarray:
-        places = np.empty(cells.values.shape, np.int32)
-        for at, (ids, alike) in enumerate(zip(self._ids, self._ids_by_value, strict=True)):
-            codes = cells.values[:, at]
-            table = np.zeros(len(cells.words) + 1, np.int32)
+    def label_ids(self, at: int, words: Sequence[str]) -> list[int]:
+        return [
+            self._ids[at].get(cells.label_of(word)) or self._ids_by_value[at].get(_value_of(word), 0) for word in words
+        ]
+
+    def parse(self, raw: RawValues) -> np.ndarray:
+        places = np.empty(raw.values.shape, np.int32)
+        for at in range(len(self.columns)):
+            codes = raw.values[:, at]
+            table = np.zeros(len(raw.words) + 1, np.int32)
             present = np.flatnonzero(np.bincount(codes + 1)[1:])
-            words = (cells.words[code] for code in present.tolist())
-            table[present] = [ids.get(label_of(word)) or alike.get(_value_of(word), 0) for word in words]
+            table[present] = self.label_ids(at, [raw.words[code] for code in present.tolist()])
             places[:, at] = table[codes]
         return places
 
@@ -123,7 +229,7 @@ class CategoryEncoder(LabelEncoder):
 
     kind = "category"
 
-    form: Literal["one_hot", "index", "flag"]  # a flag is 1 where the label is `positive`
+    form: Form
     pooled: bool = False  # all columns have one vocabulary and one range of ids
 
     @property
@@ -132,10 +238,10 @@ class CategoryEncoder(LabelEncoder):
 
     @property
     def id_count(self) -> int | None:
-        return 1 + self._offsets[-1] + len(self.vocabularies[-1]) if self.form == "index" else None
+        return 1 + self._first_ids[-1] + len(self.vocabularies[-1]) if self.form == "index" else None
 
     @property
-    def _offsets(self) -> list[int]:
+    def _first_ids(self) -> list[int]:
         sizes = (0 if self.pooled else len(words) for words in self.vocabularies[:-1])
         return list(itertools.accumulate(sizes, initial=0))
 
@@ -143,20 +249,27 @@ class CategoryEncoder(LabelEncoder):
         """Inputs that are fitted together are matched column by column; where their counts differ, all are pooled."""
         counts: list[Counter[str]] = [Counter() for _ in self.columns]
         pooled = False
-        for cells in parts:
-            pooled |= cells.values.shape[1] != len(self.columns)
-            for counter, codes in zip(itertools.cycle(counts), cells.values.T):
-                counter.update(word_counts([RawValues(codes, cells.words)]))
+        for raw in parts:
+            pooled |= raw.values.shape[1] != len(self.columns)
+            for counter, codes in zip(itertools.cycle(counts), raw.values.T):
+                counter.update(word_counts([RawValues(codes, raw.words)]))
         if pooled:
             counts = [sum(counts, Counter())] * len(counts)
         return replace(self, pooled=pooled)._with_vocabularies(counts)
+
+    def warnings(self, origin: Origin) -> Iterator[Diagnostic]:
+        for column, words in zip(self.columns, self.vocabularies, strict=True):
+            if self.form == "one_hot" and len(words) > _WIDE_ONE_HOT:
+                message = f"`{column}` has {len(words):,} different labels, and each becomes an input of its own"
+                hint = "leave an id out; else set `min_count`, or use `as: index` and an Embedding"
+                yield warning("wide-one-hot", message, origin, hint)
 
     def encode(self, parsed: Tensor) -> Tensor:
         ops = keras_ops()
         if self.form == "flag":
             return ops.cast(ops.equal(parsed, np.array(self._positive_ids, "int32")), "float32")
         if self.form == "index":
-            return shifted_ids(parsed, np.array(self._offsets, "int32"))
+            return shifted_ids(parsed, np.array(self._first_ids, "int32"))
         # Id 0 matches no place, and so gives zeros, in every runtime; their one-hot operations disagree on that.
         places = [np.arange(1, len(words) + 1, dtype="int32") for words in self.vocabularies]
         if len(places) > _MOST_SLICED:
@@ -164,11 +277,6 @@ class CategoryEncoder(LabelEncoder):
             return ops.cast(ops.equal(ops.take(parsed, owners, axis=1), np.concatenate(places)), "float32")
         matches = [ops.equal(parsed[:, at : at + 1], ids) for at, ids in enumerate(places) if len(ids)]
         return ops.concatenate([ops.cast(match, "float32") for match in matches], axis=-1)
-
-
-def shifted_ids(ids: Tensor, offset: np.ndarray | int) -> Tensor:
-    """Ids moved up by `offset`, except that 0 stays 0."""
-    return keras_ops().where(ids > 0, ids + offset, ids) if np.any(offset) else ids
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,8 +310,8 @@ class ClassEncoder(LabelEncoder):
             raise DataError(error("one-class", message, hint="check the column, `where`, `split` and `min_count`"))
         return fitted
 
-    def truth(self, cells: RawValues) -> np.ndarray:
-        return self._class_ids[self.parse(cells)[:, 0]]
+    def truth(self, raw: RawValues) -> np.ndarray:
+        return self._class_ids[self.parse(raw)[:, 0]]
 
     def encode(self, parsed: Tensor) -> Tensor:
         ops = keras_ops()

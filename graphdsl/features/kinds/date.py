@@ -2,24 +2,111 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Literal, Self
 
-import numpy as np
-
-from graphdsl.analysis.widths import date_width
-from graphdsl.core.feature import LINEAR_DATE_PARTS, DatePart
-from graphdsl.core.slots import Slot
-from graphdsl.features.base import Encoder, Masks, RawValues
+from graphdsl.core.config import DataConfig
+from graphdsl.core.diagnostics import SpecError, error
+from graphdsl.core.feature import (
+    Column,
+    Feature,
+    Role,
+    Suggestion,
+    option,
+)
+from graphdsl.core.graph import Shape, Value
+from graphdsl.core.slots import Labels, Slot
+from graphdsl.features.base import (
+    Encoder,
+    LazyModule,
+    Masks,
+    RawValues,
+    np,
+)
 from graphdsl.features.cell_files import Reading
+from graphdsl.features.kinds.number import SCALED_NUMBERS
 from graphdsl.features.moments import Moments
-from graphdsl.tables.dates import dates
-from graphdsl.tables.rows import Rows
+
+if TYPE_CHECKING:
+    from graphdsl.features.profile import ColumnProfile
+    from graphdsl.tables import dates
+    from graphdsl.tables.rows import Rows
+else:
+    dates = LazyModule("graphdsl.tables.dates")
+
 
 # Each part counts its first unit within its second. numpy's weeks start on a Thursday, so `weekday` is apart.
 _CYCLES = {"month": ("M", "Y"), "day": ("D", "M"), "yearday": ("D", "Y"), "hour": ("h", "D"), "minute": ("m", "h")}
-_MONDAY = np.datetime64("1970-01-05")
+_MONDAY = "1970-01-05"
+_LINEAR_PARTS = ("year", "elapsed")  # one standardised number each; the others are a sine and a cosine
+_HOLDS = (
+    "each of `parts` in turn, in UTC: one that is under `linear` is (value - centre) / spread, and any other is the"
+    " sine and the cosine of 2 pi times the share of its cycle's whole units that have passed, with weeks from"
+    " Monday; all 0 for a missing date"
+)
+
+DatePart = Literal["year", "month", "day", "weekday", "yearday", "hour", "minute", "elapsed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Date(Feature):
+    """Cyclic and linear parts of a date."""
+
+    name = "date"
+
+    column: Column = option("A column's name.")
+    format: str | None = option("A strptime format, such as %d/%m/%Y.", None)
+    parts: tuple[DatePart, ...] = option("Which parts to give.", ("year", "month", "day", "weekday"))
+
+    def for_role(self, role: Role) -> Self:
+        if role == "target":
+            hint = "derive a number from it, and use that"
+            raise SpecError(error("bad-feature", "`date` cannot be a target", self.origin, hint))
+        return self
+
+    def configure(self, config: DataConfig) -> DataConfig:
+        """Its `format` holds for the column in `split`, `derive` and `where` too."""
+        stated = {self.column: self.format} if self.format else {}
+        return replace(config, date_formats={**stated, **config.date_formats})
+
+    def shape(self, role: Role, labels: Labels | None = None) -> Shape:
+        return (_width(self.parts),)
+
+    @property
+    def not_ids(self) -> tuple[str, str]:
+        return SCALED_NUMBERS
+
+    def encoder(self, slot: Slot, rows: Rows) -> Encoder:
+        usual = None if self.format else dates.dates(rows, self.column).format
+        return DateEncoder(columns=(self.column,), parts=self.parts, format=self.format, usual_format=usual)
+
+    @classmethod
+    def recognises(cls, column: ColumnProfile) -> bool:
+        if column.is_numeric:  # such as 20240131
+            values = column.distinct_numbers
+            if not ("date" in column.name_words and column.is_whole and len(values) > 1 and values[0] > 10**7):
+                return False
+        return isinstance(column.dates, np.ndarray)
+
+    @classmethod
+    def suggest(cls, columns: Sequence[ColumnProfile]) -> list[Suggestion]:
+        return [Suggestion({"column": each.name, "parts": _useful_parts(np.asarray(each.dates))}) for each in columns]
+
+
+def _useful_parts(moments: np.ndarray) -> list[str]:
+    moments = moments[~np.isnat(moments)]
+    varies = {
+        "elapsed": True,
+        "yearday": np.ptp(moments) > np.timedelta64(60, "D"),
+        "weekday": (moments != moments.astype("datetime64[M]")).any(),
+        "hour": (moments != moments.astype("datetime64[D]")).any(),
+    }
+    return [part for part, useful in varies.items() if useful]
+
+
+def _width(parts: Sequence[str]) -> int:
+    return sum(1 if part in _LINEAR_PARTS else 2 for part in parts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,40 +123,45 @@ class DateEncoder(Encoder):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (date_width(self.parts),)
+        return (_width(self.parts),)
 
     def read(self, rows: Rows, reading: Reading) -> RawValues:
-        return RawValues(dates(rows, self.columns[0], self.format, self.usual_format).values.view(np.int64))
+        return RawValues(dates.dates(rows, self.columns[0], self.format, self.usual_format).values.view(np.int64))
 
-    def filled(self, cells: RawValues) -> Masks:
-        return {self.columns[0]: np.isnat(_moments(cells))}
+    def filled(self, raw: RawValues) -> Masks:
+        return {self.columns[0]: np.isnat(_moments(raw))}
 
     def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
-        found = Moments(len(LINEAR_DATE_PARTS))
-        for cells in parts:
-            moments = _moments(cells)
+        found = Moments(len(_LINEAR_PARTS))
+        for raw in parts:
+            moments = _moments(raw)
             found.add(_linear_parts(moments[~np.isnat(moments)]))
         spread = np.where(found.deviation > 0, found.deviation, 1)
         return replace(self, centre=tuple(found.mean.tolist()), spread=tuple(spread.tolist()))
 
-    def parse(self, cells: RawValues) -> np.ndarray:
-        present = ~np.isnat(_moments(cells))
-        moments = _moments(cells)[present]
+    def parse(self, raw: RawValues) -> np.ndarray:
+        present = ~np.isnat(_moments(raw))
+        moments = _moments(raw)[present]
         linear = (_linear_parts(moments) - self.centre) / self.spread
         columns = []
         for part in self.parts:
-            if part in LINEAR_DATE_PARTS:
-                columns.append(linear[:, LINEAR_DATE_PARTS.index(part)])
+            if part in _LINEAR_PARTS:
+                columns.append(linear[:, _LINEAR_PARTS.index(part)])
             else:
                 angle = 2 * np.pi * _share_of_cycle(moments, part)
                 columns += [np.sin(angle), np.cos(angle)]
-        parsed = np.zeros((len(cells), *self.shape), np.float32)
+        parsed = np.zeros((len(raw), *self.shape), np.float32)
         parsed[present] = np.column_stack(columns)
         return parsed
 
+    def describe(self) -> dict[str, Value]:
+        scales = zip(_LINEAR_PARTS, self.centre, self.spread, strict=True)
+        linear = {part: {"centre": centre, "spread": spread} for part, centre, spread in scales}
+        return {"holds": _HOLDS, "parts": self.parts, "linear": linear}
 
-def _moments(cells: RawValues) -> np.ndarray:
-    return cells.values.view("datetime64[us]")
+
+def _moments(raw: RawValues) -> np.ndarray:
+    return raw.values.view("datetime64[us]")
 
 
 def _linear_parts(moments: np.ndarray) -> np.ndarray:
@@ -78,7 +170,7 @@ def _linear_parts(moments: np.ndarray) -> np.ndarray:
 
 def _share_of_cycle(moments: np.ndarray, part: str) -> np.ndarray:
     if part == "weekday":
-        return (moments.astype("datetime64[D]") - _MONDAY).astype(np.int64) % 7 / 7
+        return (moments.astype("datetime64[D]") - np.datetime64(_MONDAY)).astype(np.int64) % 7 / 7
     unit, cycle = _CYCLES[part]
     start = moments.astype(f"datetime64[{cycle}]")
     now, first, next_first = (

@@ -3,24 +3,85 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import numpy as np
-
-from graphdsl.core.slots import Slot
-from graphdsl.features.base import Encoder, Masks, OnGap, RawValues, Tensor, keras_ops, word_counts
+from graphdsl.core.feature import (
+    Answer,
+    Column,
+    Feature,
+    Role,
+    Suggestion,
+    option,
+)
+from graphdsl.core.graph import UNKNOWN, Shape, Value
+from graphdsl.core.slots import Labels, Slot
+from graphdsl.features.base import (
+    Encoder,
+    Masks,
+    OnGap,
+    RawValues,
+    Tensor,
+    cells,
+    keras_ops,
+    np,
+    word_counts,
+)
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.kinds.category import vocabulary_of
 from graphdsl.features.kinds.text import coded
-from graphdsl.tables.cells import label_of, texts
-from graphdsl.tables.rows import Rows
+
+if TYPE_CHECKING:
+    from graphdsl.features.profile import ColumnProfile
+    from graphdsl.tables.rows import Rows
+
 
 # How pandas saves a list or a set in a CSV file: ['a', 'b'], [1, 2] or {'a'}.
 _ITEM = re.compile(r"""'[^']*'|"[^"]*"|-?\d+(?:\.\d+)?(?![\d.])""")
 _SAVED_LIST = re.compile(rf"[\[{{]\s*(?:(?:{_ITEM.pattern})\s*(?:,\s*)?)*[\]}}]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tags(Feature):
+    """Several values in one cell, multi-hot."""
+
+    name = "tags"
+
+    column: Column = option("A column's name.")
+    separator: str = option("What stands between tags.", ",")
+
+    def shape(self, role: Role, labels: Labels | None = None) -> Shape:
+        return (UNKNOWN,)
+
+    def answer(self, labels: Labels | None) -> Answer:
+        return "tags"
+
+    @property
+    def not_ids(self) -> tuple[str, str]:
+        return "a 0 or a 1 for each tag", "a Dense layer is the embedding of such a row"
+
+    def encoder(self, slot: Slot, rows: Rows) -> Encoder:
+        return TagsEncoder(columns=(self.column,), separator=self.separator)
+
+    @classmethod
+    def recognises(cls, column: ColumnProfile) -> bool:
+        return column.is_words and len(column.counts) > 10 and _separator_of(column) is not None
+
+    @classmethod
+    def suggest(cls, columns: Sequence[ColumnProfile]) -> list[Suggestion]:
+        return [Suggestion({"column": column.name, "separator": _separator_of(column)}) for column in columns]
+
+
+def _separator_of(column: ColumnProfile) -> str | None:
+    """What stands between the tags, where cells are lists of a few that recur in many mixtures."""
+    for separator in "|;,":
+        lists = [name.split(separator) for name in column.labels.names[:5000]]
+        tags = {tag.strip() for items in lists for tag in items}
+        if len(tags) < len(lists) / 2 and len(set(map(len, lists))) > 1:
+            return separator
+    return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,13 +110,13 @@ class TagsEncoder(Encoder):
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        return {label_of(tag): at for at, tag in enumerate(self.vocabulary)}
+        return {cells.label_of(tag): at for at, tag in enumerate(self.vocabulary)}
 
     def on_gap(self, role: str) -> OnGap:
         return "fill"  # an empty cell is a row with no tags, which is also something to learn
 
     def read(self, rows: Rows, reading: Reading) -> RawValues:
-        return coded(map(self._tags_in, texts(rows, self.columns[0], self.separator)))
+        return coded(map(self._tags_in, cells.texts(rows, self.columns[0], self.separator)))
 
     def _tags_in(self, cell: str) -> list[str]:
         if _SAVED_LIST.fullmatch(cell):
@@ -67,18 +128,25 @@ class TagsEncoder(Encoder):
     def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
         return replace(self, vocabulary=vocabulary_of(word_counts(parts)))
 
-    def _places(self, cells: RawValues) -> np.ndarray:
-        return cells.looked_up((self._ids.get(label_of(word), -1) for word in cells.words), -1)
+    def _places(self, raw: RawValues) -> np.ndarray:
+        return raw.looked_up((self._ids.get(cells.label_of(word), -1) for word in raw.words), -1)
 
-    def unseen(self, cells: RawValues) -> Masks:
-        rows, _ = cells.owners()
-        return {self.columns[0]: np.bincount(rows[self._places(cells) < 0], minlength=len(cells)) > 0}
+    def unseen(self, raw: RawValues) -> Masks:
+        rows, _ = raw.owners()
+        return {self.columns[0]: np.bincount(rows[self._places(raw) < 0], minlength=len(raw)) > 0}
 
-    def parse(self, cells: RawValues) -> np.ndarray:
-        (rows, _), places = cells.owners(), self._places(cells)
-        marks = np.zeros((len(cells), len(self.vocabulary)), np.uint8)
+    def parse(self, raw: RawValues) -> np.ndarray:
+        (rows, _), places = raw.owners(), self._places(raw)
+        marks = np.zeros((len(raw), len(self.vocabulary)), np.uint8)
         marks[rows[places >= 0], places[places >= 0]] = 1
         return marks
 
     def encode(self, parsed: Tensor) -> Tensor:
         return keras_ops().cast(parsed, "float32")
+
+    def written(self, names: Iterable[str]) -> str:
+        return self.separator.join(names)
+
+    def describe(self) -> dict[str, Value]:
+        holds = "1 at the index in `vocabulary` of each of the cell's tags, and 0 elsewhere"
+        return {"holds": holds, "separator": self.separator, "vocabulary": self.names}

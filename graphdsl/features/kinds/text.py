@@ -5,25 +5,107 @@ from __future__ import annotations
 import itertools
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import numpy as np
+from graphdsl.core.config import DataConfig, Files
+from graphdsl.core.feature import (
+    Answer,
+    Column,
+    Feature,
+    Role,
+    Suggestion,
+    Template,
+    option,
+)
+from graphdsl.core.graph import UNKNOWN, Shape, Value
+from graphdsl.core.slots import Labels, Slot
+from graphdsl.features.base import (
+    Encoder,
+    Masks,
+    RawValues,
+    cells,
+    np,
+    usual_length,
+    word_counts,
+)
+from graphdsl.features.cell_files import TEMPLATE_MEANING, BadFile, File, Reading, decoded_files, files_of
 
-from graphdsl.core.slots import Slot
-from graphdsl.features.base import Encoder, Masks, RawValues, word_counts
-from graphdsl.features.cell_files import Reading, paths_from_template
-from graphdsl.tables.cells import texts
-from graphdsl.tables.rows import Rows
+if TYPE_CHECKING:
+    from graphdsl.features.profile import ColumnProfile
+    from graphdsl.tables.rows import Rows
+
 
 _RESERVED = ("", "[UNK]")
-_COVERED_PERCENT = 95  # of the training texts, by a length that the spec leaves open
 _LONGEST_BY_DEFAULT = 1000
 _APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
+_HOLDS = (
+    "the index in `vocabulary` of each token, 1 for one that is not there or for an empty text, cut or padded with 0"
+    " at the end; a token is a run of letters, marks and digits of the text in NFKC and lower case, without its"
+    " apostrophes, or one emoji or character of a script that has no spaces"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text(Feature):
+    """Token ids."""
+
+    name = "text"
+    suffixes = frozenset({".txt"})
+
+    column: Column | None = option("A column's name.", None)
+    path: Template | None = option(TEMPLATE_MEANING, None)
+    max_tokens: int = option("The size of the vocabulary, with padding and unknown.", 20_000, minimum=3)
+    length: int | None = option("How many tokens each row gives.", None)
+
+    def for_data(self, config: DataConfig) -> Self:
+        """`text: path` over a folder means the files. Their names would give away the class they are filed under."""
+        means_files = self.column == "path" and isinstance(config.source, Files)
+        return replace(self, column=None, path="{path}") if means_files else self
+
+    def shape(self, role: Role, labels: Labels | None = None) -> Shape:
+        return (self.length or UNKNOWN,)
+
+    @property
+    def dtype(self) -> str:
+        return "int32"
+
+    def answer(self, labels: Labels | None) -> Answer:
+        return "sequence"
+
+    @property
+    def token_limit(self) -> int:
+        return self.max_tokens if "max_tokens" in self.origin.arg_spans else 0
+
+    def encoder(self, slot: Slot, rows: Rows) -> Encoder:
+        length = self.length or (slot.size(0) if len(slot.features) == 1 else None)
+        return TextEncoder(columns=self.needed_columns, path=self.path, max_tokens=self.max_tokens, length=length)
+
+    @classmethod
+    def recognises(cls, column: ColumnProfile) -> bool:
+        if not column.is_words or column.is_id or (column.has_few_labels and not column.is_varied):
+            return False
+        texts = [text for text in cells.texts(column.rows.only(column.name).take(slice(500)), column.name) if text]
+        # An address or a code may split into many tokens, but has no spaces and is not of a script without them.
+        lengths = [len(text.split() if text.isascii() else tokens_in(text)) for text in texts or column.labels.names]
+        return sum(lengths) >= 3 * len(lengths)
+
+    @classmethod
+    def suggest(cls, columns: Sequence[ColumnProfile]) -> list[Suggestion]:
+        return [_word_vectors(column.name, column.name) for column in columns]
+
+    @classmethod
+    def suggest_for_files(cls, column: str, paths: Sequence[Path]) -> Suggestion:
+        return _word_vectors({"path": f"{{{column}}}"}, column)
+
+
+def _word_vectors(options: Value, node: str) -> Suggestion:
+    steps = [{"Embedding": {"input_dim": "$vocabulary", "output_dim": 32}}, "GlobalAveragePooling1D"]
+    return Suggestion(options, node, steps, "the mean of a learned vector for each word")
 
 
 class _Spacing(dict[int, str]):
@@ -88,6 +170,13 @@ class TextEncoder(Encoder):
     def names(self) -> tuple[str, ...]:
         return (*_RESERVED, *self.vocabulary)
 
+    @property
+    def templates(self) -> tuple[str, ...]:
+        return (self.path,) if self.path else ()
+
+    def for_files(self, column: str) -> Self | None:
+        return replace(self, columns=(column,), path=f"{{{column}}}") if self.path else None
+
     def cell_bytes(self, rows: Rows) -> int:
         return 50_000 if self.path else 2_000
 
@@ -96,52 +185,47 @@ class TextEncoder(Encoder):
         return {word: at for at, word in enumerate(self.vocabulary, len(_RESERVED))}
 
     def read(self, rows: Rows, reading: Reading) -> RawValues:
-        found = _contents(rows, self.path, reading) if self.path else texts(rows, self.columns[0], " ")
-        return coded(map(tokens_in, found))
+        if not self.path:
+            return coded(map(tokens_in, cells.texts(rows, self.columns[0], " ")))
+        texts = decoded_files(rows, files_of(rows, self.columns, self.path), _text_in, reading)
+        return coded(tokens_in(text or "") for text in texts)
 
-    def filled(self, cells: RawValues) -> Masks:
-        return {self.path or self.columns[0]: np.equal(cells.counts, 0)}  # type: ignore[arg-type]
+    def filled(self, raw: RawValues) -> Masks:
+        return {self.path or self.columns[0]: raw.lengths == 0}
 
     def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
         counts: Counter[str] = Counter()
         lengths = []
-        for cells in parts:
-            counts.update(word_counts([cells]))
-            lengths.append(np.asarray(cells.counts))
+        for raw in parts:
+            counts.update(word_counts([raw]))
+            lengths.append(raw.lengths)
         commonest = sorted(counts, key=lambda word: (-counts[word], word))
-        usual = int(np.ceil(np.percentile(np.concatenate(lengths), _COVERED_PERCENT)))
         return replace(
             self,
             vocabulary=tuple(commonest[: max(0, self.max_tokens - len(_RESERVED))]),
-            length=self.length or min(max(usual, 1), _LONGEST_BY_DEFAULT),
+            length=self.length or min(usual_length(lengths), _LONGEST_BY_DEFAULT),
         )
 
-    def parse(self, cells: RawValues) -> np.ndarray:
+    def parse(self, raw: RawValues) -> np.ndarray:
         """A long text keeps its start, and a short one is padded at its end.
 
         An empty text is one unknown word, since a mean over nothing but masked padding is NaN.
         """
-        ids = cells.looked_up(map(self._ids.get, cells.words, itertools.repeat(1)), 0)
-        rows, places = cells.owners()
-        kept = places < self.shape[0]
-        padded = np.zeros((len(cells), *self.shape), np.int32)
-        padded[:, 0] = 1
-        padded[rows[kept], places[kept]] = ids[kept]
+        ids = raw.looked_up(map(self._ids.get, raw.words, itertools.repeat(1)), 0)
+        padded = replace(raw, values=ids).padded(self.shape[0])
+        padded[raw.lengths == 0, 0] = 1
         return padded
 
+    def describe(self) -> dict[str, Value]:
+        return {"holds": _HOLDS, "vocabulary": self.names} | ({"path": self.path} if self.path else {})
 
-def _contents(rows: Rows, template: str, reading: Reading) -> Iterator[str]:
-    for index, path in enumerate(paths_from_template(rows, template)):
-        text = ""
-        try:
-            file = Path(path if not path or Path(path).exists() else reading.respelled(path))
-            if file.is_file():
-                reading.files_found += 1
-                text = file.read_text("utf-8-sig")
-            else:
-                reading.fail(rows, index, path, "is missing")
-        except UnicodeDecodeError:
-            reading.fail(rows, index, path, "is not UTF-8 text")
-        except (OSError, ValueError) as fault:
-            reading.fail(rows, index, path, f"cannot be read: {getattr(fault, 'strerror', None) or fault}")
-        yield text
+    def sample(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        rows, length = shape
+        return random.integers(1, self.id_count, shape) * (np.arange(length) < np.linspace(0, length, rows)[:, None])
+
+
+def _text_in(file: File) -> str:
+    try:
+        return (Path(file).read_bytes() if isinstance(file, str) else file.read()).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadFile("is not UTF-8 text") from None

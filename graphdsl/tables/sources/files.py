@@ -13,15 +13,11 @@ import pyarrow as pa
 
 from graphdsl.core.config import Files
 from graphdsl.core.diagnostics import DataError, Span, error, listing, warning
+from graphdsl.core.feature import TEMPLATE_FIELD
 from graphdsl.tables.names import natural_key
-from graphdsl.tables.needs import TEMPLATE_FIELD
 from graphdsl.tables.rows import Rows
 from graphdsl.tables.sources.request import Request, missing_file
 
-# HEIC cannot be decoded, but counts so that a phone's photos are named rather than passed over as stray files.
-IMAGE_SUFFIXES = frozenset(
-    (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".heic")
-)
 PATH = "path"
 
 _STRAY = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE | re.DOTALL)
@@ -31,8 +27,8 @@ _MOST_WILDCARDS = 8  # in one name; matching takes time that grows as a power of
 Match = tuple[str, tuple[str, ...]]  # a path as the pattern spells it, and its captures
 
 
-def is_image(path: str | Path) -> bool:
-    return Path(path).suffix.lower() in IMAGE_SUFFIXES
+def _is_wanted(source: Files, path: str) -> bool:
+    return Path(path).suffix.lower() in source.suffixes
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -62,14 +58,14 @@ def read_files(source: Files, request: Request, taken: frozenset[Path]) -> Rows:
         return _text_column([path if capture is None else captures[capture] for path, captures in matches])
 
     rows = request.rows(file, column_at, len(matches))
-    if not is_image(source.pattern):
+    if not _is_wanted(source, source.pattern):
         return rows
-    any_image = replace(source, pattern=source.pattern.rpartition(".")[0] + ".*")
+    any_format = replace(source, pattern=source.pattern.rpartition(".")[0] + ".*")
     known = {Path(path).with_suffix("") for path, _ in found}
-    near = (path for path, _ in matching_files(any_image, request.base))
-    if others := [path for path in near if is_image(path) and Path(path).with_suffix("") not in known]:
-        message = f"images of other formats are left out: {listing(others, 3)}"
-        hint = f"to read them too, write `{any_image.pattern}`"
+    near = (path for path, _ in matching_files(any_format, request.base))
+    if others := [path for path in near if _is_wanted(source, path) and Path(path).with_suffix("") not in known]:
+        message = f"files of other formats are left out: {listing(others, 3)}"
+        hint = f"to read them too, write `{any_format.pattern}`"
         return replace(rows, warnings=(warning("images-left-out", message, source.span, hint),))
     return rows
 
@@ -94,8 +90,8 @@ def matching_files(source: Files, base: Path) -> list[Match]:
         for path, captures in dict(_walk(base, "", parts, ()) if parts else ()).items()
         if len(set(zip(fields, captures, strict=True))) == len(set(fields))  # a capture used twice has one value
     ]
-    if 2 * sum(is_image(path) for path, _ in matches) > len(matches):  # a stray note among the pictures
-        matches = [match for match in matches if is_image(match[0])]
+    if 2 * sum(_is_wanted(source, path) for path, _ in matches) > len(matches):  # a stray note among the rows' files
+        matches = [match for match in matches if _is_wanted(source, match[0])]
     return sorted(matches, key=lambda match: natural_key(match[0]))
 
 

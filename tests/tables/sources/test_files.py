@@ -36,7 +36,7 @@ def test_captures_within_a_name(pets):
 
 def test_images_that_the_pattern_misses_are_reported(pets):
     (found,) = read_rows(config_of(pets, files="{label}/*.jpg"), needs("path")).warnings
-    assert found.message == "images of other formats are left out: `dog/1.png`"
+    assert found.message == "files of other formats are left out: `dog/1.png`"
 
 
 def test_a_pattern_that_matches_nothing_says_what_is_there(pets):

@@ -194,7 +194,7 @@ def test_a_keras_data_set_is_read_whole_or_by_its_own_parts(tmp_path, monkeypatc
     library = types.SimpleNamespace(
         datasets=types.SimpleNamespace(cifar10=types.SimpleNamespace(load_data=lambda: parts))
     )
-    monkeypatch.setattr("graphdsl.engine.startup.load_keras", lambda: library)
+    monkeypatch.setattr("graphdsl.engine.libraries.load_keras", lambda: library)
     assert words(read_rows(config_of(tmp_path, dataset="keras/cifar10"), needs("x", "y")), "y") == list("1234")
     config = config_of(tmp_path, dataset="keras/cifar10/train", test={"dataset": "keras/cifar10/test"})
     assert read_rows(config, needs("x", "y")).with_role("test").tolist() == [3]

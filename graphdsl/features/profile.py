@@ -1,24 +1,25 @@
-"""What each column of a table holds, and so how a model should read it."""
+"""What a column of a table holds. `init` offers each profile to the kinds of feature, to find one that reads it."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
-import pyarrow as pa
 
 from graphdsl.core.diagnostics import DataError, Diagnostic
-from graphdsl.features.kinds.text import tokens_in
-from graphdsl.tables.cells import Labels, labels, numbers, texts
+from graphdsl.core.feature import Feature
+from graphdsl.features.cell_files import holds_bytes
+from graphdsl.features.kinds import FEATURES
+from graphdsl.features.kinds.array import Array
+from graphdsl.tables.cells import Labels, labels, numbers
 from graphdsl.tables.dates import dates
 from graphdsl.tables.notation import is_number
 from graphdsl.tables.rows import Rows
-from graphdsl.tables.sources.files import is_image
-
-Kind = Literal["number", "category", "date", "text", "tags", "image", "id", "constant", "unreadable"]
 
 FEW_LABELS = 50
 
@@ -26,15 +27,26 @@ _NAME_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ID_WORDS = {"id", "uuid", "guid", "idx", "unnamed", "rownames", "rowid", "userid", "ssn", "sku"}
 _PERSONAL_WORDS = {"name", "surname", "email", "phone", "address", "url", "ticket", "username"}
 _SCALE_WORDS = {"year", "month", "week", "day", "time", "timestamp", "age", "t", "x"}
-_CODE_WORDS = {"zip", "zipcode", "postcode", "postal", "plz", "code"}
 _MOST_STRAY_WORDS = 5
-_TAG_SEPARATORS = "|;,"
 
 
 @dataclass(frozen=True)
-class Survey:
+class ColumnProfile:
+    RARE: ClassVar[int] = 5  # among many labels, one with fewer rows than this is not learned
+
     rows: Rows
     name: str
+
+    @cached_property
+    def feature(self) -> type[Feature] | None:
+        """The kind that reads it."""
+        kinds = reversed(FEATURES.values()) if self.is_plain else [Array]
+        return next((kind for kind in kinds if kind.recognises(self)), None)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each cell is one value, rather than an array or a file's bytes."""
+        return not isinstance(self.rows.column(self.name), np.ndarray) and not holds_bytes(self.rows, self.name)
 
     @cached_property
     def labels(self) -> Labels:
@@ -44,6 +56,15 @@ class Survey:
     def counts(self) -> np.ndarray:
         """How many rows have each label."""
         return np.bincount(self.labels.codes[self.labels.codes >= 0])
+
+    @property
+    def has_few_labels(self) -> bool:
+        return len(self.counts) <= FEW_LABELS
+
+    @property
+    def is_varied(self) -> bool:
+        """Whether most rows have a value of their own."""
+        return len(self.counts) > self.counts.sum() / 2
 
     @cached_property
     def name_words(self) -> list[str]:
@@ -81,60 +102,65 @@ class Survey:
         except DataError as fault:
             return fault.diagnostics[0]
 
-    @cached_property
-    def tag_separator(self) -> str | None:
-        """What stands between the tags, where cells are lists of a few that recur in many mixtures."""
-        for separator in _TAG_SEPARATORS:
-            lists = [name.split(separator) for name in self.labels.names[:5000]]
-            tags = {tag.strip() for items in lists for tag in items}
-            if len(tags) < len(lists) / 2 and len(set(map(len, lists))) > 1:
-                return separator
-        return None
+    @property
+    def is_numeric(self) -> bool:
+        return isinstance(self.numbers, np.ndarray)
+
+    @property
+    def is_words(self) -> bool:
+        return not self.is_numeric and isinstance(self.dates, Diagnostic)
 
     @cached_property
-    def kind(self) -> Kind:
+    def known_numbers(self) -> np.ndarray:
+        return self.numbers[~np.isnan(self.numbers)] if isinstance(self.numbers, np.ndarray) else np.zeros(0)
+
+    @cached_property
+    def distinct_numbers(self) -> np.ndarray:
+        return np.unique(self.known_numbers)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.is_numeric and bool((self.distinct_numbers == np.round(self.distinct_numbers)).all())
+
+    @property
+    def is_constant(self) -> bool:
         if len(self.counts) + (self.labels.codes < 0).any() < 2:
-            return "constant"
-        if isinstance(self.numbers, np.ndarray):
-            return self._kind_of_numbers(self.numbers[~np.isnan(self.numbers)])
-        if isinstance(self.dates, np.ndarray):
-            return "date"
-        return self._kind_of_words()
+            return True
+        return self.is_numeric and len(self.distinct_numbers) + (len(self.known_numbers) < len(self.rows)) < 2
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.rows.files[0].base / name for name in self.labels.spellings]
+
+    def names_files(self, suffixes: Collection[str]) -> bool:
+        """Whether every cell ends in one of these, and some of the first are files that exist."""
+        ends, base = tuple(suffixes), self.rows.files[0].base
+        if not all(name.lower().endswith(ends) for name in self.labels.names):
+            return False
+        return any((base / name).is_file() for name in self.labels.spellings[:20])
 
     @cached_property
     def fault(self) -> Diagnostic | None:
         """Why a column that looks like numbers or dates cannot be read as such."""
         if isinstance(self.dates, Diagnostic) and self.dates.code == "ambiguous-date":
             return self.dates
-        if not isinstance(self.numbers, Diagnostic):
+        if not isinstance(self.numbers, Diagnostic) or not self.is_words:
             return None
         amount = re.compile(r"[^\w]{0,3}\d[\d.,' ]*\s?[^\d\s]{0,4}")
         amounts = np.mean([bool(amount.fullmatch(name)) for name in self.labels.names[:1000]])
         varied = len(self.counts) > min(FEW_LABELS, max(10, self.counts.sum() / 2))
         return self.numbers if amounts > 0.9 and varied else None
 
-    @property
-    def named_as_id(self) -> bool:
+    @cached_property
+    def is_id(self) -> bool:
+        """Whether its name or its numbers show that it identifies rows, people or things."""
         words = self.name_words
-        if words in (["index"], ["key"], ["index", "level"]):  # but a price index is no id
-            return True
         numbered = words[-1:] in (["no"], ["nr"], ["number"]) and len(self.counts) > 0.9 * len(self.rows)
-        return numbered or bool(_ID_WORDS & {*words[:1], *words[-1:]})
-
-    def _kind_of_numbers(self, values: np.ndarray) -> Kind:
-        different = np.unique(values)
-        if len(different) + (len(values) < len(self.rows)) < 2:
-            return "constant"
-        if len(different) == 1:  # only its presence varies, which filling would erase
-            return "category"
-        if (different != np.round(different)).any():
-            return "number"
-        if "date" in self.name_words and different[0] > 10**7 and isinstance(self.dates, np.ndarray):
-            return "date"
-        if self.named_as_id or self._counts_rows(values, different):
-            return "id"
-        padded = any(re.fullmatch(r"0\d{2,}", name) for name in self.labels.names)
-        return "category" if padded or _CODE_WORDS & set(self.name_words[-1:]) else "number"
+        is_index = words in (["index"], ["key"], ["index", "level"])  # but a price index is no id
+        named = is_index or numbered or bool(_ID_WORDS & {*words[:1], *words[-1:]})
+        if self.is_numeric:
+            return self.is_whole and (named or self._counts_rows(self.known_numbers, self.distinct_numbers))
+        return named or (self.is_varied and bool(_PERSONAL_WORDS & set(words[-1:])))
 
     def _counts_rows(self, values: np.ndarray, different: np.ndarray) -> bool:
         """A serial number, in order or shuffled, or a long code of fixed width that nearly every row has to itself."""
@@ -142,30 +168,3 @@ class Survey:
             return False
         serial = len(different) == len(values) and different[-1] - different[0] < 1.5 * self.rows.positions.max()
         return bool(serial or (different[0] >= 10**7 and len(f"{different[0]:.0f}") == len(f"{different[-1]:.0f}")))
-
-    def _kind_of_words(self) -> Kind:
-        names = self.labels.names
-        if self.fault:
-            return "unreadable"
-        if all(map(is_image, names)) and (self.rows.files[0].base / names[0]).is_file():
-            return "image"
-        if len(names) > 10 and self.tag_separator:
-            return "tags"
-        varied = len(names) > self.counts.sum() / 2
-        personal = bool(_PERSONAL_WORDS & set(self.name_words[-1:]))
-        if self.named_as_id or (personal and varied):
-            return "id"
-        if (varied or len(names) > FEW_LABELS) and self._words_per_cell() >= 3:
-            return "text"
-        return "id" if len(names) > 0.9 * self.counts.sum() else "category"
-
-    def _words_per_cell(self) -> float:
-        cells = [cell for cell in texts(self.rows.only(self.name).take(slice(500)), self.name) if cell]
-        cells = cells or list(self.labels.names[:500])
-        # An address or a code may split into many tokens, but has no spaces and is not of a script without them.
-        return float(np.mean([len(cell.split()) if cell.isascii() else len(tokens_in(cell)) for cell in cells]))
-
-
-def holds_plain_cells(rows: Rows, name: str) -> bool:
-    cells = rows.column(name)
-    return not isinstance(cells, np.ndarray) and not pa.types.is_binary(cells.type)

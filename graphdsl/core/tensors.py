@@ -1,7 +1,7 @@
 """What is known of a tensor before anything runs, and arithmetic on sizes that may be free or unknown."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeGuard
 
@@ -57,3 +57,28 @@ def replaced(shape: Shape, index: int, size: Dim) -> Shape:
 def shape_text(shape: Shape | Unknown) -> str:
     """`(32, 32, 3)`, `(784,)`, `(None, ?)`."""
     return "?" if shape is UNKNOWN else str(tuple(shape))
+
+
+def joinable(shapes: Sequence[Shape]) -> bool:
+    return not any(shapes_differ(shape[:-1], shapes[0][:-1]) for shape in shapes)
+
+
+def joined(shapes: Sequence[Shape]) -> Shape:
+    """The shape of joinable features side by side on the last axis."""
+    return (*shapes[0][:-1], total(shape[-1] for shape in shapes))
+
+
+def fits(given: Shape, declared: Shape) -> bool:
+    """Whether features of the `given` shape can fill a node.
+
+    They can where the shapes agree but for axes of size 1, and a flat row can be folded: 784 columns into (28, 28).
+    """
+    if not shapes_differ(given, declared):
+        return True
+    if len(given) == 1 and len(declared) != 1:
+        return not differ(given[0], product(declared))
+    return not shapes_differ(_without_ones(given), _without_ones(declared))
+
+
+def _without_ones(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
