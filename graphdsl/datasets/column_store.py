@@ -13,8 +13,8 @@ from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError, Diagnostic, error, listing
 from graphdsl.core.slots import Slot
 from graphdsl.datasets.counts import Tally
-from graphdsl.datasets.identity import row_hashes
-from graphdsl.datasets.store import ValueStore
+from graphdsl.datasets.row_hashes import row_hashes
+from graphdsl.datasets.value_store import ValueStore
 from graphdsl.datasets.windows import Windows, has_windows
 from graphdsl.features.base import Encoder, Masks, RawValues
 from graphdsl.features.cell_files import Reading

@@ -14,14 +14,14 @@ import numpy as np
 from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error
 from graphdsl.core.slots import Slot
-from graphdsl.datasets import splits
+from graphdsl.datasets import partitioning
 from graphdsl.datasets.column_store import ColumnStore, weight_needs
 from graphdsl.datasets.counts import Count, Tally
-from graphdsl.datasets.identity import identical_rows, shared_groups
-from graphdsl.datasets.parts import Split, splits_of
+from graphdsl.datasets.partitioning import Partition
+from graphdsl.datasets.row_hashes import identical_rows, shared_groups
 from graphdsl.datasets.selection import Selection
-from graphdsl.datasets.splits import Partition
-from graphdsl.datasets.survey import leaking_inputs, survey, unknown_classes
+from graphdsl.datasets.split import Split, splits_of
+from graphdsl.datasets.value_checks import leaking_inputs, survey, unknown_classes
 from graphdsl.features.fitting import bind, fit_encoders, keyed_features, plan_encoders
 from graphdsl.features.preprocessor import Layout, Preprocessor
 from graphdsl.tables import formulas
@@ -115,13 +115,13 @@ class Dataset:
 
     @cached_property
     def split(self) -> Partition:
-        return splits.split(self.config, self.rows, self.seed, self._classes)
+        return partitioning.split(self.config, self.rows, self.seed, self._classes)
 
     def folds(self, count: int) -> list[Partition]:
-        return splits.folds(self.config, self.rows, self.split, count, self.seed, self._classes)
+        return partitioning.folds(self.config, self.rows, self.split, count, self.seed, self._classes)
 
     def scored_fold(self, fold: Partition, share: float) -> Partition:
-        return splits.scored_fold(self.config, self.rows, fold, share, self.seed, self._classes)
+        return partitioning.scored_fold(self.config, self.rows, fold, share, self.seed, self._classes)
 
     def for_slots(self, slots: Sequence[Slot], config: DataConfig | None = None) -> Dataset:
         """The same data under another trial's slots, and perhaps its `data` section, with no needless reading."""

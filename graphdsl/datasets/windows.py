@@ -8,7 +8,7 @@ import numpy as np
 
 from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError, error
-from graphdsl.datasets.splits import groups_of, times_of
+from graphdsl.datasets.partitioning import groups_of, times_of
 from graphdsl.features.base import Encoder
 from graphdsl.tables.rows import Rows
 

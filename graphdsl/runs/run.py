@@ -20,7 +20,6 @@ from graphdsl.core.config import Definition, Files
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, listing
 from graphdsl.core.writing import write_source
 from graphdsl.datasets.counts import Count
-from graphdsl.datasets.new_rows import read_for_prediction, read_for_scoring
 from graphdsl.features.kinds import plugin_features
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.language import read_spec
@@ -29,11 +28,12 @@ from graphdsl.runs.record import Record
 from graphdsl.runs.saved_spec import refuse_other_data
 from graphdsl.serving.answering import Tabulator, kept_columns
 from graphdsl.serving.predictions import Predictions
+from graphdsl.serving.records import read_for_prediction, read_for_scoring
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from graphdsl.datasets.parts import Split
+    from graphdsl.datasets.split import Split
     from graphdsl.scoring.evaluator import Scores
 
 

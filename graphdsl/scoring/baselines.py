@@ -9,7 +9,7 @@ import numpy as np
 from graphdsl.core.graph import Output
 from graphdsl.core.slots import loss_key
 from graphdsl.core.wording import figure
-from graphdsl.datasets.parts import Split
+from graphdsl.datasets.split import Split
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.features.targets import Target
 from graphdsl.scoring.class_weights import class_counts

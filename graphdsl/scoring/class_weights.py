@@ -9,7 +9,7 @@ import numpy as np
 from graphdsl.compiler.keras_state import keras
 from graphdsl.core.diagnostics import DataError, choices_hint, error
 from graphdsl.core.graph import Output
-from graphdsl.datasets.parts import Split
+from graphdsl.datasets.split import Split
 from graphdsl.features.targets import Target
 from graphdsl.tables.cells import label_of
 

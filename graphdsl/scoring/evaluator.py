@@ -14,7 +14,7 @@ from graphdsl.compiler.keras_state import complaint, deep_graphs, fresh_names, k
 from graphdsl.compiler.objects import scorer
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.graph import MINIMIZE, Graph, Obj, Output
-from graphdsl.datasets.parts import Split
+from graphdsl.datasets.split import Split
 from graphdsl.engine.inference import Predictor
 from graphdsl.engine.libraries import tf
 from graphdsl.features.inputs import ParsedArrays

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphdsl.core.config import Files
 from graphdsl.core.wording import duration, number
-from graphdsl.datasets.parts import Split
+from graphdsl.datasets.split import Split
 from graphdsl.features.preprocessor import parsed_bytes
 from graphdsl.features.targets import Target
 from graphdsl.report.answers import Answers, Classes, Masks, Numbers, Pictures, Tags

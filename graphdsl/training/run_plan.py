@@ -17,7 +17,7 @@ from graphdsl.core.config import Definition, Files
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, listing, warning
 from graphdsl.core.writing import replacing, write_text
 from graphdsl.datasets.dataset import Dataset, Prepared
-from graphdsl.datasets.splits import Partition
+from graphdsl.datasets.partitioning import Partition
 from graphdsl.language import read_spec, write_yaml
 from graphdsl.runs import folder
 from graphdsl.runs.record import Record

@@ -11,7 +11,7 @@ from graphdsl.analysis import data_slots
 from graphdsl.check import Checked
 from graphdsl.core.config import Definition
 from graphdsl.datasets.dataset import Dataset, Prepared
-from graphdsl.datasets.parts import Split
+from graphdsl.datasets.split import Split
 from graphdsl.features.preprocessor import parsed_bytes
 from graphdsl.runs import folder
 from graphdsl.tables.machine import memory_budget

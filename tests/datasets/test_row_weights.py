@@ -123,7 +123,7 @@ def test_a_target_that_no_training_row_has_is_an_error():
 
 def test_a_stream_has_the_weights_too(monkeypatch):
     train = prepare(with_second(regressor({"number": "z"})), ROWS | {"z": [5, None, 7, 6]}).train
-    monkeypatch.setattr("graphdsl.datasets.parts.memory_budget", lambda: 1)
+    monkeypatch.setattr("graphdsl.datasets.split.memory_budget", lambda: 1)
     (batch,) = train.source(None, 4).batches(0).as_numpy_iterator()
     assert batch["z.weight"].tolist() == [1, 0, 1, 1]
 

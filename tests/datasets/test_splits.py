@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphdsl.datasets.identity import identical_rows, row_hashes
-from graphdsl.datasets.splits import Partition, folds, scored_fold, split
+from graphdsl.datasets.partitioning import Partition, folds, scored_fold, split
+from graphdsl.datasets.row_hashes import identical_rows, row_hashes
 from tests.tables.asking import config_of, fault_of, needs, read_rows
 
 CONFIG = functools.cache(lambda: config_of("."))

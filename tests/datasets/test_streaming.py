@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import graphdsl
 from graphdsl.core.diagnostics import DataError
-from graphdsl.datasets.store import ValueStore
+from graphdsl.datasets.value_store import ValueStore
 from graphdsl.engine.sources import Arrays, Stream
 from graphdsl.features.base import RawValues
 from graphdsl.tables.machine import memory_budget

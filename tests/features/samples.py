@@ -9,8 +9,8 @@ import graphdsl
 from graphdsl.analysis import analyse, data_slots
 from graphdsl.core.diagnostics import DataError
 from graphdsl.datasets.dataset import read_dataset
-from graphdsl.datasets.new_rows import read_for_prediction
 from graphdsl.features.preprocessor import Preprocessor
+from graphdsl.serving.records import read_for_prediction
 
 UNSPLIT = {"validation": 0, "test": 0}
 TRAINS_ON_NOTHING = {"from": "x", "apply": {"Dense": 1}, "loss": "minimize"}

@@ -129,7 +129,7 @@ def test_rows_of_which_none_can_be_answered_get_empty_answers(here):
 def test_chunks_give_what_one_piece_does(flats_run, here, monkeypatch):
     flats(100, seed=4).to_csv(here / "new.csv", index=False)
     whole = flats_run.predict("new.csv", keep="id")
-    monkeypatch.setattr("graphdsl.datasets.new_rows.piece_rows", lambda row_bytes: 30)
+    monkeypatch.setattr("graphdsl.serving.records.piece_rows", lambda row_bytes: 30)
     assert [len(chunk) for chunk in flats_run.predictions("new.csv")] == [30, 30, 30, 10]
     pd.testing.assert_frame_equal(flats_run.predict("new.csv", keep="id"), whole, rtol=1e-4)
     assert len(cli("predict", flats_run.path, "new.csv").stdout.splitlines()) == 101

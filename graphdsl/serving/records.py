@@ -14,9 +14,9 @@ from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error, listin
 from graphdsl.core.slots import Slot
 from graphdsl.datasets.column_store import ColumnStore, complete_rows, piece_rows, weight_needs
 from graphdsl.datasets.counts import Count, Tally
-from graphdsl.datasets.parts import Split, splits_of
 from graphdsl.datasets.selection import Selection
-from graphdsl.datasets.survey import bounds_of, survey, unknown_classes
+from graphdsl.datasets.split import Split, splits_of
+from graphdsl.datasets.value_checks import bounds_of, survey, unknown_classes
 from graphdsl.datasets.windows import Windows, has_windows
 from graphdsl.features.base import Encoder, RawValues
 from graphdsl.features.cell_files import Reading

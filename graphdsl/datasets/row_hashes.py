@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from graphdsl.core.diagnostics import Diagnostic, warning
-from graphdsl.datasets.splits import Partition
+from graphdsl.datasets.partitioning import Partition
 from graphdsl.tables.cells import labels
 from graphdsl.tables.rows import Rows
 
