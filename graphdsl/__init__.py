@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from graphdsl.core.diagnostics import DataError, Diagnostic, GraphdslError, SpecError
+    from graphdsl.core.losses import Loss
     from graphdsl.engine.fit import fit
     from graphdsl.runs.run import Run, open_run
     from graphdsl.spec import Spec, from_keras, load
@@ -15,6 +16,7 @@ __all__ = [
     "DataError",
     "Diagnostic",
     "GraphdslError",
+    "Loss",
     "Run",
     "Spec",
     "SpecError",
@@ -29,6 +31,7 @@ _MODULES = {
     **dict.fromkeys(("DataError", "Diagnostic", "GraphdslError", "SpecError"), "core.diagnostics"),
     **dict.fromkeys(("Spec", "from_keras", "load"), "spec"),
     **dict.fromkeys(("Run", "open_run"), "runs.run"),
+    "Loss": "core.losses",
     "fit": "engine.fit",
 }
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphdsl import catalog
 from graphdsl.catalog import Entry
-from graphdsl.core.graph import MINIMIZE
+from graphdsl.core.losses import MINIMIZE, PINBALL
 from graphdsl.engine.startup import load_keras
 from graphdsl.language.schema import SCHEMA, Schema
 
@@ -62,7 +62,7 @@ def _for_editors(schema: Schema) -> Schema:
 
 def _written(kind: str, objects: dict[str, Schema], modifiers: dict[str, Any]) -> Schema:
     """A name, a name with arguments, or a list of them. Any other name may be a block's or a plugin's."""
-    names = [*objects, MINIMIZE] if kind == "loss" else list(objects)
+    names = [*objects, MINIMIZE, PINBALL] if kind == "loss" else list(objects)
     return {
         "anyOf": [
             {"enum": names},

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from graphdsl.analysis.data_needs import data_slots
 from graphdsl.analysis.lints import lint
-from graphdsl.analysis.logs import log_names, metric_name
+from graphdsl.analysis.logs import log_names
 from graphdsl.analysis.result import Analysis, KerasFindings
 from graphdsl.analysis.shape_inference import Findings, Inference
 from graphdsl.analysis.sizes import settled_sizes
@@ -13,7 +13,7 @@ from graphdsl.core.diagnostics import tidied
 from graphdsl.core.graph import UNKNOWN, DataSizes
 from graphdsl.core.tensors import TensorType, shape_text
 
-__all__ = ["Analysis", "KerasFindings", "analyse", "data_slots", "log_names", "metric_name", "shape_text"]
+__all__ = ["Analysis", "KerasFindings", "analyse", "data_slots", "log_names", "shape_text"]
 
 
 def analyse(definition: Definition, sizes: DataSizes | None = None, found: KerasFindings | None = None) -> Analysis:

@@ -8,8 +8,8 @@ from graphdsl.analysis.wiring import REARRANGEMENTS
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Origin
 from graphdsl.core.feature import Feature
-from graphdsl.core.graph import UNKNOWN, Graph, Late, Layer, Obj, Unknown, find
-from graphdsl.core.slots import Slot, has_target, labels_for, needs_last_axis, takes_logits
+from graphdsl.core.graph import UNKNOWN, Graph, Late, Layer, Unknown, find
+from graphdsl.core.slots import Slot, has_target, needs_last_axis
 from graphdsl.features.kinds.array import Array
 
 # For each step that looks ids up, the argument that they must stay below.
@@ -54,9 +54,8 @@ def declared_slots(graph: Graph) -> tuple[Slot, ...]:
             (output.target,) if output.target else own_column(output.name, output.origin),
             output.origin,
             sample_weight=output.sample_weight,
-            labels=labels_for(output.loss),
-            logits=takes_logits(output.loss),
-            ignore_class=output.loss.args.get("ignore_class") if isinstance(output.loss, Obj) else None,
+            loss=output.traits,
+            threshold=output.threshold,
         )
         for output in graph.outputs
         if has_target(output)

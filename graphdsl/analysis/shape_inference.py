@@ -12,7 +12,6 @@ from graphdsl.analysis.wiring import Wiring
 from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error
 from graphdsl.core.graph import (
     BROKEN,
-    MINIMIZE,
     UNKNOWN,
     Call,
     DataSizes,
@@ -31,6 +30,7 @@ from graphdsl.core.graph import (
     upstream,
     walk,
 )
+from graphdsl.core.losses import MINIMIZE
 from graphdsl.core.tensors import TensorType, derived, shape_text, shapes_differ, total
 
 # These may take rows apart and put them together again, so a pair of them is left to Keras.

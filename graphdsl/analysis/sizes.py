@@ -6,8 +6,7 @@ from dataclasses import replace
 from graphdsl.core.diagnostics import Diagnostic, SpecError, error
 from graphdsl.core.feature import Answer
 from graphdsl.core.graph import UNKNOWN, DataSizes, Dim, Graph, Input, Output, Shape, Unknown
-from graphdsl.core.slots import labels_for
-from graphdsl.core.tensors import TensorType, fits, is_integer, joinable, joined, shape_text
+from graphdsl.core.tensors import TensorType, fits, is_integer, joinable, joined, product, shape_text
 
 _READ_DECIDES = "leave `shape` out, since `read` decides it"
 
@@ -79,12 +78,12 @@ def _check_room(node: Input, shapes: list[Shape]) -> None:
 
 def answer_of(output: Output) -> Answer | None:
     """What an output's predictions are, where the spec tells."""
-    return output.target.answer(labels_for(output.loss)) if output.target else None
+    return output.target.answer(output.traits.labels) if output.target else None
 
 
 def holds_ids(output: Output) -> bool:
     """Whether the target's values are class ids: under a sparse loss, or as one column under a one-hot loss."""
-    labels = labels_for(output.loss)
+    labels = output.traits.labels
     return labels == "index" or (labels == "one_hot" and answer_of(output) == "classes")
 
 
@@ -94,7 +93,10 @@ def target_shape(output: Output, shapes: Mapping[str, Shape]) -> Shape | Unknown
         return UNKNOWN
     if copied := output.target.copied_input:
         return shapes.get(copied, UNKNOWN)
-    return output.target.shape("target", labels_for(output.loss))
+    shape = output.target.shape("target", output.traits.labels)
+    if shape is UNKNOWN or not output.traits.quantiles:
+        return shape
+    return (*shape[:-1], product((shape[-1], len(output.traits.quantiles))))
 
 
 def _target_width(output: Output, shapes: Mapping[str, Shape]) -> Dim:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from graphdsl.core.graph import MINIMIZE, Call, Graph, Ref, upstream
+from graphdsl.core.graph import Call, Graph, Ref, upstream
+from graphdsl.core.losses import MINIMIZE
 
 # Steps that hand on every value of their input as it is, if in another order.
 REARRANGEMENTS = (

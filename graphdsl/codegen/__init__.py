@@ -1,14 +1,18 @@
 """Write a graph as a module of plain Keras. Text from the spec reaches it only as names, strings and comments."""
 
+import inspect
+import re
+
 from graphdsl.codegen.constructors import SHORT
 from graphdsl.codegen.script import Script
 from graphdsl.codegen.syntax import INDENT, comment, invocation
 from graphdsl.compiler.freezing import freeze
 from graphdsl.compiler.model import build_model, closing_ops
 from graphdsl.compiler.naming import model_name
-from graphdsl.compiler.objects import compile_arguments
+from graphdsl.compiler.objects import compile_arguments, pinball
 from graphdsl.core.config import Definition
-from graphdsl.core.graph import MINIMIZE, DataSizes
+from graphdsl.core.graph import DataSizes
+from graphdsl.core.losses import MINIMIZE, PINBALL
 from graphdsl.core.writing import stamped
 
 
@@ -36,4 +40,6 @@ def python_source(definition: Definition, sizes: DataSizes | None = None) -> str
     modules = [module for module in SHORT if module in script.objects.modules]
     imports = ["import keras", *([f"from keras import {', '.join(modules)}"] if modules else [])]
     body = ["def build_model():", *script.lines, f"{INDENT}return model"]
+    if any(output.loss == PINBALL for output in graph.outputs):
+        body = [re.sub(r" -> Callable.*(?=:)", "", inspect.getsource(pinball)), "", *body]
     return stamped("\n".join([*header, "", *imports, "", "", *body, "", "", ""]))

@@ -9,7 +9,8 @@ from graphdsl.codegen.syntax import invocation
 from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.objects import api_path
 from graphdsl.compiler.signatures import constructor_arguments
-from graphdsl.core.graph import MINIMIZE, Graph, Obj, Value
+from graphdsl.core.graph import Graph, Obj, Value
+from graphdsl.core.losses import MINIMIZE, PINBALL, Loss
 
 # Modules that the file imports by name, when it uses them.
 SHORT = ("layers", "ops")
@@ -61,5 +62,7 @@ class ObjectWriter:
                 return self.path(kind, value) if entry.function else invocation(self.path(kind, value))
         return value
 
-    def scorer(self, kind: str, given: str | Obj | None) -> Value:
+    def scorer(self, kind: str, given: str | Obj | Loss | None) -> Value:
+        if isinstance(given, Loss):
+            return invocation(PINBALL, [given.quantiles])
         return self.path("op", "ops.add") if given == MINIMIZE else self.value(given, kind)

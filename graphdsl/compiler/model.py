@@ -12,7 +12,6 @@ from graphdsl.compiler.signatures import for_keras, spread
 from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error, tidied
 from graphdsl.core.graph import (
     BROKEN,
-    MINIMIZE,
     PREPROCESS,
     UNKNOWN,
     Call,
@@ -29,6 +28,7 @@ from graphdsl.core.graph import (
     find,
     walk,
 )
+from graphdsl.core.losses import MINIMIZE
 from graphdsl.core.slots import needs_last_axis
 
 
@@ -96,8 +96,13 @@ def answering_outputs(model: keras.Model) -> list[str]:
     raise SpecError(error("batch-axis", "every output of this model is a loss over the whole batch", hint=hint))
 
 
-def closing_ops(output: Output, tensor: keras.KerasTensor) -> list[tuple[str, tuple[int, ...]]]:
+def closing_ops(output: Output, tensor: keras.KerasTensor) -> list[tuple[str, tuple[Value, ...]]]:
     """The ops, with their arguments, that put an output in the shape that Keras' losses and metrics need."""
+    if (count := len(output.traits.quantiles)) > 1:  # each column's quantiles are sorted, so that they never cross
+        if tensor.shape[-1] == count:
+            return [("ops.sort", ())]
+        row = tuple(tensor.shape[1:])
+        return [("ops.reshape", ((-1, count),)), ("ops.sort", ()), ("ops.reshape", ((-1, *row),))]
     if has_rows(tensor):
         return [("ops.expand_dims", (-1,))] if len(tensor.shape) == 1 and needs_last_axis(output) else []
     if output.loss != MINIMIZE or tuple(tensor.shape) == (1,):
@@ -107,9 +112,9 @@ def closing_ops(output: Output, tensor: keras.KerasTensor) -> list[tuple[str, tu
 
 
 def _as_output(output: Output, tensor: keras.KerasTensor) -> keras.KerasTensor:
-    for op, arguments in closing_ops(output, tensor):
+    for position, (op, arguments) in enumerate(closing_ops(output, tensor)):
         tensor = factory("op", op)(tensor, *arguments)
-        tensor._keras_history.operation.name = f"{output.name}-{op}"
+        tensor._keras_history.operation.name = f"{output.name}-{op}" + (f"-{position}" if position else "")
     return tensor
 
 

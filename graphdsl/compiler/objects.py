@@ -1,16 +1,18 @@
 """Turn a spec's objects into Keras' own, and compile a model with them."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from graphdsl import catalog
+from graphdsl.analysis.logs import metrics_of
+from graphdsl.analysis.sizes import answer_of
 from graphdsl.compiler.keras_state import complaint, fresh_names, keras
-from graphdsl.compiler.logit_metrics import set_up
 from graphdsl.compiler.signatures import constructor_arguments
 from graphdsl.core.config import Stage
 from graphdsl.core.diagnostics import SpecError, error
-from graphdsl.core.graph import MINIMIZE, Graph, Obj, Value
+from graphdsl.core.graph import Graph, Obj, Output, Value
+from graphdsl.core.losses import MINIMIZE, PINBALL, Loss
 
 
 def api_path(kind: str, name: str) -> str:
@@ -66,7 +68,9 @@ def make(value: Value, **overrides: Value) -> Any:
         return construct(value, make, **overrides)
 
 
-def scorer(kind: str, given: str | Obj | None) -> Any:
+def scorer(kind: str, given: str | Obj | Loss | None) -> Any:
+    if isinstance(given, Loss):
+        return pinball(given.quantiles)
     if given == MINIMIZE:
         # Against a target of zero this is the mean of the output, in a form that plain Keras can load.
         return keras.ops.add
@@ -80,27 +84,69 @@ def compile_arguments(
     learning = [output for output in graph.outputs if output.loss is not None]
     arguments = {"optimizer": convert("optimizer", stage.optimizer)}
     if learning:
-        arguments["loss"] = {output.name: convert("loss", output.loss) for output in graph.outputs}
+        arguments["loss"] = {
+            output.name: convert("loss", output.traits if output.loss == PINBALL else output.loss)
+            for output in graph.outputs
+        }
     if any(output.loss_weight != 1 for output in learning):
         arguments["loss_weights"] = {output.name: float(output.loss_weight) for output in graph.outputs}
-    if scored := [output for output in learning if output.metrics]:
+    if scored := [output for output in learning if output.metrics and output.loss != PINBALL]:
         widths = {name: tensor.shape[-1] for name, tensor in model.output.items() if tensor.shape}
         arguments["metrics"] = {
-            output.name: [convert("metric", set_up(each, output, widths.get(output.name))) for each in output.metrics]
+            output.name: [convert("metric", each) for each in _for_plain_keras(output, widths.get(output.name))]
             for output in scored
         }
     return arguments
 
 
 def compile_model(model: keras.Model, graph: Graph, stage: Stage) -> None:
-    """Compile with a new optimizer. An output's target is None where it has no loss, and zero under `minimize`."""
+    """Compile with a new optimizer, for Keras' own `fit`. Under `minimize`, an output's target is zero."""
     model.compile(**compile_arguments(model, graph, stage, scorer))
+    if any(output.loss == PINBALL for output in graph.outputs):
+        model.get_compile_config = lambda: None  # plain Keras has no such loss, and could not open a file that named it
+
+
+def pinball(quantiles: tuple[float, ...]) -> Callable[..., keras.KerasTensor]:
+    """The loss of an output that holds each column's quantiles side by side on its last axis."""
+
+    def pinball(y_true: keras.KerasTensor, y_pred: keras.KerasTensor) -> keras.KerasTensor:
+        ops = keras.ops
+        shares = ops.convert_to_tensor(quantiles * (y_pred.shape[-1] // len(quantiles)))
+        errors = ops.repeat(y_true, len(quantiles), axis=-1) - y_pred
+        return ops.mean(ops.maximum(shares * errors, (shares - 1) * errors), axis=-1)
+
+    return pinball
+
+
+# Keras draws the line at 0.5 whatever the output gives, but for logits and margins 0 is between yes and no.
+_AT_ZERO: dict[str, dict[str, Value]] = {
+    "AUC": {"from_logits": True},
+    **{name: {"threshold": 0.0} for name in ("BinaryAccuracy", "BinaryIoU")},
+    **{name: {"thresholds": 0.0} for name in ("Precision", "Recall")},
+    **{f"{truth}{answer}": {"thresholds": 0.0} for truth in ("True", "False") for answer in ("Positives", "Negatives")},
+}
+
+
+def _for_plain_keras(output: Output, width: int | None) -> Iterator[str | Obj]:
+    """The metrics for a user's own `fit`: set up for logits, and without those that Keras cannot give these labels."""
+    labels, logits = output.traits.labels, output.traits.logits
+    for metric in metrics_of(output):
+        takes_any_labels = metric.given in ("accuracy", "acc") or "iou" in metric.key or not metric.is_of_classes
+        if labels and not takes_any_labels and (metric.labels == "index") != (labels == "index"):
+            continue
+        name = next((name for name in _AT_ZERO if name.lower() == metric.key), None)
+        if metric.given in ("accuracy", "acc") and (width == 1 or answer_of(output) == "tags"):
+            name = "BinaryAccuracy"
+        settings = _AT_ZERO.get(name or "", {}) if labels == "sign" or (labels == "binary" and logits) else {}
+        if logits and metric.as_loss.logits_class in catalog.names("metric"):
+            name, settings = metric.as_loss.logits_class, {"from_logits": True}
+        is_set_up = metric.args.keys() & {"from_logits", "threshold", "thresholds", "top_k"}
+        if name is None or is_set_up or not (settings or (name == "BinaryAccuracy" and width != 1)):
+            yield metric.given
+        else:
+            args = metric.args if isinstance(metric.given, Obj) else {"name": metric.given}
+            yield Obj("metric", name, args | settings, output.origin.at("metrics"))
 
 
 def implied_targets(graph: Graph) -> dict[str, float | None]:
-    """What `y` holds for the outputs that take nothing from the data."""
-    return {
-        output.name: 0.0 if output.loss == MINIMIZE else None
-        for output in graph.outputs
-        if output.loss in (None, MINIMIZE)
-    }
+    return {it.name: 0.0 if it.loss == MINIMIZE else None for it in graph.outputs if it.loss in (None, MINIMIZE)}

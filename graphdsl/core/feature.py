@@ -30,7 +30,8 @@ from graphdsl.core.graph import UNKNOWN, Input, Shape, Unknown, Value
 
 if TYPE_CHECKING:
     from graphdsl.core.config import DataConfig
-    from graphdsl.core.slots import Labels, Slot
+    from graphdsl.core.losses import Labels
+    from graphdsl.core.slots import Slot
     from graphdsl.features.base import Encoder
     from graphdsl.features.profile import ColumnProfile
     from graphdsl.tables.rows import Rows

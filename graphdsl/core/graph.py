@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from graphdsl.core.diagnostics import Origin
+from graphdsl.core.losses import Loss
 
 if TYPE_CHECKING:
     from graphdsl.core.feature import Feature
@@ -145,20 +146,27 @@ class Input:
     origin: Origin  # `arg_spans` has the node's keys
 
 
+@dataclass(frozen=True, slots=True)
+class Threshold:
+    """Where an answer turns to yes: at a fixed probability, or where validation rows give a score."""
+
+    rule: Literal["fixed", "f1", "recall", "precision"]
+    value: float = 0.5  # the probability, or the least recall or precision
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Output:
     name: str
     ref: Ref
     origin: Origin  # `arg_spans` has the node's keys
     target: Feature | None = None
-    loss: str | Obj | None = None  # a name as Keras spells it (`mse`), an object, or MINIMIZE
+    loss: str | Obj | None = None  # a name as Keras spells it (`mse`), an object, MINIMIZE or PINBALL
+    traits: Loss = field(default_factory=Loss)  # of the loss
     metrics: tuple[str | Obj, ...] = ()
     loss_weight: float = 1.0
     class_weight: Mapping[str, float] | Literal["balanced"] | None = None
     sample_weight: str | None = None  # the column that weighs each row
-
-
-MINIMIZE = "minimize"
+    threshold: Threshold | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

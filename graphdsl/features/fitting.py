@@ -14,7 +14,8 @@ import numpy as np
 from graphdsl.core.diagnostics import DataError, Diagnostic, Origin, error, listing
 from graphdsl.core.feature import Feature
 from graphdsl.core.graph import UNKNOWN, Shape
-from graphdsl.core.slots import Labels, Slot
+from graphdsl.core.losses import Labels
+from graphdsl.core.slots import Slot
 from graphdsl.core.tensors import fits, joinable, joined, shape_text
 from graphdsl.features.base import Encoder, RawValues
 from graphdsl.features.inputs import FittedInput, key_of
@@ -138,7 +139,7 @@ def _feed(slot: Slot, encoders: tuple[Encoder, ...]) -> FittedInput:
 
 
 def _target(slot: Slot, source: Encoder | FittedInput) -> Target:
-    target = Target(slot.node, source, source.shape, slot.labels, slot.logits, slot.ignore_class)
+    target = Target(slot.node, source, source.shape, slot.labels, slot.loss.logits, slot.ignore_class)
     if target.is_classes:
         count = len(target.names)
         labels = _labels(slot, target.kind, count)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.feature import Feature, Role, option
-from graphdsl.core.slots import Labels
+from graphdsl.core.losses import Labels
 from graphdsl.features.base import Encoder, Tensor, keras_ops, np
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphdsl.core.slots import Labels
+from graphdsl.core.losses import Labels
 from graphdsl.features.base import Answer, Encoder, Tensor, keras_ops
 from graphdsl.features.inputs import FittedInput, ParsedArrays, key_of, shaped
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from graphdsl import catalog
 from graphdsl.compiler.keras_state import keras, snake_case
 from graphdsl.core.diagnostics import Diagnostic, Place, choices_hint, warning
-from graphdsl.core.graph import MINIMIZE, Obj, Value, Yaml
+from graphdsl.core.graph import Obj, Value, Yaml
+from graphdsl.core.losses import MINIMIZE
 from graphdsl.importer.settings import Describer, NoSpecForm, spec_name
 from graphdsl.importer.writer import written
 

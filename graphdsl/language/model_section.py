@@ -6,8 +6,8 @@ from pathlib import Path
 from graphdsl import catalog
 from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, choices_hint, error, listing
 from graphdsl.core.feature import SCALARS, Feature, Role, Schema
-from graphdsl.core.graph import MINIMIZE, UNKNOWN, Graph, Input, Node, Obj, Output, Ref, Scope, Value
-from graphdsl.core.slots import labels_for
+from graphdsl.core.graph import UNKNOWN, Graph, Input, Node, Obj, Output, Ref, Scope, Threshold, Value, find
+from graphdsl.core.losses import MINIMIZE, PINBALL, Loss, describe_loss
 from graphdsl.features.kinds import FEATURES
 from graphdsl.language.documents.placed import FAULTY, Placed
 from graphdsl.language.expansion.assembly import Assembly
@@ -119,20 +119,16 @@ class ModelReader:
         if target := body.get("target"):
             parts["target"] = self.feature(target, "target")
         if loss := body.get("loss"):
-            parts["loss"] = MINIMIZE if loss.value == MINIMIZE else self.read_object("loss", loss)
+            parts["loss"] = loss.value if loss.value in (MINIMIZE, PINBALL) else self.read_object("loss", loss)
         metrics = tuple(self.read_object("metric", item) for item in body.each("metrics"))
         settings = body.value.items() if isinstance(body.value, dict) else ()
         is_faulty = any(item.is_faulty() for key, item in settings if key not in ("from", "compute", "apply"))
         if is_faulty or body.value is FAULTY or None in parts.values() or None in metrics:
             self.learning_is_faulty = True
             return Output(name, self.assembly.add_broken([ref], Scope(name, "node"), origin).refs[0], origin)
-        if labels_for(parts.get("loss")) == "binary" and target and parts["target"].answer("binary") == "tags":
-            # Keras' own `accuracy` would compare only the likeliest tag.
-            metrics = tuple(
-                Obj("metric", "BinaryAccuracy", {"name": metric}, origin) if metric in ("accuracy", "acc") else metric
-                for metric in metrics
-            )
         parts |= {key: body.setting(key) for key in ("class_weight", "sample_weight")}
+        parts["traits"] = _traits(parts.get("loss"), body.setting("quantiles"))
+        parts["threshold"] = _threshold(body.setting("threshold"))
         return Output(name, ref, origin, metrics=metrics, loss_weight=body.setting("loss_weight", 1.0), **parts)
 
 
@@ -160,3 +156,15 @@ def _option_value(written: Placed, schema: Schema) -> Value:
     if schema.get("type") == SCALARS:
         return written.text()
     return float(written.value) if schema.get("type") == "number" else written.value
+
+
+def _traits(loss: str | Obj | None, quantiles: float | tuple[float, ...] | None) -> Loss:
+    name, args = (loss.name, loss.args) if isinstance(loss, Obj) else (loss or "", {})
+    traits = describe_loss(name, args, catalog.plugin("loss", name))
+    return replace(traits, quantiles=tuple(sorted(set(find(quantiles, float)))))
+
+
+def _threshold(written: float | str | dict[str, float] | None) -> Threshold | None:
+    if isinstance(written, dict):
+        return Threshold("recall" if "recall" in written else "precision", *written.values())
+    return None if written is None else Threshold("f1") if isinstance(written, str) else Threshold("fixed", written)

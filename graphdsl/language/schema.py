@@ -101,9 +101,19 @@ _LAYER = {
     "apply": _STEPS,
 }
 _CLASS_WEIGHT = {"type": ["string", "object"], "additionalProperties": {"type": "number", "minimum": 0}}
+_PROBABILITY: Schema = {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1}
+_GOAL: Schema = {"type": "number", "exclusiveMinimum": 0, "maximum": 1}
+_THRESHOLD = either(_PROBABILITY, _TEXT, _record({"recall": _GOAL, "precision": _GOAL})) | {
+    "minProperties": 1,
+    "maxProperties": 1,
+    "if": _TEXT,
+    "then": {"enum": ["f1"]},
+}
 LEARNING = {
     "target": _said("The feature that it learns.", _FEATURE),
-    "loss": _said("A Keras loss, or minimize.", _keras("loss", "null")),
+    "loss": _said("A Keras loss, pinball or minimize.", _keras("loss", "null")),
+    "quantiles": _said("Those that pinball predicts.", _one_or_more(_PROBABILITY)),
+    "threshold": _said("Where the answer turns to yes: a probability, f1, {recall: R} or {precision: P}.", _THRESHOLD),
     "metrics": _said("Keras metrics.", _keras("metric", "array", "null")),
     "loss_weight": _said("Its share of the total loss.", {"type": "number", "minimum": 0}),
     "class_weight": _said("balanced, or by class.", _CLASS_WEIGHT | {"if": _TEXT, "then": {"enum": ["balanced"]}}),

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphdsl.core.graph import Output
-from graphdsl.core.slots import loss_key
 from graphdsl.core.wording import figure
 from graphdsl.datasets.split import Split
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.features.targets import Target
 from graphdsl.scoring.class_weights import class_counts
 
-_ABSOLUTE_LOSSES = ("mae", "meanabsoluteerror")
-_PERCENTAGE_LOSSES = ("mape", "meanabsolutepercentageerror")
+_ABSOLUTE_LOSSES = ("median",)
+_PERCENTAGE_LOSSES = ("relative_median",)
 _MOST_NUMBERS = 20_000_000
 _EPSILON = 1e-7
 
@@ -46,7 +45,7 @@ def guess_for(output: Output, training: Split) -> Guess:
         values = sample.truth(output.name).reshape(-1, *target.shape)
     else:
         values = np.concatenate([target.encode(batch) for batch in sample.batches()])
-    what, answer = _best_constant(values, loss_key(output.loss))
+    what, answer = _best_constant(values, output.traits.best_constant or "")
     return Guess(f"{figure(answer.item())}, {what}" if answer.size == 1 else what, _as_output(target, answer))
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from graphdsl.compiler.keras_state import complaint, deep_graphs, fresh_names, keras
 from graphdsl.compiler.objects import scorer
 from graphdsl.core.diagnostics import SpecError, error
-from graphdsl.core.graph import MINIMIZE, Graph, Obj, Output
+from graphdsl.core.graph import Graph, Obj, Output
+from graphdsl.core.losses import MINIMIZE
 from graphdsl.datasets.split import Split
 from graphdsl.engine.inference import Predictor
 from graphdsl.engine.libraries import tf

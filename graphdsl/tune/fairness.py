@@ -10,7 +10,6 @@ from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Place, SpecError, choices_hint, error, has_errors
 from graphdsl.core.feature import Feature
 from graphdsl.core.graph import Graph, Output
-from graphdsl.core.slots import labels_for
 from graphdsl.tune.space import Space, described
 
 DEFAULT_METRIC = "val_loss"
@@ -84,5 +83,5 @@ def _question(graph: Graph, output: Output) -> list[Feature]:
     features: tuple[Feature, ...] = (output.target,) if output.target else ()
     if output.target and (copied := output.target.copied_input):
         features = next(node.read for node in graph.inputs if node.name == copied)
-    unscaled = len(features) == 1 and labels_for(output.loss) is None
+    unscaled = len(features) == 1 and output.traits.labels is None
     return [feature.unscaled() if unscaled else feature for feature in features]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import yaml
 
-from graphdsl.analysis import analyse, data_slots, log_names, metric_name
+from graphdsl.analysis import analyse, data_slots, log_names
 from graphdsl.check import check
-from graphdsl.core.graph import UNKNOWN, DataSizes, Obj
+from graphdsl.core.graph import UNKNOWN, DataSizes, Graph, Obj, Output, Ref
 from graphdsl.language import read_spec
 
 
@@ -243,7 +243,8 @@ def test_every_metric_object_is_named_as_keras_names_it():
     for entry in (entry for entry in entries if not (entry.function or entry.canonical or entry.plugin)):
         args = {key: needed.get(key, 0.5) for key, parameter in entry.parameters.items() if parameter.required}
         metric = Obj("metric", entry.name, args, None)
-        assert metric_name(metric) == make(metric).name
+        graph = Graph("", (), (), (Output("y", Ref(0), None, loss="mse", metrics=(metric,)),))
+        assert log_names(graph) == ["loss", make(metric).name]
 
 
 def test_a_wrapped_block_can_use_the_shape_of_a_node_outside_it():

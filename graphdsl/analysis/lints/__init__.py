@@ -4,11 +4,9 @@ from collections.abc import Iterator
 
 from graphdsl.analysis.lints.activations import endings_of
 from graphdsl.analysis.lints.contents import content_faults
-from graphdsl.analysis.lints.heads import head_of
+from graphdsl.analysis.lints.heads import head_of, loss_fault, metric_faults
 from graphdsl.analysis.lints.hyperparameters import object_faults
-from graphdsl.analysis.lints.losses import loss_fault
 from graphdsl.analysis.lints.masks import mask_faults
-from graphdsl.analysis.lints.metrics import metric_faults
 from graphdsl.analysis.lints.structure import crop_faults, idle_settings, layer_faults
 from graphdsl.analysis.lints.targets import target_faults, window_faults
 from graphdsl.analysis.lints.training import training_faults

@@ -7,7 +7,8 @@ from graphdsl.analysis.lints.activations import Ending, activation_of, unwrapped
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.wiring import Wiring
 from graphdsl.core.diagnostics import Diagnostic, error, warning
-from graphdsl.core.graph import BROKEN, MINIMIZE, UNKNOWN, Call, Obj, Output, Ref, Shape, Unknown
+from graphdsl.core.graph import BROKEN, UNKNOWN, Call, Obj, Output, Ref, Shape, Unknown
+from graphdsl.core.losses import MINIMIZE
 from graphdsl.core.slots import has_target
 from graphdsl.core.tensors import is_integer, shape_text
 
@@ -32,7 +33,7 @@ def idle_settings(output: Output) -> Iterator[Diagnostic]:
     if has_target(output):
         return
     given: dict[str, object] = {
-        key: getattr(output, key) for key in ("target", "metrics", "class_weight", "sample_weight")
+        key: getattr(output, key) for key in ("target", "metrics", "class_weight", "sample_weight", "threshold")
     }
     if output.loss is None:
         given["loss_weight"] = output.loss_weight != 1

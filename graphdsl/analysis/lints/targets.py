@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from graphdsl import catalog
 from graphdsl.analysis.lints.activations import BOUNDS
 from graphdsl.analysis.lints.heads import Head
 from graphdsl.analysis.result import Analysis
@@ -11,12 +10,9 @@ from graphdsl.analysis.wiring import Wiring
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Diagnostic, error, warning
 from graphdsl.core.feature import Feature, Spread, column_count
-from graphdsl.core.graph import UNKNOWN, Obj, upstream
+from graphdsl.core.graph import UNKNOWN, upstream
 from graphdsl.core.tensors import differ, fits, product, shape_text
 
-_PERCENTAGE = ("meanabsolutepercentageerror", "mape")
-_OF_COUNTS = ("meansquaredlogarithmicerror", "msle", "poisson")
-DISTANCES = (*_PERCENTAGE, *_OF_COUNTS, "meansquarederror", "mse", "meanabsoluteerror", "mae", "huber", "logcosh")
 _MOVE_PIXELS = (
     *("RandomFlip", "RandomRotation", "RandomTranslation", "RandomZoom", "RandomCrop", "RandomShear"),
     *("RandomPerspective", "RandomElasticTransform", "RandAugment"),
@@ -25,27 +21,33 @@ _ONE_AXIS_LESS = "Flatten, pool, or leave out `return_sequences` before the last
 
 
 def target_faults(head: Head, wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
-    yield from _class_weight(head)
+    yield from _class_settings(head)
     yield from _left_in_place(head, wiring)
     target = head.output.target
     held: tuple[Feature, ...] = (target,) if target else ()
     if target and target.copied_input:
         held = next((node.read for node in wiring.graph.inputs if node.name == target.copied_input), ())
-    spreads = [spread for feature in held if (spread := feature.spread(head.labels))]
+    spreads = [spread for feature in held if (spread := feature.spread(head.traits.labels))]
     scale_faults = (fault for spread in spreads if (fault := _scale(head, spread) or _reach(head, spread)))
     if fault := _kind(head) or _shape(head, analysis) or next(scale_faults, None):
         yield fault
 
 
-def _class_weight(head: Head) -> Iterator[Diagnostic]:
-    target = head.output.target
-    answer = answer_of(head.output)
-    may_be_ids = answer not in ("tags", "sequence") and not (target and (target.is_window or target.copied_input))
-    holds_classes = answer == "classes" or (head.labels and may_be_ids)
-    if head.output.class_weight is not None and not holds_classes:
+def _class_settings(head: Head) -> Iterator[Diagnostic]:
+    output, target, labels = head.output, head.output.target, head.traits.labels
+    has_labels = answer_of(output) in ("classes", "tags")
+    is_plain = answer_of(output) != "sequence" and not (target and (target.is_window or target.copied_input))
+    if output.class_weight is not None and not (has_labels or (labels and is_plain)):
         message = f"`class_weight` weighs classes, but the target of {head.name} is not a category"
         hint = "use `target: {category: COLUMN}`, or leave it out"
         yield error("class-weight", message, head.at("class_weight"), hint)
+    elif head.traits.is_overlap and (output.class_weight or output.sample_weight):
+        key = "class_weight" if output.class_weight else "sample_weight"
+        message = f"{head.loss} is one ratio over many values, which `{key}` cannot weigh one by one"
+        yield error("class-weight", message, head.at(key), "use binary_crossentropy, or leave the weights out")
+    if output.threshold and not (has_labels or (labels in ("index", "one_hot") and is_plain)):
+        message = f"`threshold` turns a probability into a label, but the target of {head.name} has no labels"
+        yield error("bad-threshold", message, head.at("threshold"), "read the target as a `category` or as `tags`")
 
 
 def _left_in_place(head: Head, wiring: Wiring) -> Iterator[Diagnostic]:
@@ -63,14 +65,17 @@ def _left_in_place(head: Head, wiring: Wiring) -> Iterator[Diagnostic]:
 
 def _kind(head: Head) -> Diagnostic | None:
     answer = answer_of(head.output)
-    if answer == "tags" and (head.activation == "softmax" or head.labels in ("one_hot", "index")):
+    if answer == "tags" and (head.activation == "softmax" or head.traits.labels in ("one_hot", "index")):
         message = f"a row can have any number of tags, but {head.name} chooses one class"
         return error("loss-target", message, head.at("target"), "use sigmoid with binary_crossentropy")
-    if answer == "classes" and head.loss_key in DISTANCES:
+    if head.traits.quantiles and answer not in ("numbers", None):
+        message = f"`pinball` learns quantiles of numbers, but the target of {head.name} is not a number"
+        return error("loss-target", message, head.at("target"), "read it as a `number`, a `window` or an `array`")
+    if answer == "classes" and head.traits.is_distance:
         message = f"{head.loss} measures a distance between numbers, but the target of {head.name} is a category"
         hint = "use categorical_crossentropy or binary_crossentropy; or read the target as a `number`"
         return warning("loss-target", message, head.at("loss"), hint)
-    if answer == "numbers" and head.activation == "softmax" and head.loss_key in DISTANCES:
+    if answer == "numbers" and head.activation == "softmax" and head.traits.is_distance:
         message = f"{head.name} ends in softmax, so its predictions will always sum to 1"
         return warning("target-range", message, head.origin, "leave the activation out to predict numbers")
     return None
@@ -78,13 +83,13 @@ def _kind(head: Head) -> Diagnostic | None:
 
 def _shape(head: Head, analysis: Analysis) -> Diagnostic | None:
     wanted = target_shape(head.output, analysis.sizes.shapes)
-    if wanted is UNKNOWN or _is_plugin(head):
+    if wanted is UNKNOWN or head.traits.any_shape:
         return None
     if answer_of(head.output) in ("classes", "tags"):
         return _one_label(head)
     if head.shape is UNKNOWN:
         return None
-    given = head.shape[:-1] if head.labels == "index" else head.shape
+    given = head.shape[:-1] if head.traits.labels == "index" else head.shape
     if fits(wanted, given):
         return None
     shapes = f"{head.name} gives {shape_text(head.shape)}, but its target is {shape_text(wanted)}"
@@ -108,21 +113,14 @@ def _one_label(head: Head) -> Diagnostic | None:
     return None
 
 
-def _is_plugin(head: Head) -> bool:
-    """A plugin's loss may compare shapes that Keras' own could not, as a quantile loss does."""
-    loss = head.output.loss
-    entry = catalog.lookup("loss", loss.name if isinstance(loss, Obj) else loss or "")
-    return entry is None or entry.plugin or head.loss_key in ("ctc", "circle")
-
-
 def _scale(head: Head, spread: Spread) -> Diagnostic | None:
-    if head.loss_key in _PERCENTAGE and spread.low <= 0:
+    if head.traits.domain == "non_zero" and spread.low <= 0:
         problem, hint = "divides by the target, which {} takes to zero", "use `scale: max` or `scale: none`"
-    elif head.loss_key in _OF_COUNTS and spread.low < 0:
+    elif head.traits.domain == "non_negative" and spread.low < 0:
         problem, hint = "needs a target of at least zero, which {} takes below it", "use `scale: max` or `scale: none`"
     elif holds_ids(head.output) and spread.scaled:
         problem, hint = "needs class ids, which {} turns into fractions", "read the target as a `category`"
-    elif head.labels in ("binary", "one_hot") and (spread.low < 0 or spread.high > 1):
+    elif head.traits.labels in ("binary", "one_hot") and (spread.low < 0 or spread.high > 1):
         problem, hint = "needs a target from 0 to 1, which {} goes beyond", "scale it to 0..1, or use mse"
     else:
         return None
@@ -130,7 +128,7 @@ def _scale(head: Head, spread: Spread) -> Diagnostic | None:
 
 
 def _reach(head: Head, spread: Spread) -> Diagnostic | None:
-    if head.activation is None or head.loss_key not in DISTANCES:
+    if head.activation is None or not head.traits.is_distance:
         return None
     low, high = BOUNDS[head.activation]
     if low <= spread.low and spread.high <= high:

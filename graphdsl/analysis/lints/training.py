@@ -19,6 +19,11 @@ def training_faults(definition: Definition) -> Iterator[Diagnostic]:
             if watches and isinstance(name := args.get("monitor"), str):
                 yield from _missing_log(name, callback.name, callback.origin.at("monitor"), definition, stage)
         yield from _idle_patterns(definition.graph, stage)
+    for output in definition.graph.outputs:
+        if output.threshold and output.threshold.rule != "fixed" and definition.data.validation == 0:
+            message = "this `threshold` is fitted on validation rows, and there are none"
+            hint = "set `validation` under `data` above 0, or give the threshold as a probability"
+            yield error("bad-threshold", message, output.origin.at("threshold"), hint)
     if definition.tune and definition.tune.metric and not has_errors(definition.diagnostics):
         place = definition.tune.origin.at("metric")
         yield from _unknown_log(definition.tune.metric, "`tune`", place, definition, definition.train.stages[-1])

@@ -15,7 +15,8 @@ from graphdsl.core.feature import (
     option,
 )
 from graphdsl.core.graph import Value
-from graphdsl.core.slots import Labels, Slot
+from graphdsl.core.losses import Labels
+from graphdsl.core.slots import Slot
 from graphdsl.features.base import (
     Encoder,
     Masks,

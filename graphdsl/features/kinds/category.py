@@ -23,7 +23,8 @@ from graphdsl.core.feature import (
     option,
 )
 from graphdsl.core.graph import UNKNOWN, Shape
-from graphdsl.core.slots import Labels, Slot
+from graphdsl.core.losses import Labels
+from graphdsl.core.slots import Slot
 from graphdsl.features.base import (
     Encoder,
     Masks,
