@@ -28,6 +28,7 @@ class Table:
     sheet: str | int | None = None
     encoding: str | None = None
     decimal: str | None = None  # `.` or `,`, for a file whose own numbers do not show which
+    replaces_file: bool = False  # it was given in place of the spec's, so its only sheet may have another name
 
 
 @dataclass(frozen=True)

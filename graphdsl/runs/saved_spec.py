@@ -15,6 +15,7 @@ from graphdsl.features.kinds import plugin_features
 from graphdsl.language.schema import SOURCES
 from graphdsl.language.values import DOLLAR_NAME
 from graphdsl.runs.folder import plain_name
+from graphdsl.tables.locating import replaces_source
 
 WHERE_DATA_LIES = (*SOURCES, "folder", "download")  # compared by the data's fingerprint instead
 _OR_START_ANEW = "or leave out --resume to start anew"
@@ -28,7 +29,7 @@ def portable_document(definition: Definition, data: object, run: Path) -> dict[s
     base = folder = definition.data.base
     if isinstance(data, str | os.PathLike):
         path = Path(data).expanduser()
-        is_source = not path.is_dir() or path.suffix.lower() == ".parquet"
+        is_source = replaces_source(definition.data, path)
         folder = path.parent if is_source else path
         section.pop("download", None)
         if is_source:

@@ -13,6 +13,7 @@ from graphdsl.starter.plan import Task
 from graphdsl.starter.tables import plan_table
 from graphdsl.starter.writing import spec_text
 from graphdsl.tables.sources.request import missing_file
+from graphdsl.tables.sources.table import is_one_table
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def write_starter(
     name = Path(os.path.abspath(data)).name.lstrip(".").split(".")[0] or "model"  # noqa: PTH100
     output = output or unused(Path(f"{name}.yaml"), force)
     location = _as_seen_from(output.parent, data)
-    has_classes = data.is_dir() and data.suffix.lower() != ".parquet"
+    has_classes = not is_one_table(data)
     plan = plan_folder(data, location, target) if has_classes else plan_table(data, location, target, task)
     write_source(output, stamped(spec_text(plan) + "\n"), force)
     return Starter(output, plan.summary, tuple(plan.warnings))

@@ -79,6 +79,11 @@ def usual_formats(config: DataConfig, rows: Rows) -> dict[str, str]:
     return {**shown_formats(_as_read(rows), dict.fromkeys(unstated)), **config.usual_formats}
 
 
+def quoted_in(formula: Formula | None) -> frozenset[str]:
+    nodes = ast.walk(expressions.parse(formula.text).tree) if formula else ()
+    return frozenset(folded(str(node.value)) for node in nodes if isinstance(node, ast.Constant))
+
+
 def _as_read(rows: Rows) -> Rows:
     kept = {name.removeprefix(_AS_READ): cells for name, cells in rows.columns.items() if name.startswith(_AS_READ)}
     return replace(rows, columns={**rows.columns, **kept})

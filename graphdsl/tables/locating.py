@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
 import re
-import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +16,7 @@ from graphdsl.tables.sources.arrays import array_files
 from graphdsl.tables.sources.download import downloaded
 from graphdsl.tables.sources.files import files_under, matching_files
 from graphdsl.tables.sources.request import missing_file
-from graphdsl.tables.sources.table import table_files
+from graphdsl.tables.sources.table import is_one_table, table_files
 
 
 @dataclass(frozen=True)
@@ -97,11 +94,10 @@ def _given(config: DataConfig, path: Path) -> Iterator[Located]:
         yield Located(Listed((path,), _row_suffixes(config)), Path())
     elif path.suffix.lower() in (".npz", ".npy"):
         yield Located(Arrays(path.name, Span(str(path))), path.parent)
-    elif not path.is_dir() or (path.suffix.lower() == ".parquet"):
+    elif replaces_source(config, path):
         table = source if isinstance(source, Table) else Table("", Span(str(path)))
-        if table.sheet is not None and Path(table.path).name != path.name and _has_one_sheet(path):
-            table = replace(table, sheet=None)
-        yield from _in_folders(replace(table, path=path.name), iter([path.parent]), "main")
+        table = replace(table, path=path.name, replaces_file=Path(table.path).name != path.name)
+        yield from _in_folders(table, iter([path.parent]), "main")
     elif isinstance(source, Files) and not _is_in(source, path) and _is_in(inner := _from_wildcard(source), path):
         yield Located(inner, path)
     elif isinstance(source, Files) and not _is_in(source, path) and _holds_rows(config, path):
@@ -113,11 +109,11 @@ def _given(config: DataConfig, path: Path) -> Iterator[Located]:
         yield from _in_folders(source, iter([path]), "main")
 
 
-def _has_one_sheet(path: Path) -> bool:
-    """Then that one is meant, whatever the spec's own workbook calls its sheet."""
-    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as book:
-        return len(fnmatch.filter(book.namelist(), "xl/worksheets/*.xml")) == 1
-    return False
+def replaces_source(config: DataConfig, path: Path) -> bool:
+    """Whether `--data` names the table itself, rather than a folder that holds the spec's files."""
+    if not path.is_dir() or path.suffix.lower() == ".parquet":
+        return True
+    return is_one_table(path) and not (isinstance(config.source, Table) and _is_in(config.source, path))
 
 
 def _from_wildcard(source: Files) -> Files:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 PROBED_CELLS = 1000  # Arrow is slow to fail, since it words an error for every bad cell, so a few are tried first
 MARKS = (".", ",")
-MISSING_NUMBERS = ("", "?", "na", "n/a", "nan", "null")
+MISSING_NUMBERS = ("", "?", "na", "n/a", "#n/a", "nan", "null")
 
 # `1.234` and `1,234`: either mark could start a fraction or group the thousands.
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"

@@ -37,9 +37,10 @@ def read_chunks(
         if column
     ]
     needs = formulas.source_needs(config, [*needs, *keys])
-    counts = formulas.count_all(config, _chunks(sources, needs))
+    quoted = formulas.quoted_in(config.where)
+    counts = formulas.count_all(config, _chunks(sources, needs, quoted))
     read = kept = 0
-    for chunk in _chunks(sources, needs):
+    for chunk in _chunks(sources, needs, quoted):
         config = replace(config, usual_formats=formulas.usual_formats(config, chunk))
         rows = formulas.applied(config, chunk, counts)
         read, kept = read + len(chunk), kept + len(rows)
@@ -53,10 +54,10 @@ def read_chunks(
         raise DataError(error("no-rows", f"`where` keeps none of the {read:,} rows", config.where.span))
 
 
-def _chunks(sources: Sequence[Located], needs: Sequence[Need]) -> Iterator[Rows]:
+def _chunks(sources: Sequence[Located], needs: Sequence[Need], quoted: frozenset[str]) -> Iterator[Rows]:
     first: Rows | None = None
     for located in sources:
-        for chunk in _read(located, Request(tuple(needs), located.base, located.role)):
+        for chunk in _read(located, Request(tuple(needs), located.base, located.role, quoted)):
             if first is None:
                 first = chunk.take([])
                 # A range means the first file's columns, in whatever order a later file has them.

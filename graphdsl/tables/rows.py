@@ -51,6 +51,19 @@ class Rows:
         lines = np.zeros(count, np.int8) if lines is None else lines
         return cls(columns, (file,), np.zeros(count, np.int32), np.arange(positions.start, positions.stop), lines)
 
+    @classmethod
+    def of_fields(
+        cls, file: DataFile, fields: Sequence[pa.ChunkedArray], lines: np.ndarray, empty: Sequence[int], position: int
+    ) -> Rows:
+        """Every field of a text file or sheet, under its index. In a lone column, an empty line is an empty cell."""
+        is_double_spaced = len(fields) == 1 < len(empty) and np.array_equal(empty, lines[lines > 1] - 1)
+        if len(fields) == 1 and empty and not is_double_spaced:
+            lines = np.append(lines, empty)
+            cells = pa.chunked_array([*fields[0].chunks, [""] * len(empty)], pa.string())
+            fields, lines, empty = [cells.take(np.argsort(lines))], np.sort(lines), ()
+        columns = {str(index): field for index, field in enumerate(fields)}
+        return replace(cls.of(file, columns, range(position, position + len(lines)), lines), empty_lines=empty)
+
     def __len__(self) -> int:
         return len(self.positions)
 

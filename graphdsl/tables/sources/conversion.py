@@ -21,6 +21,8 @@ def from_arrow(cells: pa.Array | pa.ChunkedArray) -> Column:
         return from_arrow(cells.cast(kind.value_type))
     if pa.types.is_struct(kind) and "bytes" in kind.names:  # how Hugging Face stores an image
         return from_arrow(pc.struct_field(cells, "bytes"))
+    if isinstance(kind, pa.BaseExtensionType) and not pa.types.is_nested(kind.storage_type):  # a UUID or JSON, say
+        return from_values([value if value is None else str(value) for value in cells.to_pylist()])
     if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
         even = _even_lists(cells.combine_chunks())
         return from_values(cells.to_pylist()) if even is None else even
@@ -73,7 +75,8 @@ def from_values(values: Sequence[Any]) -> Column:
         return np.fromiter(values, object)
     if any(isinstance(value, list | tuple | set) or np.ndim(value) for value in kinds):
         return stacked([None if _is_missing(value) else _as_array(value) for value in values])
-    if not any(isinstance(value, dict) for value in kinds):
+    # Arrow would give all times the first one's zone.
+    if not any(isinstance(value, dict) or getattr(value, "tzinfo", None) for value in kinds):
         with suppress(pa.ArrowException, OverflowError, TypeError):
             return from_arrow(pa.array(values, from_pandas=True))
     return pa.chunked_array([[None if _is_missing(value) else _as_text(value) for value in values]], pa.string())

@@ -17,19 +17,19 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from graphdsl.core.config import Table
-from graphdsl.core.diagnostics import DataError, Span, error
+from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error
 from graphdsl.tables.rows import Rows
 from graphdsl.tables.sources.dialect import Layout, find_layout
 from graphdsl.tables.sources.header import is_empty
 from graphdsl.tables.sources.opening import open_text, unreadable
 from graphdsl.tables.sources.request import CHUNK_BYTES, Request
-from graphdsl.tables.sources.totals import grid_rows, meant_rows
+from graphdsl.tables.sources.totals import FOOTER_ROWS, without_summaries
 
 _SAMPLED_LINES = 200
 
 
 def read_delimited(path: Path, table: Table, request: Request) -> Iterator[Rows]:
-    return meant_rows(lambda: _blocks(path, table, request), request)
+    return without_summaries(lambda: _blocks(path, table, request), request)
 
 
 def _blocks(path: Path, table: Table, request: Request) -> Iterator[Rows]:
@@ -43,10 +43,10 @@ def _blocks(path: Path, table: Table, request: Request) -> Iterator[Rows]:
         first = "".join(head[layout.first_line - 1 :]) + _next_block(text)
         for block in chain([first], iter(lambda: _next_block(text), "")):
             fields, lines = parser.parse(block, text)
-            rows = grid_rows(file, fields, lines, parser.empty_before(lines), position)
+            rows = Rows.of_fields(file, fields, lines, parser.empty_before(lines), position)
             position += len(rows)
             report()
-            yield rows
+            yield replace(rows, warnings=(*layout.header.warnings, *parser.short_rows))
 
 
 def _layout_of(path: Path, head: Sequence[str], table: Table, request: Request) -> Layout:
@@ -70,6 +70,7 @@ class _Parser:
         self.named = len(layout.header.names)
         self.width = layout.header.width
         self.line = layout.first_line  # the number of the next line
+        self.short_rows: list[Diagnostic] = []  # errors, unless these prove to be notes below the totals
         self._empty: list[int] = []
 
     def parse(self, block: str, rest: IO[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
@@ -154,7 +155,7 @@ class _Parser:
             raise DataError(error("open-quote", message, self._at(lines[0]), hint)) from None
 
     def _fitted(self, cells: list[str], line: str) -> list[str]:
-        """The named cells of a row in a file whose rows end in a separator."""
+        """One cell for each name, from a row that ends in a separator or is short."""
         if self.named < self.width:
             if len(cells) == self.width and not cells[-1].strip():
                 return cells[:-1]
@@ -164,7 +165,10 @@ class _Parser:
         hint = "put quotes around a cell that holds the separator"
         if len(cells) < self.named:
             hint = "give every column a field, even if it is empty, and remove any note below the table"
-        raise DataError(error("wrong-field-count", message, self._at(line), hint))
+        self.short_rows.append(error("wrong-field-count", message, self._at(line), hint))
+        if len(cells) >= self.named or len(self.short_rows) > FOOTER_ROWS:
+            raise DataError(self.short_rows[0])
+        return cells + [""] * (self.named - len(cells))
 
     def _at(self, line: str) -> Span:
         return Span(str(self.path), self.line, None, len(line), line.rstrip("\n"))

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 from graphdsl.core.config import Table
-from graphdsl.core.diagnostics import DataError, Span, error
-from graphdsl.tables.names import Names
+from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error, warning
+from graphdsl.tables.names import Names, folded
+from graphdsl.tables.notation import MISSING_NUMBERS
 from graphdsl.tables.sources.request import Request
 
 MOST_TITLE_ROWS = 100
+
+_MOST_FURTHER_ROWS = 4
+_NUMBER_OR_DATE = re.compile(r"[-+(]?[$€£]?[.,]?\d[-+\d.,:/\sTZeE%)$€£]*")
+_NO_VALUE = re.compile(
+    r"[-.?*\N{EN DASH}\N{EM DASH}]*|unknown|none|missing|nil|tb[acd]|n\.?[ad]\.?|not \w+|#.*|-?inf\w*", re.IGNORECASE
+)
 
 
 class Record(NamedTuple):
@@ -27,6 +36,7 @@ class Header:
     start: int  # how many records lie above the data
     width: int  # the fields in a row: one for each name, and any empty ones that end every row
     found: int = 0  # how many of the needed columns the file itself names
+    warnings: tuple[Diagnostic, ...] = ()
 
 
 def is_empty(cells: Sequence[str]) -> bool:
@@ -39,14 +49,18 @@ def line_below(records: Sequence[Record]) -> int:
 
 def find_header(records: Sequence[Record], table: Table, request: Request) -> Header:
     """`records` are the first that are not empty."""
+    usual = Counter(len(record.cells) for record in records).most_common(1)[0][0]
     given = table.columns is not None or table.header is False
     if not given or not table.header:
         row, found = _best_named_row(records[:MOST_TITLE_ROWS], request)
         if found and (not given or _repeats_names(records[row].cells, table, request)):
-            return _named_by(records, row, found)
-    usual = Counter(len(record.cells) for record in records).most_common(1)[0][0]
+            named = _with_further_rows(_named_by(records, row, found), records, table, request)
+            if not given and found < len(request.needs) and (top := _first_full_row(records, usual)) < row:
+                whole = _with_further_rows(_named_by(records, top), records, table, request)
+                return whole if whole.found > named.found else named
+            return named
     if not given:
-        return _named_by(records, _first_full_row(records, usual))
+        return _with_further_rows(_named_by(records, _first_full_row(records, usual)), records, table, request)
     start = _first_full_row(records, usual) + 1 if table.header else _titles_above(records, usual)
     names = request.names_by_position(table, usual)
     if table.columns and _ends_empty(records[start:], usual - 1):
@@ -88,6 +102,46 @@ def _named_by(records: Sequence[Record], row: int, found: int = 0) -> Header:
     if body and not names[-1] and all(len(record.cells) == len(names) - 1 for record in body):
         names = names[:-1]
     return Header(names, row + 1, len(names) + _ends_empty(body, len(names)), found)
+
+
+def _with_further_rows(header: Header, records: Sequence[Record], table: Table, request: Request) -> Header:
+    """Take in the rows of units or tickers below the names: those with words where every later row has numbers."""
+    rest = [[cell.strip() for cell in record.cells] for record in records[header.start :]]
+    count = min(_MOST_FURTHER_ROWS, len(rest) - 3)
+    further = list(takewhile(lambda cells: _is_header_row(cells, rest[count:]), rest[: max(0, count)]))
+    if not further:
+        return header
+    asked = {folded(end) for need in request.needs for end in need.column.split("..")}
+    stacks = [[name, *(row[at] for row in further if at < len(row))] for at, name in enumerate(header.names)]
+    names = [
+        " ".join(filter(None, stack)) if header.names.count(stack[0]) > 1 or not stack[0] else stack[0]
+        for stack in stacks
+    ]
+    if not any(further[-1][1:]) and len(further) > 1:  # pandas names its index on a row of its own
+        names[0] = further[-1][0]
+    names = [
+        next((it for it in (name, *stack) if folded(it) in asked), name)
+        for name, stack in zip(names, stacks, strict=True)
+    ]
+    lines = [record.line for record in records[header.start :][: len(further)]]
+    message = f"the header goes on below the names, on line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}"
+    note = warning("header-rows", message, Span(str(table.path), lines[0]), "a row of data needs numbers there")
+    return Header(tuple(names), header.start + len(further), header.width, request.found_in(names), (note,))
+
+
+def _is_header_row(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """A single word among other text may be one bad cell, so it takes two, or a row with nothing else."""
+    if any(map(_NUMBER_OR_DATE.fullmatch, cells)):
+        return False
+    words = others = 0
+    for at, cell in enumerate(cells):
+        if cell.lower() not in MISSING_NUMBERS and not _NO_VALUE.fullmatch(cell):
+            column = [row[at] for row in below if at < len(row) and row[at].lower() not in MISSING_NUMBERS]
+            if cell in column:
+                return False
+            is_numeric = bool(column) and all(map(_NUMBER_OR_DATE.fullmatch, column))
+            words, others = words + is_numeric, others + (not is_numeric)
+    return words > 1 or (words == 1 and not others and len(cells) > 1)
 
 
 def _ends_empty(body: Sequence[Record], width: int) -> bool:

@@ -24,7 +24,9 @@ _NULL_IN_PATH = "__HIVE_DEFAULT_PARTITION__"
 def read_parquet(path: Path, table: Table, request: Request) -> Iterator[Rows]:
     try:
         # Without a buffer of fixed size, a whole row group is read at once, and that may be the whole file.
-        with pyarrow.parquet.ParquetFile(pa.OSFile(str(path)), buffer_size=_BUFFER_BYTES, pre_buffer=False) as content:
+        # Spark's INT96 times are read as microseconds, since nanoseconds end in the year 2262.
+        options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
+        with pyarrow.parquet.ParquetFile(pa.OSFile(str(path)), **options) as content:
             yield from _chunks(content, path, table, request)
     except (pa.ArrowException, OSError) as reason:
         raise unreadable(path, str(reason)) from None

@@ -20,6 +20,7 @@ class Request:
     needs: tuple[Need, ...]
     base: Path
     role: Role = "main"
+    quoted: frozenset[str] = frozenset()  # the labels that `where` names, which are data even if they are totals
 
     def file(self, name: object, header: Sequence[str]) -> DataFile:
         return DataFile(str(name), self.base, tuple(header), role=self.role)

@@ -126,7 +126,7 @@ def test_a_workbook_gives_the_sheet_that_has_the_columns_and_keeps_padded_codes(
     [
         ("t.parquet", b"PAR1 cut short", "cannot read t.parquet"),
         ("t.xlsx", b"PK\x03\x04 cut short", "not a sound Excel workbook"),
-        ("t.xls", b"\xd0\xcf\x11\xe0", "old format"),
+        ("t.xls", b"\xd0\xcf\x11\xe0", "not a sound Excel workbook"),
         ("t.csv.gz", gzip.compress(b"a\n1\n" * 99, mtime=0)[:-9], "cannot read t.csv.gz"),
         ("t.jsonl", b'{"a": 1}\n{"a": }\n', "this is not JSON"),
         ("t.jsonl", b'{"a": 1}\n[1]\n', "not a JSON object"),
