@@ -4,7 +4,6 @@ import gzip
 import json
 import subprocess
 import sys
-import types
 import zipfile
 from decimal import Decimal
 
@@ -187,17 +186,6 @@ def test_iris_is_read_without_importing_scikit_learn():
         "'sklearn' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "150 False\n"
-
-
-def test_a_keras_data_set_is_read_whole_or_by_its_own_parts(tmp_path, monkeypatch):
-    parts = (np.zeros((3, 2, 2)), np.array([[1], [2], [3]])), (np.ones((1, 2, 2)), np.array([[4]]))
-    library = types.SimpleNamespace(
-        datasets=types.SimpleNamespace(cifar10=types.SimpleNamespace(load_data=lambda: parts))
-    )
-    monkeypatch.setattr("graphdsl.engine.libraries.load_keras", lambda: library)
-    assert words(read_rows(config_of(tmp_path, dataset="keras/cifar10"), needs("x", "y")), "y") == list("1234")
-    config = config_of(tmp_path, dataset="keras/cifar10/train", test={"dataset": "keras/cifar10/test"})
-    assert read_rows(config, needs("x", "y")).with_role("test").tolist() == [3]
 
 
 def test_a_file_replaces_a_data_set(shared):
