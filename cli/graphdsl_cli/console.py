@@ -52,7 +52,7 @@ def reports(function: Callable[..., Outcome]) -> Callable[..., None]:
         "plugins",
         multiple=True,
         type=click.Path(exists=True, dir_okay=False, path_type=Path),
-        help="A Python file that registers layers, losses, metrics or callbacks.",
+        help="A Python file that registers layers, losses, metrics, callbacks or features.",
     )
     @functools.wraps(function)
     def command(as_json: bool, plugins: tuple[Path, ...], **arguments: Any) -> None:

@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from graphdsl.serving.predictions import Predictions
 
 
-@click.command("predict", short_help="Answer for each row of a table, or for images.")
+@click.command("predict", short_help="Answer for each row of a table, or for files.")
 @click.argument("run", type=click.Path(path_type=Path))
 @click.argument("data", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write .csv, .parquet or .jsonl.")
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column of DATA, such as an id, to the answers.")
 @reports
 def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[str, ...]) -> Outcome:
-    """Answer for each row of DATA: tables, .npz files, or images where the model's only input is one."""
+    """Answer for each row of DATA: tables, .npz files, or bare files where the model reads one for each row."""
     from graphdsl.engine.startup import preload_keras
 
     preload_keras()

@@ -179,6 +179,11 @@ class Feature:
         return self
 
     @property
+    def layer_defaults(self) -> dict[str, Value]:
+        """Arguments that the first layers after it take from it, where they have such an argument and leave it out."""
+        return {}
+
+    @property
     def token_limit(self) -> int | None:
         """If it gives token ids: how many different ones the spec allows, or 0 where it states no limit."""
         return None

@@ -21,6 +21,8 @@ What = Literal[
     "no window",
     "gap",
     "short history",
+    "cut",
+    "unknown words",
 ]
 
 _ACTIONS: dict[What, str] = {
@@ -36,6 +38,8 @@ _ACTIONS: dict[What, str] = {
     # `predict` leaves no row out.
     "gap": "missing, and given empty answers",
     "short history": "without a whole window, and given empty answers",
+    "cut": "too long, and cut at the end",
+    "unknown words": "with words that training did not keep",
 }
 
 

@@ -44,6 +44,7 @@ else:
 
 Tensor = Any  # of whichever backend Keras runs on
 Masks = dict[str, "np.ndarray"]  # by column, whether something is so in each row
+Lost = Literal["cut", "unknown words"]
 OnGap = Literal["fill", "drop", "error"]
 
 
@@ -224,6 +225,10 @@ class Encoder(ABC):
 
     def unseen(self, raw: RawValues) -> Masks:
         """The rows with a label that training did not keep, to be counted."""
+        return {}
+
+    def lost(self, raw: RawValues) -> dict[Lost, Masks]:
+        """The rows of which the model gets only a part, for `predict` to count."""
         return {}
 
     def parse(self, raw: RawValues) -> np.ndarray:

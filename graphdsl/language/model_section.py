@@ -17,7 +17,7 @@ from graphdsl.language.expansion.expander import Expander, unreached_mistakes
 from graphdsl.language.expansion.modifiers import MODIFIERS
 from graphdsl.language.expansion.nodes import Namespace, Written, written_nodes
 from graphdsl.language.expansion.step_syntax import Declared, Site
-from graphdsl.language.pixels import settle_pixels
+from graphdsl.language.pixels import settle_layer_defaults, settle_pixels
 from graphdsl.language.values import Names
 
 # After one of these, what was meant to read a node may have been dropped or misnamed.
@@ -98,7 +98,8 @@ class ModelReader:
             key: Node(key, namespace.flows[key].refs[0], Origin(node.span, node.body.value_spans()))
             for key, node in (self.inputs | nodes).items()
         }
-        return settle_pixels(Graph(name, inputs, tuple(self.assembly.calls), outputs, every_node), self.diagnostics)
+        graph = Graph(name, inputs, tuple(self.assembly.calls), outputs, every_node)
+        return settle_pixels(settle_layer_defaults(graph), self.diagnostics)
 
     def input(self, name: str, node: Written, namespace: Namespace) -> Input:
         body, origin = node.body, Origin(node.span, node.body.value_spans())

@@ -30,9 +30,24 @@ def settle_pixels(graph: Graph, diagnostics: list[Diagnostic]) -> Graph:
     for call in graph.calls:
         ranges = {f.pixel_range for i in reaching[call.id] for f in images[i].read if f.pixel_range}
         if len(ranges) == 1 and call.id not in rescaled:
-            layers.setdefault(call.layer, Layer(call.layer.name, _with_value_range(call.layer.op, *ranges)))
+            layers.setdefault(
+                call.layer, Layer(call.layer.name, _with_defaults(call.layer.op, {"value_range": min(ranges)}))
+            )
     inputs = tuple(images.get(node.id, node) for node in graph.inputs)
     return replace(graph, inputs=inputs, calls=_rebuilt(graph, layers, applications))
+
+
+def settle_layer_defaults(graph: Graph) -> Graph:
+    """Give each feature's `layer_defaults` to the layers that it reaches, up to the first that learns."""
+    sources = {node.id: node for node in graph.inputs if any(feature.layer_defaults for feature in node.read)}
+    if not sources:
+        return graph
+    reaching, layers = _follow(graph, sources)[0], dict[Layer, Layer]()
+    for call in graph.calls:
+        offers = [feature.layer_defaults for source in reaching[call.id] for feature in sources[source].read]
+        if offers and all(offer == offers[0] for offer in offers):
+            layers.setdefault(call.layer, Layer(call.layer.name, _with_defaults(call.layer.op, offers[0])))
+    return replace(graph, calls=_rebuilt(graph, layers, []))
 
 
 def _follow(graph: Graph, images: Mapping[int, Input]) -> tuple[dict[int, set[int]], dict[int, Call]]:
@@ -71,15 +86,14 @@ def _as_bytes(node: Input, application: Call, diagnostics: list[Diagnostic]) -> 
     return replace(node, read=read)
 
 
-def _with_value_range(value: Value, pixels: tuple[float, float]) -> Value:
+def _with_defaults(value: Value, defaults: Mapping[str, Value]) -> Value:
     if isinstance(value, tuple):
-        return tuple(_with_value_range(item, pixels) for item in value)
+        return tuple(_with_defaults(item, defaults) for item in value)
     if not isinstance(value, Obj):
         return value
-    arguments = {key: _with_value_range(item, pixels) for key, item in value.args.items()}
-    entry = catalog.lookup(value.kind, value.name)
-    if entry and "value_range" in entry.parameters:
-        arguments.setdefault("value_range", pixels)
+    arguments = {key: _with_defaults(item, defaults) for key, item in value.args.items()}
+    if entry := catalog.lookup(value.kind, value.name):
+        arguments |= {key: item for key, item in defaults.items() if key in entry.parameters and key not in arguments}
     return replace(value, args=arguments)
 
 

@@ -117,6 +117,8 @@ def parse_rows(preprocessor: Preprocessor, config: DataConfig, rows: Rows) -> It
         cells = encoder.read(chosen, reading)
         tally.add("filled", key, encoder.filled(cells))
         tally.add("unseen", key, encoder.unseen(cells))
+        for what, masks in encoder.lost(cells).items():
+            tally.add(what, key, masks)
         if key in bounds and len(cells):
             bounds[key].check(encoder, cells, rows, indices)
         return cells

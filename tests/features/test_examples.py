@@ -13,14 +13,16 @@ from tests.features.samples import prepare
 def folders(shared, tmp_path_factory):
     """Where each example's data is. Photos of rooms stand in for those of flowers."""
     scratch = tmp_path_factory.mktemp("examples")
-    with tarfile.open(shared / "data/wild/review_polarity.tar.gz") as archive:
-        archive.extractall(scratch, filter="data")
+    for name in ("review_polarity.tar.gz", "spoken-digits.tar.xz"):
+        with tarfile.open(shared / "data/wild" / name) as archive:
+            archive.extractall(scratch, filter="data")
     for room in ("bathroom", "bedroom", "kitchen"):
         (scratch / "rooms" / room).mkdir(parents=True)
         for house in range(1, 11):
             shutil.copy(shared / f"data/houses/{house}_{room}.jpg", scratch / "rooms" / room)
     wild = shared / "data/wild"
-    return {"census": wild, "temperatures": wild, "reviews": scratch / "txt_sentoken", "flowers": scratch / "rooms"}
+    unpacked = {"reviews": scratch / "txt_sentoken", "flowers": scratch / "rooms", "spoken-digits": scratch}
+    return {"census": wild, "temperatures": wild, **unpacked}
 
 
 @pytest.mark.parametrize(
@@ -30,6 +32,7 @@ def folders(shared, tmp_path_factory):
         ("temperatures", 3650 - 27 - 3 * 3, {"forecast": 3}),  # less the first history, and each part's last days
         ("reviews", 2000, {"verdict": 2}),
         ("flowers", 30, {"kind": 3}),
+        ("spoken-digits", 600, {"digit": 10}),
     ],
 )
 def test_an_example_reads_its_data(folders, name, rows, targets):
@@ -41,7 +44,12 @@ def test_an_example_reads_its_data(folders, name, rows, targets):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "metric", "low", "high"),
-    [("census", "accuracy", 0.85, 1), ("temperatures", "mae", 0, 2), ("reviews", "accuracy", 0.8, 1)],
+    [
+        ("census", "accuracy", 0.85, 1),
+        ("temperatures", "mae", 0, 2),
+        ("reviews", "accuracy", 0.8, 1),
+        ("spoken-digits", "accuracy", 0.85, 1.01),
+    ],
 )
 def test_an_example_learns(folders, tmp_path, name, metric, low, high):
     run = graphdsl.load(name).train(data=folders[name], output=tmp_path / "run", verbose=False)

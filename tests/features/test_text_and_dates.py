@@ -4,7 +4,7 @@ import pytest
 
 from graphdsl.engine.startup import load_keras
 from graphdsl.features.kinds.text import tokens_in
-from tests.features.samples import UNSPLIT, counts, fault, inputs, new_inputs, prepare, spec_of
+from tests.features.samples import UNSPLIT, counts, fault, inputs, new_inputs, parse, prepare, spec_of
 
 
 def test_ids_are_those_of_keras_text_vectorization():
@@ -80,3 +80,10 @@ def test_one_new_date_is_read_as_the_training_dates_were():
     assert inputs(prepared.train)[2].tolist() == [0, 0]
     assert counts(prepared) == {("filled", "d"): 1}
     np.testing.assert_allclose(new_inputs(spec, prepared, {"d": ["02/04/2022"]}), [[1, 0]], atol=1e-6)
+
+
+def test_new_rows_count_the_texts_that_are_cut_and_those_with_unknown_words():
+    spec = spec_of({"text": {"column": "t", "length": 3}})
+    prepared = prepare(spec, {"t": ["the cat sat", "the dog"]})
+    (parsed,) = parse(spec, prepared, {"t": ["the cat", "the cat sat down", "the cow", "a cow", ""]})
+    assert counts(parsed) == {("cut", "t"): 1, ("unknown words", "t"): 2, ("filled", "t"): 1}

@@ -10,7 +10,7 @@ from graphdsl.core.feature import Feature, Schema, either
 from graphdsl.features.base import Encoder
 from graphdsl.features.cell_files import FileFeature
 from graphdsl.features.inputs import InputCopy
-from graphdsl.features.kinds import array, category, date, image, number, tags, text
+from graphdsl.features.kinds import array, audio, category, date, image, number, tags, text
 
 # Each kind with the encoders that it may give. `init` offers a column to the later, more particular, kinds first.
 _BUILT_IN: dict[type[Feature], tuple[type[Encoder], ...]] = {
@@ -20,6 +20,7 @@ _BUILT_IN: dict[type[Feature], tuple[type[Encoder], ...]] = {
     text.Text: (text.TextEncoder,),
     tags.Tags: (tags.TagsEncoder,),
     image.Image: (image.ImageEncoder, image.MaskEncoder),
+    audio.Audio: (audio.AudioEncoder,),
     array.Array: (array.ArrayEncoder, array.IdsEncoder),
     number.Window: (number.WindowEncoder,),
     InputCopy: (),

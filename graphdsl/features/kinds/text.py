@@ -26,6 +26,7 @@ from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
 from graphdsl.features.base import (
     Encoder,
+    Lost,
     Masks,
     RawValues,
     cells,
@@ -206,6 +207,10 @@ class TextEncoder(Encoder):
             vocabulary=tuple(commonest[: max(0, self.max_tokens - len(_RESERVED))]),
             length=self.length or min(usual_length(lengths), _LONGEST_BY_DEFAULT),
         )
+
+    def lost(self, raw: RawValues) -> dict[Lost, Masks]:
+        column, has_unknown = self.path or self.columns[0], (self.parse(raw) == 1).any(axis=1) & (raw.lengths > 0)
+        return {"cut": {column: raw.lengths > self.shape[0]}, "unknown words": {column: has_unknown}}
 
     def parse(self, raw: RawValues) -> np.ndarray:
         """A long text keeps its start, and a short one is padded at its end.
