@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from graphdsl.tables.notation import MISSING_NUMBERS, PROBED_CELLS
 from graphdsl.tables.rows import Rows
 
 _OPEN_DAY = r"(^|\s)\d\d?[-/. ]\d\d?[-/. ]\d\d"  # the only kind whose parts could be in another order
+_OFFSET = r"((?:\d:\d\d|T\d{2,6})(?:[.,]\d+)? ?)[+-]\d\d(?::?\d\d)?(\s*)$"
 _PROBED_ROWS = 10_000
 
 
@@ -41,6 +42,21 @@ def dates(rows: Rows, column: str, format: str | None = None, usual: str | None 
         if len(rows.files) == 1:
             raise
     return _file_by_file(rows.only(column), column, format, usual)
+
+
+def clock_times(rows: Rows, column: str, format: str | None, usual: str | None) -> np.ndarray | None:
+    """Each time as its own clock showed it, or None where no cell has an offset or a zone."""
+    cells = scalars(rows, column)
+    if getattr(cells.type, "tz", None):
+        return pc.local_timestamp(cells).cast(pa.timestamp("us"), safe=False).to_numpy()
+    if not pa.types.is_string(cells.type):
+        return None
+    # Zeroing the offset keeps a cell in its format. A format may have it elsewhere than after the time.
+    offset = r"()[+-]\d\d:?\d\d($|\s)" if "%z" in (format or "") else _OFFSET
+    if not pc.any(pc.match_substring_regex(cells, offset)).as_py():
+        return None
+    zeroed = pc.replace_substring_regex(cells, offset, r"\1+00:00\2")
+    return dates(replace(rows, columns={column: zeroed}), column, format, usual).values
 
 
 def _file_by_file(rows: Rows, column: str, format: str | None, usual: str | None) -> Dates:

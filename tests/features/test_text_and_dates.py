@@ -1,10 +1,14 @@
+from datetime import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from graphdsl.engine.startup import load_keras
+from graphdsl.features.kinds.date import DateEncoder
 from graphdsl.features.kinds.text import tokens_in
 from tests.features.samples import UNSPLIT, counts, fault, inputs, new_inputs, parse, prepare, spec_of
+from tests.tables.asking import config_of, needs, read_rows
 
 
 def test_ids_are_those_of_keras_text_vectorization():
@@ -87,3 +91,35 @@ def test_new_rows_count_the_texts_that_are_cut_and_those_with_unknown_words():
     prepared = prepare(spec, {"t": ["the cat sat", "the dog"]})
     (parsed,) = parse(spec, prepared, {"t": ["the cat", "the cat sat down", "the cow", "a cow", ""]})
     assert counts(parsed) == {("cut", "t"): 1, ("unknown words", "t"): 2, ("filled", "t"): 1}
+
+
+MORNINGS = pd.DatetimeIndex(["2022-10-29 00:30", "2022-10-31 00:30", "2023-01-01 00:30", None], tz="Europe/Amsterdam")
+
+
+@pytest.mark.parametrize(
+    ("cells", "format"),
+    [
+        (pd.Series(MORNINGS), None),
+        ([*(moment.isoformat() for moment in MORNINGS[:3]), None], None),
+        ([*(datetime.fromisoformat(moment.isoformat()) for moment in MORNINGS[:3]), None], None),
+        (pd.Series(MORNINGS.strftime("%d/%m/%Y %H:%M %z")), None),
+        (pd.Series(MORNINGS.strftime("%z %d/%m/%Y %Hh%M")), "%z %d/%m/%Y %Hh%M"),
+        (pd.Series(MORNINGS.strftime("%d/%m/%Y %H:%M%z")), "%d/%m/%Y %H:%M%z"),
+    ],
+)
+def test_date_parts_follow_the_written_clock_and_elapsed_follows_utc(cells, format):
+    def encoded(parts, cells, format=None):
+        date = {"column": "d", "parts": parts} | ({"format": format} if format else {})
+        return inputs(prepare(spec_of({"date": date}), {"d": cells}).train)
+
+    for parts, zone in ((["year", "day", "weekday", "hour"], MORNINGS.tz), (["elapsed"], "UTC")):
+        plain = pd.Series(MORNINGS.tz_convert(zone).tz_localize(None))
+        np.testing.assert_array_equal(encoded(parts, cells, format), encoded(parts, plain))
+
+
+def test_a_date_feature_saved_without_its_clock_stays_in_utc(tmp_path):
+    saved = {"kind": "date", "columns": ["d"], "parts": ["hour"], "centre": [0, 0], "spread": [1, 1]}
+    rows = read_rows(config_of(tmp_path), needs("d"), {"d": ["2022-10-10 08:00:00+02:00"]})
+    for state, hour in ((saved, 6), (saved | {"clock": "written"}, 8)):
+        encoder, angle = DateEncoder.from_json(state), 2 * np.pi * hour / 24
+        np.testing.assert_allclose(encoder.parse(encoder.read(rows, None)), [[np.sin(angle), np.cos(angle)]], atol=1e-6)

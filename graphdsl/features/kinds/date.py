@@ -42,10 +42,11 @@ _CYCLES = {"month": ("M", "Y"), "day": ("D", "M"), "yearday": ("D", "Y"), "hour"
 _MONDAY = "1970-01-05"
 _LINEAR_PARTS = ("year", "elapsed")  # one standardised number each; the others are a sine and a cosine
 _HOLDS = (
-    "each of `parts` in turn, in UTC: one that is under `linear` is (value - centre) / spread, and any other is the"
+    "each of `parts` in turn, {}: one that is under `linear` is (value - centre) / spread, and any other is the"
     " sine and the cosine of 2 pi times the share of its cycle's whole units that have passed, with weeks from"
     " Monday; all 0 for a missing date"
 )
+_CLOCKS = {"utc": "in UTC", "written": "by the clock as written, but `elapsed` in UTC"}
 
 DatePart = Literal["year", "month", "day", "weekday", "yearday", "hour", "minute", "elapsed"]
 
@@ -80,7 +81,9 @@ class Date(Feature):
 
     def encoder(self, slot: Slot, rows: Rows) -> Encoder:
         usual = None if self.format else dates.dates(rows, self.column).format
-        return DateEncoder(columns=(self.column,), parts=self.parts, format=self.format, usual_format=usual)
+        return DateEncoder(
+            columns=(self.column,), parts=self.parts, format=self.format, usual_format=usual, clock="written"
+        )
 
     @classmethod
     def recognises(cls, column: ColumnProfile) -> bool:
@@ -119,6 +122,7 @@ class DateEncoder(Encoder):
     parts: tuple[DatePart, ...]
     format: str | None = None  # the spec's
     usual_format: str | None = None  # the data's, which tells day from month in new rows that do not show it
+    clock: Literal["utc", "written"] = "utc"  # of every part but `elapsed`; a run of format 1 does not say
     centre: tuple[float, ...] = ()  # of the year, and of the seconds since 1970
     spread: tuple[float, ...] = ()
 
@@ -127,23 +131,26 @@ class DateEncoder(Encoder):
         return (_width(self.parts),)
 
     def read(self, rows: Rows, reading: Reading) -> RawValues:
-        return RawValues(dates.dates(rows, self.columns[0], self.format, self.usual_format).values.view(np.int64))
+        """For each row, microseconds since 1970 in UTC, and how far the clock is ahead of that."""
+        asked = rows, self.columns[0], self.format, self.usual_format
+        utc = dates.dates(*asked).values.view(np.int64)
+        clock = dates.clock_times(*asked) if self.clock == "written" else None
+        return RawValues(np.column_stack([utc, np.zeros_like(utc) if clock is None else clock.view(np.int64) - utc]))
 
     def filled(self, raw: RawValues) -> Masks:
-        return {self.columns[0]: np.isnat(_moments(raw))}
+        return {self.columns[0]: np.isnat(_clock(raw.values))}
 
     def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
         found = Moments(len(_LINEAR_PARTS))
         for raw in parts:
-            moments = _moments(raw)
-            found.add(_linear_parts(moments[~np.isnat(moments)]))
+            found.add(_linear_parts(raw.values[~np.isnat(_clock(raw.values))]))
         spread = np.where(found.deviation > 0, found.deviation, 1)
         return replace(self, centre=tuple(found.mean.tolist()), spread=tuple(spread.tolist()))
 
     def parse(self, raw: RawValues) -> np.ndarray:
-        present = ~np.isnat(_moments(raw))
-        moments = _moments(raw)[present]
-        linear = (_linear_parts(moments) - self.centre) / self.spread
+        present = ~np.isnat(_clock(raw.values))
+        moments = _clock(raw.values)[present]
+        linear = (_linear_parts(raw.values[present]) - self.centre) / self.spread
         columns = []
         for part in self.parts:
             if part in _LINEAR_PARTS:
@@ -158,15 +165,15 @@ class DateEncoder(Encoder):
     def describe(self) -> dict[str, Value]:
         scales = zip(_LINEAR_PARTS, self.centre, self.spread, strict=True)
         linear = {part: {"centre": centre, "spread": spread} for part, centre, spread in scales}
-        return {"holds": _HOLDS, "parts": self.parts, "linear": linear}
+        return {"holds": _HOLDS.format(_CLOCKS[self.clock]), "parts": self.parts, "linear": linear}
 
 
-def _moments(raw: RawValues) -> np.ndarray:
-    return raw.values.view("datetime64[us]")
+def _clock(values: np.ndarray) -> np.ndarray:
+    return (values[:, 0] + values[:, 1]).view("datetime64[us]")
 
 
-def _linear_parts(moments: np.ndarray) -> np.ndarray:
-    return np.column_stack([moments.astype("datetime64[Y]").astype(np.int64) + 1970, moments.astype(np.int64) / 1e6])
+def _linear_parts(values: np.ndarray) -> np.ndarray:
+    return np.column_stack([_clock(values).astype("datetime64[Y]").astype(np.int64) + 1970, values[:, 0] / 1e6])
 
 
 def _share_of_cycle(moments: np.ndarray, part: str) -> np.ndarray:

@@ -133,6 +133,8 @@ def _is_header_row(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool
     """A single word among other text may be one bad cell, so it takes two, or a row with nothing else."""
     if any(map(_NUMBER_OR_DATE.fullmatch, cells)):
         return False
+    if set("".join(cells)) == {"-"}:  # a rule, or units that are all `-`
+        return True
     words = others = 0
     for at, cell in enumerate(cells):
         if cell.lower() not in MISSING_NUMBERS and not _NO_VALUE.fullmatch(cell):

@@ -146,6 +146,7 @@ BODY = "".join(f"2024-01-0{day},{day}.5,{day}\n" for day in range(1, 8))
         ("Price,Close,Open\nTicker,ACME,ACME\nDate,,\n", ("Date", "Close", "Open")),
         ("Price,Close,Close\nTicker,ACME,BETA\nDate,,\n", ("Date", "Close ACME", "Close BETA")),
         ("day,area,rent\n,m2,€\n", ("day", "area", "rent")),
+        ("day,area,rent\n,-,-\n", ("day", "area", "rent")),
         ("day,area,rent\n-,[m²],\n", ("day", "area", "rent")),
     ],
 )
