@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError, error
 from graphdsl.tables.cells import as_text, labels, numbers
-from graphdsl.tables.dates import moments_of, stated_format
+from graphdsl.tables.dates import datetimes_of, stated_format
 from graphdsl.tables.rows import Rows
 
 _YEAR, _MONTH = r"(19|20)\d\d", r"(0?[1-9]|1[0-2])"
@@ -95,7 +95,7 @@ def groups_of(column: str, rows: Rows) -> np.ndarray:
 def times_of(config: DataConfig, rows: Rows) -> np.ndarray:
     assert config.time is not None
     counted = stated_format(config, config.time) is None and _counts_time(rows, config.time)
-    times = numbers(rows, config.time) if counted else moments_of(config, rows, config.time)
+    times = numbers(rows, config.time) if counted else datetimes_of(config, rows, config.time)
     if (missing := np.isnan(times)).any():
         hint = f"fill it in, or leave such rows out with `where: {config.time} != None`"
         raise DataError(rows.fault("missing-value", "this row has no time", int(np.argmax(missing)), config.time, hint))

@@ -1,7 +1,8 @@
-"""A column's cells as numbers, labels, texts or arrays. A cell that is none of what was asked is a placed error."""
+"""A column's cells as numbers, labels, texts or arrays. A cell that does not parse is an error at its line."""
 
 from __future__ import annotations
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -121,7 +122,7 @@ def _parsed(rows: Rows, column: str, usual_mark: str | None) -> np.ndarray:
 
 
 def _without_common_currency(rows: Rows, cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A sign that most of a file's cells have is their format. A stray one, or a second, may be another unit."""
+    """Strip a currency sign that most of a file's cells have. Any other may mean another unit, and stays."""
     if not pc.any(pc.match_substring_regex(cells, r"\p{Sc}")).as_py():
         return cells
     signs, sign_indices = distinct(notation.currencies(cells))
@@ -219,7 +220,7 @@ def blanks(rows: Rows, column: str) -> np.ndarray:
     if isinstance(cells, np.ndarray) and cells.dtype == object:
         return np.array([cell is None or getattr(cell, "size", 1) == 0 for cell in cells], bool)
     if isinstance(cells, np.ndarray) and cells.ndim > 1:
-        first = cells[(slice(None), *[0] * (cells.ndim - 1))]
+        first = cells.reshape(len(cells), math.prod(cells.shape[1:]))[:, 0]
         blank = np.isnan(first) if cells.dtype.kind == "f" else np.zeros(len(cells), bool)
         blank[blank] = [np.isnan(cell).all() for cell in cells[blank]]
         return blank

@@ -1,4 +1,4 @@
-"""A column's cells as moments. One spelling must fit all those of a file, and it must be the only one that does."""
+"""Parsing a column as dates. Exactly one format must fit all the cells of a file."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from graphdsl.tables.names import folded
 from graphdsl.tables.notation import MISSING_NUMBERS, PROBED_CELLS
 from graphdsl.tables.rows import Rows
 
-_OPEN_DAY = r"(^|\s)\d\d?[-/. ]\d\d?[-/. ]\d\d"  # the only kind whose parts could be in another order
+_AMBIGUOUS_DAY = r"(^|\s)\d\d?[-/. ]\d\d?[-/. ]\d\d"  # the only kind whose parts could be in another order
 _OFFSET = r"((?:\d:\d\d|T\d{2,6})(?:[.,]\d+)? ?)[+-]\d\d(?::?\d\d)?(\s*)$"
 _PROBED_ROWS = 10_000
 
@@ -26,18 +26,18 @@ _PROBED_ROWS = 10_000
 @dataclass(frozen=True)
 class Dates:
     values: np.ndarray  # datetime64[us], in UTC where a cell has an offset, and NaT where it is missing
-    format: str | None  # how the day is spelled, where the cells are text and show it
+    format: str | None  # the day's format, where the cells are text and show it
 
 
 def dates(rows: Rows, column: str, format: str | None = None, usual: str | None = None) -> Dates:
-    """`format` is the spec's. `usual` is the spelling of the training rows, which settles an otherwise open case."""
+    """Parse a column. `format` is the spec's; `usual` is the training rows', which settles an ambiguous case."""
     typed = scalars(rows, column)
     if pa.types.is_timestamp(typed.type) or pa.types.is_date(typed.type):
         return Dates(typed.cast(pa.timestamp("us"), safe=False).to_numpy(), None)
-    if format is None and (plain := _plain_moments(as_text(rows, column))) is not None:
+    if format is None and (plain := _plain_datetimes(as_text(rows, column))) is not None:
         return Dates(plain, ISO)
     try:
-        return _WrittenDates(rows, column).read(format, {usual})
+        return _TextDates(rows, column).read(format, {usual})
     except DataError:
         if len(rows.files) == 1:
             raise
@@ -60,30 +60,30 @@ def clock_times(rows: Rows, column: str, format: str | None, usual: str | None) 
 
 
 def _file_by_file(rows: Rows, column: str, format: str | None, usual: str | None) -> Dates:
-    """A file that leaves day and month open follows the others, unless they disagree."""
-    values, shown, unread = np.full(len(rows), NO_MOMENT), [usual], []
+    """Parse each file on its own. One with ambiguous days and months follows the others, if those agree."""
+    values, shown, unread = np.full(len(rows), _NAT), [usual], []
     for own in (np.flatnonzero(rows.file_indices == index) for index in np.unique(rows.file_indices)):
         try:
-            found = _WrittenDates(rows.take(own), column).read(format, {usual})
+            found = _TextDates(rows.take(own), column).read(format, {usual})
         except DataError:
             unread.append(own)
         else:
             values[own] = found.values
             shown.append(found.format)
     for own in unread:
-        values[own] = _WrittenDates(rows.take(own), column).read(format, shown).values
+        values[own] = _TextDates(rows.take(own), column).read(format, shown).values
     orders = [day for day in dict.fromkeys(shown) if day and re.match(r"%[dmy][-/. ]%[dm]", day)]
     agreed = (day for day in orders if sum(_parts_of(other) == _parts_of(day) for other in orders) == 1)
     return Dates(values, next(agreed, None))
 
 
-def _parts_of(spelling: str) -> str:
-    """The same for spellings that differ only in their order."""
-    return "".join(sorted(spelling))
+def _parts_of(day_format: str) -> str:
+    """The same for formats that differ only in their order."""
+    return "".join(sorted(day_format))
 
 
-class _WrittenDates:
-    """Cells of text that are all spelled one way. Each different one is read once."""
+class _TextDates:
+    """Text cells that share one format. Each distinct cell is parsed once."""
 
     def __init__(self, rows: Rows, column: str) -> None:
         self._rows, self._column = rows, column
@@ -93,26 +93,26 @@ class _WrittenDates:
         self._cells = cells[self._present]
 
     def read(self, format: str | None, usual: Collection[str | None]) -> Dates:
-        values = np.full(len(self._present), NO_MOMENT)
+        values = np.full(len(self._present), _NAT)
         if not len(self._cells):
             return Dates(values[self._indices], format)
-        readings = self._readings(format)
-        spelling = self._settled(readings, usual)
-        values[self._present] = readings[spelling or next(iter(readings))]
-        return Dates(values[self._indices], spelling)
+        parses = self._parses(format)
+        day_format = self._chosen_format(parses, usual)
+        values[self._present] = parses[day_format or next(iter(parses))]
+        return Dates(values[self._indices], day_format)
 
-    def _readings(self, format: str | None) -> dict[str, np.ndarray]:
-        """The moments under each spelling that fits every cell. A `format` that fits none is meant for another file."""
+    def _parses(self, format: str | None) -> dict[str, np.ndarray]:
+        """The times under each format that fits every cell. A `format` that fits no cell is for another file."""
         try:
-            readings = {format: in_format(self._cells, format)} if format else {}
+            parses = {format: _in_format(self._cells, format)} if format else {}
         except (ValueError, re.error) as reason:
             raise self._fault(True, "bad-date-format", f"cannot be read as `{format}`", str(reason)) from None
-        if not format or np.isnat(readings[format]).all():
-            readings = {**readings, **readings_of(self._cells)}
-        if complete := {spelling: moments for spelling, moments in readings.items() if not np.isnat(moments).any()}:
+        if not format or np.isnat(parses[format]).all():
+            parses = {**parses, **parse_each_way(self._cells)}
+        if complete := {day_format: times for day_format, times in parses.items() if not np.isnat(times).any()}:
             return complete
-        closest = min(readings, key=lambda spelling: np.isnat(readings[spelling]).sum())
-        wrong = np.isnat(readings[closest])
+        closest = min(parses, key=lambda day_format: np.isnat(parses[day_format]).sum())
+        wrong = np.isnat(parses[closest])
         what = f"is not a date in the form `{closest}`" if format or not wrong.all() else "is not a date"
         hint = 'write every date one way, and give that as `format`, such as "%d/%m/%Y"'
         if re.fullmatch(r"\d{5}(\.\d+)?", self._cells[wrong][0]):
@@ -121,22 +121,22 @@ class _WrittenDates:
             hint = 'if this counts from 1970, read it as `number`, or save it as text: `date_format="iso"` in pandas'
         raise self._fault(wrong, "not-a-date", what, hint)
 
-    def _settled(self, readings: Mapping[str, np.ndarray], usual: Collection[str | None]) -> str | None:
-        """The spelling that is meant, or None where it makes no difference. A file is held to it from then on."""
+    def _chosen_format(self, parses: Mapping[str, np.ndarray], usual: Collection[str | None]) -> str | None:
+        """The format to use, or None if all give the same dates. The file's later rows must have it too."""
         files = [self._rows.files[index] for index in np.flatnonzero(np.bincount(self._rows.file_indices))]
-        key = folded(self._column), _parts_of(next(iter(readings)))
-        earlier = {file.day_spellings.get(key) for file in files}
-        known = readings.keys() & (earlier if len(earlier) == 1 else ()) or readings.keys() & usual
-        first, *others = [day for day in readings if day in known] or _likely(readings)
+        key = folded(self._column), _parts_of(next(iter(parses)))
+        earlier = {file.day_formats.get(key) for file in files}
+        known = parses.keys() & (earlier if len(earlier) == 1 else ()) or parses.keys() & usual
+        first, *others = [day for day in parses if day in known] or _likely(parses)
         for other in others:
-            if (differs := readings[other] != readings[first]).any():
+            if (differs := parses[other] != parses[first]).any():
                 hint = f'say which, with `format: "{first}"` or `format: "{other}"`, or write dates as 2024-01-31'
                 raise self._fault(differs, "ambiguous-date", "can be read as more than one date", hint)
         if others:
             return None
         for file in files:
-            if (held := file.day_spellings.setdefault(key, first)) != first:
-                wrong = np.isnat(in_format(self._cells, held))
+            if (held := file.day_formats.setdefault(key, first)) != first:
+                wrong = np.isnat(_in_format(self._cells, held))
                 what = f"is not a date in the form `{held}`, in which other rows of this file were read"
                 raise self._fault(wrong, "not-a-date", what, "write every date one way, best as 2024-01-31")
         return first
@@ -147,18 +147,18 @@ class _WrittenDates:
         return DataError(cell_fault(self._rows, self._column, flagged[self._indices], code, what, hint))
 
 
-def _likely(readings: Mapping[str, np.ndarray]) -> list[str]:
-    """Most days before a short year also fit a year-first spelling, but mistaken for years they lie further apart."""
-    closest = min(readings, key=lambda spelling: (np.ptp(readings[spelling]), spelling in RARE_DAYS))
-    return [day for day in readings if day not in RARE_DAYS or day == closest]
+def _likely(parses: Mapping[str, np.ndarray]) -> list[str]:
+    """Prefer 31.01.24 as day first, unless reading it year first puts the dates closer together."""
+    closest = min(parses, key=lambda day_format: (np.ptp(parses[day_format]), day_format in _RARE_DAYS))
+    return [day for day in parses if day not in _RARE_DAYS or day == closest]
 
 
 def stated_format(config: DataConfig, column: str) -> str | None:
     return _of_column(config.date_formats, column)
 
 
-def moments_of(config: DataConfig, rows: Rows, column: str) -> np.ndarray:
-    """A column's dates, spelled as the spec says or else as earlier rows were."""
+def datetimes_of(config: DataConfig, rows: Rows, column: str) -> np.ndarray:
+    """A column's dates, in the spec's format or else that of earlier rows."""
     return dates(rows, column, stated_format(config, column), _of_column(config.usual_formats, column)).values
 
 
@@ -168,7 +168,7 @@ def shown_formats(rows: Rows, columns: Iterable[str]) -> dict[str, str]:
     for column in filter(rows.has, columns):
         spread = rows.only(column).take(np.arange(0, len(rows), len(rows) // _PROBED_ROWS + 1))
         with suppress(DataError):
-            if pc.any(pc.match_substring_regex(as_text(spread, column), _OPEN_DAY)).as_py():
+            if pc.any(pc.match_substring_regex(as_text(spread, column), _AMBIGUOUS_DAY)).as_py():
                 found[column] = dates(spread, column).format
     return {column: format for column, format in found.items() if format}
 
@@ -177,8 +177,8 @@ def _of_column(formats: Mapping[str, str], column: str) -> str | None:
     return {folded(name): format for name, format in formats.items()}.get(folded(column))
 
 
-def _plain_moments(cells: pa.ChunkedArray) -> np.ndarray | None:
-    """The quick way, for a column of bare ISO dates or times and empty cells; None for any other."""
+def _plain_datetimes(cells: pa.ChunkedArray) -> np.ndarray | None:
+    """The fast path, for a column of bare ISO dates or times and empty cells; None for any other."""
     try:
         cells = pc.if_else(pc.equal(cells, ""), None, cells)
         cells[:PROBED_CELLS].cast(pa.timestamp("us"))
@@ -188,7 +188,7 @@ def _plain_moments(cells: pa.ChunkedArray) -> np.ndarray | None:
 
 
 ISO = "ISO8601"
-NO_MOMENT = np.datetime64("NaT", "us")
+_NAT = np.datetime64("NaT", "us")
 
 _NUMERIC_DAYS = [
     separator.join(order)
@@ -197,12 +197,22 @@ _NUMERIC_DAYS = [
     for order in (("%d", "%m", year), ("%m", "%d", year), (year, "%m", "%d"))
 ]
 _NAMED_DAYS = [
-    spelling.replace("%b", month)
-    for spelling in ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y", "%d/%b/%Y", "%d%b%Y", "%b %d %Y", "%b %Y", "%Y-%b")
+    day_format.replace("%b", month)
+    for day_format in (
+        "%d %b %Y",
+        "%d-%b-%Y",
+        "%d-%b-%y",
+        "%d %b %y",
+        "%d/%b/%Y",
+        "%d%b%Y",
+        "%b %d %Y",
+        "%b %Y",
+        "%Y-%b",
+    )
     for month in ("%b", "%B")
 ]
 _DAYS = [*_NUMERIC_DAYS, *_NAMED_DAYS, "%m/%Y", "%m.%Y"]
-RARE_DAYS = ("%y/%m/%d", "%y.%m.%d", "%y %m %d")
+_RARE_DAYS = ("%y/%m/%d", "%y.%m.%d", "%y %m %d")
 _TIMES = [
     "",
     *(f" {clock}{zone}" for clock in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f") for zone in ("", "%z", " %z")),
@@ -214,8 +224,8 @@ _DECORATION = re.compile(
 )
 
 
-def readings_of(cells: np.ndarray) -> dict[str, np.ndarray]:
-    """The moments under each spelling of the day that fits the first cell."""
+def parse_each_way(cells: np.ndarray) -> dict[str, np.ndarray]:
+    """The times under each format of the day that fits the first cell."""
     if _LOOKS_ISO.fullmatch(cells[0]):
         return {ISO: _parsed(cells, ISO)}
     cells = np.array([" ".join(_DECORATION.sub(" ", cell).split()) for cell in cells], object)
@@ -223,24 +233,24 @@ def readings_of(cells: np.ndarray) -> dict[str, np.ndarray]:
     # Without separators, `%Y%m%d` would also read 311223, as a day in the year 3112.
     days = ["%Y%m%d"] if re.fullmatch(r"\d{8}", first_day) else _DAYS
     fitting = [day for day in days if not np.isnat(_parsed(np.array([first_day], object), day))[0]]
-    return {day: _with_any_time(cells, day) for day in fitting} or {ISO: np.full(len(cells), NO_MOMENT)}
+    return {day: _with_any_time(cells, day) for day in fitting} or {ISO: np.full(len(cells), _NAT)}
 
 
-def in_format(cells: np.ndarray, format: str) -> np.ndarray:
+def _in_format(cells: np.ndarray, format: str) -> np.ndarray:
     """A format that names only the day also reads cells that go on to a time."""
     return _parsed(cells, format) if re.search("%[HIMSfpzZXc]", format) else _with_any_time(cells, format)
 
 
 def _with_any_time(cells: np.ndarray, day: str) -> np.ndarray:
     """Failing is slow, so a time is tried on all the unread cells only once it fits the first of them."""
-    moments, untried = np.full(len(cells), NO_MOMENT), list(_TIMES)
-    while (unread := np.flatnonzero(np.isnat(moments))).size:
+    times, untried = np.full(len(cells), _NAT), list(_TIMES)
+    while (unread := np.flatnonzero(np.isnat(times))).size:
         fitting = (time for time in untried if not np.isnat(_parsed(cells[unread[:1]], day + time))[0])
         if (time := next(fitting, None)) is None:
             break
         untried.remove(time)
-        moments[unread] = _parsed(cells[unread], day + time)
-    return moments
+        times[unread] = _parsed(cells[unread], day + time)
+    return times
 
 
 def _parsed(cells: np.ndarray, format: str) -> np.ndarray:
@@ -248,5 +258,5 @@ def _parsed(cells: np.ndarray, format: str) -> np.ndarray:
 
     # pandas reads `now` and `today` as the clock under any format.
     cells = np.where((cells == "now") | (cells == "today"), "?", cells)
-    moments = pd.to_datetime(cells, format=format, errors="coerce", utc=True)
-    return moments.tz_localize(None).to_numpy().astype("datetime64[us]")
+    times = pd.to_datetime(cells, format=format, errors="coerce", utc=True)
+    return times.tz_localize(None).to_numpy().astype("datetime64[us]")

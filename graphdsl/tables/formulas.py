@@ -6,7 +6,7 @@ import ast
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,13 +20,15 @@ from graphdsl.tables.names import Names, folded
 from graphdsl.tables.needs import Need
 from graphdsl.tables.rows import Rows
 
+Result = TypeVar("Result")
+
 # Where a derived column takes the name of one that was read, the original stays under this prefix.
 _AS_READ = "\0as read "
 
 
 def source_needs(config: DataConfig, needs: Sequence[Need]) -> list[Need]:
     """The needs and those of `where`, as columns of the source."""
-    return made_from(config, [*needs, *_reads(config.where)])
+    return made_from(config, [*needs, *_needs_in(config.where)])
 
 
 def made_from(config: DataConfig, needs: Sequence[Need]) -> list[Need]:
@@ -39,14 +41,16 @@ def made_from(config: DataConfig, needs: Sequence[Need]) -> list[Need]:
         if users := [need for need in found if folded(need.column) == folded(name)]:
             optional = all(need.optional for need in users)
             found = [need for need in found if need not in users]
-            found += [replace(need, optional=optional) for need in _reads(formula)]
+            found += [replace(need, optional=optional) for need in _needs_in(formula)]
     return found
 
 
 def applied(config: DataConfig, rows: Rows, counts: Counts) -> Rows:
     """`where` goes first, so that it can leave out the rows on which a derived column could not be worked out."""
     if config.where:
-        visible = _derive(config, rows, _making(config, [need.column for need in _reads(config.where)]), counts)
+        visible = _derive(
+            config, rows, _dependencies(config, [need.column for need in _needs_in(config.where)]), counts
+        )
         keep = _evaluate(config, config.where, visible, counts, ColumnDialect.condition)
         rows = rows if keep.all() else rows.take(keep)
     return _derive(config, rows, config.derive, counts)
@@ -54,17 +58,17 @@ def applied(config: DataConfig, rows: Rows, counts: Counts) -> Rows:
 
 def count_all(config: DataConfig, chunks: Iterable[Rows]) -> Counts:
     """What `count` gives, over all of these rows. They are not read unless a formula counts."""
-    columns = _counted([*config.derive.values(), *filter(None, [config.where])])
+    columns = _counted_columns([*config.derive.values(), *filter(None, [config.where])])
     totals: dict[str, Counter[str]] = {}
     for chunk in chunks if columns else ():
-        for column, counts in _count(_derive(config, chunk, _making(config, columns), {}), columns).items():
+        for column, counts in _count(_derive(config, chunk, _dependencies(config, columns), {}), columns).items():
             totals.setdefault(column, Counter()).update(counts)
     return totals
 
 
 def learn_counts(config: DataConfig, training_rows: Rows) -> Counts:
     """In `derive`, a count is a statistic like any other: it comes from the training rows and stays with the run."""
-    return _count(training_rows, _counted(config.derive.values()))
+    return _count(training_rows, _counted_columns(config.derive.values()))
 
 
 def derived(config: DataConfig, rows: Rows, counts: Counts) -> Rows:
@@ -73,8 +77,8 @@ def derived(config: DataConfig, rows: Rows, counts: Counts) -> Rows:
 
 
 def usual_formats(config: DataConfig, rows: Rows) -> dict[str, str]:
-    """The spellings of dates that are known, and those that these rows add, for rows too few to show their own."""
-    read = [need.column for formula in (config.where, *config.derive.values()) for need in _reads(formula)]
+    """The known date formats and those that these rows show, for later rows whose dates are ambiguous."""
+    read = [need.column for formula in (config.where, *config.derive.values()) for need in _needs_in(formula)]
     unstated = (column for column in [*read, config.time] if column and not stated_format(config, column))
     return {**shown_formats(_as_read(rows), dict.fromkeys(unstated)), **config.usual_formats}
 
@@ -89,22 +93,22 @@ def _as_read(rows: Rows) -> Rows:
     return replace(rows, columns={**rows.columns, **kept})
 
 
-def _reads(formula: Formula | None) -> list[Need]:
+def _needs_in(formula: Formula | None) -> list[Need]:
     return [Need(name, formula.span) for name in expressions.parse(formula.text).names] if formula else []
 
 
-def _making(config: DataConfig, columns: Iterable[str]) -> dict[str, Formula]:
+def _dependencies(config: DataConfig, columns: Iterable[str]) -> dict[str, Formula]:
     """The entries of `derive` that these columns depend on, in order."""
     wanted = set(map(folded, columns))
     chosen = {}
     for name, formula in reversed(list(config.derive.items())):
         if folded(name) in wanted:
             chosen[name] = formula
-            wanted.update(folded(need.column) for need in _reads(formula))
+            wanted.update(folded(need.column) for need in _needs_in(formula))
     return dict(reversed(chosen.items()))
 
 
-def _counted(formulas: Iterable[Formula]) -> list[str]:
+def _counted_columns(formulas: Iterable[Formula]) -> list[str]:
     calls = (node for formula in formulas for node in ast.walk(expressions.parse(formula.text).tree))
     counts = (node for node in calls if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "count")
     return list(dict.fromkeys(column.id for call in counts for column in call.args if isinstance(column, ast.Name)))
@@ -119,9 +123,9 @@ def _count(rows: Rows, columns: Iterable[str]) -> Counts:
 
 
 def _derive(config: DataConfig, rows: Rows, formulas: Mapping[str, Formula], counts: Counts) -> Rows:
-    """A formula whose columns were not read is one that nothing needs, such as a target's in rows to predict."""
+    """Add the derived columns. Skip any whose columns were not read, such as a target in rows to predict."""
     for name, formula in formulas.items():
-        if all(rows.has(need.column) for need in _reads(formula)):
+        if all(rows.has(need.column) for need in _needs_in(formula)):
             cells = _evaluate(config, formula, rows, counts, ColumnDialect.column)
             alike = (column for column in rows.columns if folded(column) == folded(name))
             own = name if name in rows.columns else next(alike, None)
@@ -130,7 +134,9 @@ def _derive(config: DataConfig, rows: Rows, formulas: Mapping[str, Formula], cou
     return rows
 
 
-def _evaluate(config: DataConfig, formula: Formula, rows: Rows, counts: Counts, finish: Callable[..., Any]) -> Any:
+def _evaluate(
+    config: DataConfig, formula: Formula, rows: Rows, counts: Counts, finish: Callable[..., Result]
+) -> Result:
     dialect = ColumnDialect(config, rows, counts)
     try:
         with np.errstate(all="ignore"):

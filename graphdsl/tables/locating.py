@@ -1,4 +1,4 @@
-"""Which files a spec's sources stand for, once `--data` and `download` have had their say."""
+"""Which files a spec's sources stand for, after `--data` and `download` are applied."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from graphdsl.core.config import Arrays, DataConfig, Files, LibraryDataset, Source, Table
+from graphdsl.core.config import Arrays, Data, DataConfig, Files, LibraryDataset, Records, Source, Table
 from graphdsl.core.diagnostics import DataError, Span, error
 from graphdsl.tables.rows import Role
 from graphdsl.tables.sources.arrays import array_files
@@ -21,7 +20,7 @@ from graphdsl.tables.sources.table import is_one_table, table_files
 
 @dataclass(frozen=True)
 class InMemory:
-    data: Any
+    data: Records
     table: Table | None
 
 
@@ -41,12 +40,12 @@ class Located:
     taken: frozenset[Path] = frozenset()  # files that match, but belong to validation or test
 
 
-def locate(config: DataConfig, data: Any) -> list[Located]:
+def locate(config: DataConfig, data: Data | None) -> list[Located]:
     """What to read, in order: the main source, then any for validation and test."""
     paths = _as_paths(data)
     base = config.base
     if paths:
-        main = [found for path in paths for found in _given(config, path)]
+        main = [found for path in paths for found in _locate_path(config, path)]
         base = paths[0] if paths[0].is_dir() else paths[0].parent
         if all(isinstance(found.source, Listed) for found in main):
             main = [Located(Listed(tuple(paths), _row_suffixes(config)), Path())]
@@ -56,13 +55,13 @@ def locate(config: DataConfig, data: Any) -> list[Located]:
         hint = "add a `table`, `arrays`, `files` or `dataset` under `data`, or pass --data"
         raise DataError(error("no-data", "this spec does not say where its data is", config.origin, hint))
     else:
-        main = list(_in_folders(config.source, _own_folders(config, config.source, base), "main"))
-    others: list[tuple[Role, Any]] = [("validation", config.validation), ("test", config.test)]
+        main = list(_in_folders(config.source, _search_folders(config, config.source, base), "main"))
+    others: list[tuple[Role, float | Source]] = [("validation", config.validation), ("test", config.test)]
     held_out: list[Located] = []
     for role, source in others:
         if isinstance(source, Source):
-            folders = _own_folders(config, source, base) if data is None else iter([base])
-            held_out += _in_folders(_like(source, config.source), folders, role)
+            folders = _search_folders(config, source, base) if data is None else iter([base])
+            held_out += _in_folders(_with_layout_of(source, config.source), folders, role)
     # A pattern such as `*.csv` may also match the test files, which must not be trained on.
     taken = frozenset(path for found in held_out for path in _files_of(found))
     apart = [replace(found, taken=taken) for found in main if not (taken and _is_among(found, taken))]
@@ -79,13 +78,13 @@ def _files_of(found: Located) -> set[Path]:
     return {Path(found.source.path)} if isinstance(found.source, Table) else set()
 
 
-def _as_paths(data: Any) -> list[Path]:
+def _as_paths(data: Data | None) -> list[Path]:
     items = data if isinstance(data, list | tuple) else [data]
-    are_paths = all(isinstance(item, str | os.PathLike) for item in items)
-    return [Path(item).expanduser() for item in items] if are_paths else []
+    paths = [Path(item).expanduser() for item in items if isinstance(item, str | os.PathLike)]
+    return paths if len(paths) == len(items) else []
 
 
-def _given(config: DataConfig, path: Path) -> Iterator[Located]:
+def _locate_path(config: DataConfig, path: Path) -> Iterator[Located]:
     """What one `--data` path stands for."""
     source = config.source
     if not path.exists():
@@ -134,11 +133,11 @@ def _holds_rows(config: DataConfig, folder: Path) -> bool:
     return unsplit and any(path.suffix.lower() in suffixes for path in files_under(folder))
 
 
-def _own_folders(config: DataConfig, source: Source, base: Path) -> Iterator[Path]:
+def _search_folders(config: DataConfig, source: Source, base: Path) -> Iterator[Path]:
     """Where the spec's files may be. Nothing is downloaded unless they are not beside the spec."""
     yield base
     if config.downloads:
-        folders = list(_nested(downloaded(config.downloads, _file_names(config))))
+        folders = list(_breadth_first(downloaded(config.downloads, _file_names(config))))
         if isinstance(source, Files):  # a logo beside the class folders also matches, from the folder above
             folders.sort(key=lambda folder: -len(matching_files(source, folder)))
         yield from folders
@@ -151,8 +150,8 @@ def _file_names(config: DataConfig) -> set[str]:
     return {path.name for path in tables + arrays}
 
 
-def _nested(folder: Path) -> Iterator[Path]:
-    """A folder and those in it, nearest first."""
+def _breadth_first(folder: Path) -> Iterator[Path]:
+    """A folder and its subfolders."""
     level = [folder]
     while level:
         yield from level
@@ -186,8 +185,8 @@ def _is_in(source: Source, base: Path) -> bool:
     return not isinstance(source, Files) or bool(matching_files(source, base))
 
 
-def _like(source: Source, main: Source | None) -> Source:
-    """A table for validation or test is laid out as the main one, unless it says otherwise."""
+def _with_layout_of(source: Source, main: Source | None) -> Source:
+    """A validation or test table inherits the main table's options, unless it gives its own."""
     if not isinstance(source, Table) or not isinstance(main, Table):
         return source
     if source.columns is None and source.header is None:
@@ -199,7 +198,7 @@ def for_evaluating(config: DataConfig, names: Sequence[str] = ()) -> DataConfig:
     """The config under which a run reads new rows. `names` are the columns that it was trained on."""
     source = config.source
     if isinstance(config.test, Table | Arrays | Files):  # in a folder that has both, the training rows are not meant
-        source = _like(config.test, source)
+        source = _with_layout_of(config.test, source)
     if isinstance(source, Table) and source.header is False and source.columns is None and names:
         source = replace(source, columns=tuple(names))  # so that a file without the target is not read shifted
     return replace(config, source=source, validation=0, test=0)

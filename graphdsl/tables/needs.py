@@ -1,4 +1,4 @@
-"""Which columns a spec asks for. They settle a file's header and separator, and only they are kept."""
+"""Which columns a spec asks for. They determine a file's header and separator, and only they are kept."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ _SWAPPED_MARKS = bytes.maketrans(b",.", b".,")
 
 
 def plain_floats(cells: pa.ChunkedArray, decimal: str) -> np.ndarray | None:
-    """The quick way, for a column of bare numbers and empty cells; None for any other."""
+    """The fast path, for a column of bare numbers and empty cells; None for any other."""
     try:
         _cast(cells[:PROBED_CELLS], decimal)
         return _cast(cells, decimal).to_numpy()
@@ -44,7 +44,7 @@ def _cast(cells: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
 
 
 def _for_arrow(cells: pa.Array, decimal: str) -> pa.Array:
-    """With empty cells null and a point before each fraction, by changing only the buffers that need it."""
+    """Make empty cells null and decimal commas points, copying only the buffers that change."""
     offsets = np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1, 4 * cells.offset)
     text = cells.buffers()[2]
     if decimal == ",":
@@ -103,7 +103,7 @@ def evident_marks(cells: pa.ChunkedArray) -> dict[str, int]:
 
 
 def mark_shown_by_padding(cells: pa.ChunkedArray) -> str | None:
-    """`12,500` beside `980` has grouped thousands: what pads one fraction with zeros would pad the other too."""
+    """`12,500` beside `980` has grouped thousands: a format with three decimals would have written `980,000`."""
     if not pc.any(pc.match_substring_regex(cells, r"^[+-]?[1-9]\d{0,2}$")).as_py():
         return None
     padded = [mark for mark in MARKS if pc.any(pc.match_substring_regex(cells, rf"[{mark}]\d\d0$")).as_py()]

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from graphdsl.core.config import Arrays, DataConfig, Files, LibraryDataset, Table
+from graphdsl.core.config import Arrays, Data, DataConfig, Files, LibraryDataset, Table
 from graphdsl.core.diagnostics import DataError, Span, error
 from graphdsl.tables import formulas
 from graphdsl.tables.locating import InMemory, Located, locate
@@ -22,7 +21,7 @@ from graphdsl.tables.sources.table import read_table_file
 
 
 def read_chunks(
-    config: DataConfig, needs: Iterable[Need], data: Any = None, on_refused: Callable[[int], None] | None = None
+    config: DataConfig, needs: Iterable[Need], data: Data | None = None, on_refused: Callable[[int], None] | None = None
 ) -> Iterator[Rows]:
     """The rows in pieces of bounded size, none of them empty, all with the same names for their columns.
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -29,8 +29,8 @@ class DataFile:
     decimal: str | None = "."  # what comes before a fraction, for a column that leaves it open
     sure_of_decimal: bool = False  # it was stated or seen, so `1,234` needs no other proof
     role: Role = "main"
-    # Filled as dates are read, so that a few of its rows, which may not show day from month, agree with the rest.
-    day_spellings: dict[tuple[str, str], str] = field(default_factory=dict, compare=False)
+    # Filled as dates are parsed, so that a chunk with only ambiguous dates follows the rest of its file.
+    day_formats: dict[tuple[str, str], str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +148,7 @@ def _as_indices(indices: np.ndarray | Sequence[int]) -> np.ndarray:
 
 
 def concatenate(parts: Sequence[Rows]) -> Rows:
-    """One after another, under the first part's spelling of the columns that all of them have."""
+    """Join the parts, keeping the columns that all have, under the first part's names."""
     if len(parts) == 1:
         return parts[0]
     files = {file: index for index, file in enumerate(dict.fromkeys(file for part in parts for file in part.files))}
@@ -164,7 +164,7 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
 
 
 def _joined(name: str, parts: Sequence[Rows]) -> Column:
-    columns: list[Any] = [part.column(name) for part in parts]
+    columns: list[pa.ChunkedArray] = [part.column(name) for part in parts]
     if not any(isinstance(column, np.ndarray) for column in columns):
         if len({column.type for column in columns}) > 1:
             columns = [column.cast(pa.string()) for column in columns]

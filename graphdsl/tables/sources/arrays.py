@@ -68,9 +68,9 @@ def _from_archive(path: Path, request: Request) -> dict[str, np.ndarray]:
     try:
         with np.load(path, allow_pickle=False) as archive:
             wanted = request.wanted(request.file(path, archive.files))
-            return {name: _plain(path, archive[name]) for name in wanted}
+            return {name: _require_plain(path, archive[name]) for name in wanted}
     except _NUMPY_FAULTS as reason:
-        raise _refusal(path, reason) from None
+        raise _load_error(path, reason) from None
 
 
 def _load(path: Path) -> np.ndarray:
@@ -82,10 +82,10 @@ def _load(path: Path) -> np.ndarray:
             if start != b"\x93NUM":
                 raise unreadable(path, "it is neither a .npy nor an IDX file")
             if path.suffix.lower() == ".npy":
-                return _plain(path, np.asarray(np.load(path, mmap_mode="r", allow_pickle=False)))
-            return _plain(path, np.lib.format.read_array(content, allow_pickle=False))
+                return _require_plain(path, np.asarray(np.load(path, mmap_mode="r", allow_pickle=False)))
+            return _require_plain(path, np.lib.format.read_array(content, allow_pickle=False))
         except _NUMPY_FAULTS as reason:
-            raise _refusal(path, reason) from None
+            raise _load_error(path, reason) from None
 
 
 def _idx(content: bytes) -> np.ndarray:
@@ -96,13 +96,13 @@ def _idx(content: bytes) -> np.ndarray:
     return values.reshape(shape)
 
 
-def _plain(path: Path, array: object) -> np.ndarray:
+def _require_plain(path: Path, array: object) -> np.ndarray:
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "biufSUM":
         raise unreadable(path, "it holds something other than an array of numbers, text or dates")
     return array
 
 
-def _refusal(path: Path, reason: Exception) -> DataError:
+def _load_error(path: Path, reason: Exception) -> DataError:
     if "object" in str(reason).lower():
         hint = "save arrays of numbers or of fixed-width text, as `array.astype(str)` gives"
         return unreadable(path, "it holds pickled Python objects, and opening those can run code", hint)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -68,12 +68,12 @@ def from_numpy(array: np.ndarray) -> Column:
     return from_arrow(pa.array(array.astype("datetime64[us]") if array.dtype.kind == "M" else array, from_pandas=True))
 
 
-def from_values(values: Sequence[Any]) -> Column:
+def from_values(values: Sequence[object]) -> Column:
     """Python's own values: plain ones of any mix of types, or a list, array or Pillow image in each cell."""
     kinds = dict(zip(map(type, values), values, strict=True)).values()  # one value of each type
     if any(hasattr(value, "getpalette") for value in kinds):  # as an array, it would lose what its numbers mean
         return np.fromiter(values, object)
-    if any(isinstance(value, list | tuple | set) or np.ndim(value) for value in kinds):
+    if any(isinstance(value, list | tuple | set | range) or getattr(value, "ndim", 0) for value in kinds):
         return stacked([None if _is_missing(value) else _as_array(value) for value in values])
     # Arrow would give all times the first one's zone.
     if not any(isinstance(value, dict) or getattr(value, "tzinfo", None) for value in kinds):
@@ -82,16 +82,16 @@ def from_values(values: Sequence[Any]) -> Column:
     return pa.chunked_array([[None if _is_missing(value) else _as_text(value) for value in values]], pa.string())
 
 
-def _is_missing(value: Any) -> bool:
+def _is_missing(value: object) -> bool:
     return value != value if isinstance(value, float) else type(value).__name__ in ("NoneType", "NAType", "NaTType")
 
 
-def _as_text(value: Any) -> str:
+def _as_text(value: object) -> str:
     return label_of(value) if isinstance(value, float) else str(value)
 
 
-def _as_array(value: Any) -> np.ndarray:
+def _as_array(value: object) -> np.ndarray:
     try:
         return np.atleast_1d(np.asarray(sorted(value) if isinstance(value, set) else value))
     except ValueError:  # lists of uneven lengths
-        return np.fromiter(value, object)
+        return np.fromiter(cast(Sequence[object], value), object)

@@ -77,9 +77,9 @@ class _Parser:
         """Every field of the rows that start in this block, and each row's line."""
         content = block.encode()
         line_count = int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
-        fields = self._regular(block, content, line_count)
+        fields = self._parse_with_arrow(block, content, line_count)
         if fields is None:
-            return self._irregular(block, rest)
+            return self._parse_with_csv(block, rest)
         lines = np.arange(self.line, self.line + len(fields[0]))
         self.line += line_count
         empty = _empty_rows(fields)
@@ -90,12 +90,12 @@ class _Parser:
         return fields, lines
 
     def empty_before(self, lines: np.ndarray) -> list[int]:
-        """The empty lines that these rows show not to be the end of the file. Each is given once."""
+        """The empty lines above the last of these rows that have not been reported yet."""
         count = bisect.bisect(self._empty, lines[-1]) if len(lines) else 0
         found, self._empty = self._empty[:count], self._empty[count:]
         return found
 
-    def _regular(self, block: str, content: bytes, line_count: int) -> list[pa.ChunkedArray] | None:
+    def _parse_with_arrow(self, block: str, content: bytes, line_count: int) -> list[pa.ChunkedArray] | None:
         """The fields, if each line is one row of the right width."""
         separator, quote = self.dialect.separator, self.dialect.quote
         if self.width == 1 or (quote and quote in block and f" {quote}" in block) or not separator.isascii():
@@ -117,7 +117,7 @@ class _Parser:
         closed = all(len(_blank_cells(field)) == len(field) for field in fields[self.named :])
         return fields[: self.named] if whole and closed else None
 
-    def _irregular(self, block: str, rest: IO[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+    def _parse_with_csv(self, block: str, rest: IO[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
         own = io.StringIO(block).readlines()
         taken: list[str] = []  # the lines of the row in hand, which may run on past the block
 

@@ -6,7 +6,7 @@ import csv
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
 
@@ -14,6 +14,9 @@ from graphdsl.core.config import Table
 from graphdsl.tables import notation
 from graphdsl.tables.sources.header import Header, Record, find_header, is_empty, line_below
 from graphdsl.tables.sources.request import Request
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 _SPACES = " "
 _LONGEST_CELL = 2**31 - 1
@@ -24,17 +27,17 @@ class Dialect:
     separator: str  # a space stands for any run of spaces and tabs
     quote: str | None = '"'
 
-    def reader(self, lines: Iterable[str], strict: bool = False) -> Any:
+    def reader(self, lines: Iterable[str], strict: bool = False) -> Reader:
         csv.field_size_limit(_LONGEST_CELL)
         if self.separator == _SPACES:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-        quoting: Any = csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
+        quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
         return csv.reader(
             lines, delimiter=self.separator, quotechar=self.quote, quoting=quoting, skipinitialspace=True, strict=strict
         )
 
     def records(self, lines: Sequence[str]) -> list[Record]:
-        """Those that are not empty."""
+        """Parse the lines, leaving out empty rows."""
         reader = self.reader(lines)
         found, line = [], 1
         for cells in reader:
@@ -52,7 +55,7 @@ class Layout:
     first_line: int  # below the header and the titles
 
     def decimal(self, stated: str | None) -> tuple[str | None, bool]:
-        """A stated mark may be meant for another file, so it yields where this one's numbers and separator agree."""
+        """The decimal mark and whether it is certain. A file whose numbers and separator agree overrides `stated`."""
         separator = self.dialect.separator
         own = usual_decimal((cell for record in self.sample for cell in record.cells), separator)
         is_plain = own == ({",": ".", ";": ","}.get(separator), True)
@@ -67,7 +70,7 @@ class Layout:
 
 
 def find_layout(lines: Sequence[str], table: Table, request: Request) -> Layout | None:
-    """The reading that names the most needed columns, and then gives the most rows of one width. None if empty."""
+    """The layout that names the most needed columns, and then gives the most rows of one width. None if empty."""
     text = "".join(lines)
     stated = re.fullmatch(r'"?sep=([^"\w\n])"?\W*', lines[0]) if lines else None
     separators = [stated[1]] if stated else [mark for mark in ("\t", ";", ",", "|", _SPACES) if mark in text]

@@ -46,7 +46,7 @@ def downloaded(downloads: Sequence[Download], wanted: Collection[str] = ()) -> P
         gathered.mkdir()
         for download in downloads:
             own = Path(tempfile.mkdtemp(dir=scratch))
-            _place(_fetch(download, Path(scratch, "fetched"), wanted), own, download)
+            _unpack(_fetch(download, Path(scratch, "fetched"), wanted), own, download)
             _merge(own, gathered, download)
         try:
             gathered.rename(folder)
@@ -105,7 +105,7 @@ def _fetch(download: Download, folder: Path, wanted: Collection[str]) -> Path:
     return file.rename(folder / max(names, key=lambda name: (name in wanted, bool(_FILE_NAME.fullmatch(name)))))
 
 
-def _place(file: Path, folder: Path, download: Download) -> None:
+def _unpack(file: Path, folder: Path, download: Download) -> None:
     try:
         if _is_tar(file):
             with tarfile.open(file) as tar:

@@ -48,7 +48,7 @@ def line_below(records: Sequence[Record]) -> int:
 
 
 def find_header(records: Sequence[Record], table: Table, request: Request) -> Header:
-    """`records` are the first that are not empty."""
+    """Find the header among a file's first non-empty rows."""
     usual = Counter(len(record.cells) for record in records).most_common(1)[0][0]
     given = table.columns is not None or table.header is False
     if not given or not table.header:
@@ -162,7 +162,7 @@ def _first_full_row(records: Sequence[Record], usual: int) -> int:
 
 
 def _titles_above(records: Sequence[Record], usual: int) -> int:
-    """Without a header to mark the start, only what cannot be a damaged row of data is passed over."""
+    """Count the titles of a file with no header. A line that could be a damaged row of data is no title."""
 
     def is_title(cells: Sequence[str]) -> bool:
         wordy = not any(cell.strip().lstrip("+-.")[:1].isdigit() for cell in cells)

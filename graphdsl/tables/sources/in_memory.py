@@ -1,25 +1,28 @@
-"""What a program hands over: a DataFrame, an Arrow table, a dict of columns, a list of rows or one array."""
+"""Data in memory: a DataFrame, an Arrow table, a dict of columns, a list of rows or one array."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from graphdsl.core.config import Table
+from graphdsl.core.config import Records, Table
 from graphdsl.core.diagnostics import DataError, error
 from graphdsl.tables.rows import Column, Rows
 from graphdsl.tables.sources.arrays import common_length, only_column
 from graphdsl.tables.sources.conversion import from_arrow, from_numpy, from_values
 from graphdsl.tables.sources.request import Request
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _NAME = "the data"
 
 
-def read_in_memory(data: Any, table: Table | None, request: Request) -> Rows:
+def read_in_memory(data: Records, table: Table | None, request: Request) -> Rows:
     """`table` is the spec's source if that is one, whose `columns` name those of a frame read without a header."""
     named = _named_columns(data, request)
     file = request.file(_NAME, request.own_or_given_names(table, [str(name) for name, _ in named]))
@@ -31,7 +34,8 @@ def read_in_memory(data: Any, table: Table | None, request: Request) -> Rows:
     return Rows.of(file, columns, range(1, count + 1))
 
 
-def _named_columns(data: Any, request: Request) -> list[tuple[Any, Any]]:
+def _named_columns(data: pd.DataFrame, request: Request) -> list[tuple[object, object]]:
+    """Name and values of each column, of a DataFrame or any other `Records`."""
     if hasattr(data, "reset_index") and hasattr(data, "columns"):
         levels = [name for name in data.index.names if name is not None and name not in data.columns]
         return [*data.items(), *((name, data.index.get_level_values(name)) for name in levels)]
@@ -52,15 +56,16 @@ def _named_columns(data: Any, request: Request) -> list[tuple[Any, Any]]:
     raise DataError(error("bad-data", f"a value of type {type(data).__name__} is not data", None, hint))
 
 
-def _unwrapped(value: Any) -> Any:
+def _unwrapped(value: object) -> object:
     return value[()] if isinstance(value, np.ndarray) else value
 
 
-def _is_one_cell(value: Any) -> bool:
+def _is_one_cell(value: object) -> bool:
     return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", None) == 0
 
 
-def _column(values: Any) -> Column:
+def _column(values: pd.Series) -> Column:
+    """Convert a Series, or anything else that holds a column."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return from_arrow(values)
     if isinstance(values, Mapping):  # cells by their row's label, as `DataFrame.to_dict` gives them

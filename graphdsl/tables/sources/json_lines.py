@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def read_json_lines(path: Path, table: Table, request: Request) -> Iterator[Rows
             chunk = list(islice(objects, _ROWS_PER_CHUNK))
 
 
-def _header(chunk: list[tuple[int, dict[str, Any]]]) -> list[str]:
+def _header(chunk: list[tuple[int, dict[str, object]]]) -> list[str]:
     """Keys that differ only in case are one column, unless a row has both."""
     alike: dict[str, list[str]] = {}
     for key in _keys(chunk):
@@ -52,11 +52,11 @@ def _header(chunk: list[tuple[int, dict[str, Any]]]) -> list[str]:
     return [key for key in _keys(chunk) if key in kept]
 
 
-def _keys(chunk: list[tuple[int, dict[str, Any]]]) -> list[str]:
+def _keys(chunk: list[tuple[int, dict[str, object]]]) -> list[str]:
     return list(dict.fromkeys(chain.from_iterable(row for _, row in chunk)))
 
 
-def _objects(path: Path, text: IO[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+def _objects(path: Path, text: IO[str]) -> Iterator[tuple[int, dict[str, object]]]:
     """Each row with its line, or with 0 where the file is one document."""
     started = False
     for line, content in enumerate(text, 1):
@@ -75,7 +75,7 @@ def _objects(path: Path, text: IO[str]) -> Iterator[tuple[int, dict[str, Any]]]:
             yield 0 if whole else line, dict(_flattened(row))
 
 
-def _flattened(row: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def _flattened(row: dict[str, object]) -> Iterator[tuple[str, object]]:
     """An object inside a row gives columns such as `address.city`."""
     for key, value in row.items():
         if isinstance(value, dict):

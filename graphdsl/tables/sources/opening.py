@@ -11,14 +11,14 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, cast
 
 from graphdsl.core.config import Table
 from graphdsl.core.diagnostics import DataError, Span, error
 from graphdsl.tables.progress import progress
 
 _MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-_DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_DECOMPRESSORS: dict[str, Callable[..., io.BufferedIOBase]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def format_suffix(path: Path) -> str:
@@ -27,7 +27,7 @@ def format_suffix(path: Path) -> str:
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[tuple[Any, Callable[[], None]]]:
+def open_bytes(path: Path) -> Iterator[tuple[io.BufferedReader, Callable[[], None]]]:
     """The file's content, and a function to call now and then so that a long read shows its progress."""
     with path.open("rb") as raw, progress(f"Reading {path.name}", path.stat().st_size) as advance:
         shown = 0
@@ -38,14 +38,14 @@ def open_bytes(path: Path) -> Iterator[tuple[Any, Callable[[], None]]]:
             shown = raw.tell()
 
         try:
-            yield _DECOMPRESSORS.get(path.suffix.lower(), lambda plain: plain)(raw), report
+            yield cast(io.BufferedReader, _DECOMPRESSORS.get(path.suffix.lower(), lambda plain: plain)(raw)), report
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as reason:
             raise unreadable(path, str(reason)) from None
 
 
 @contextmanager
 def open_text(path: Path, table: Table) -> Iterator[tuple[IO[str], Callable[[], None]]]:
-    """Reads what Excel writes: what a byte-order mark says, else UTF-8, with Windows-1252 for other bytes."""
+    """Decode by the byte-order mark or `encoding`; else as UTF-8, with Windows-1252 for other bytes."""
     codecs.register_error("windows-1252", _as_windows_1252)
     with open_bytes(path) as (content, report):
         marked = next((name for mark, name in _MARKS.items() if content.peek(3).startswith(mark)), None)
@@ -63,7 +63,8 @@ def open_text(path: Path, table: Table) -> Iterator[tuple[IO[str], Callable[[], 
             raise DataError(error("bad-encoding", message, Span(str(path)), hint)) from None
 
 
-def _as_windows_1252(fault: Any) -> tuple[str, int]:
+def _as_windows_1252(fault: UnicodeError) -> tuple[str, int]:
+    assert isinstance(fault, UnicodeDecodeError)
     return fault.object[fault.start : fault.end].decode("cp1252"), fault.end
 
 

@@ -1,4 +1,4 @@
-"""What every reader is asked for, and the steps that all of them take."""
+"""The columns that a reader is asked for, and the steps that all readers share."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Request:
         return {file.header[index]: index for index in needed_indices(Names(file.header, file.name), self.needs)}
 
     def rows(self, file: DataFile, column_at: Callable[[int], Column], count: int) -> Rows:
-        """All of a source that is at hand, column by column."""
+        """The needed columns of a source that is already in memory."""
         columns = {name: column_at(index) for name, index in self.wanted(file).items()}
         return Rows.of(file, columns, range(1, count + 1))
 

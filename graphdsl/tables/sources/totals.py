@@ -71,7 +71,9 @@ def without_summaries(read: Callable[[], Iterator[Rows]], request: Request) -> I
 
 def _cleaned(rows: Rows, wanted: Mapping[str, int], lines: list[int]) -> Rows:
     """Drop these lines, and raise any error that the reader deferred about another line."""
-    notes = [found for found in rows.warnings if found.severity == "warning" or found.span.line not in lines]  # type: ignore[union-attr]
+    notes = [
+        found for found in rows.warnings if found.severity == "warning" or getattr(found.span, "line", 0) not in lines
+    ]
     if fault := next((found for found in notes if found.severity == "error"), None):
         raise DataError(fault)
     rows = replace(rows, columns={name: rows.columns[str(index)] for name, index in wanted.items()})
