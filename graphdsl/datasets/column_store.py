@@ -22,7 +22,7 @@ from graphdsl.features.fitting import gathered, raise_any
 from graphdsl.features.inputs import key_of
 from graphdsl.tables.cells import numbers
 from graphdsl.tables.machine import memory_budget, on_all_cores
-from graphdsl.tables.needs import Need
+from graphdsl.tables.names import Need
 from graphdsl.tables.progress import progress
 from graphdsl.tables.rows import Rows, concatenate
 

@@ -26,7 +26,7 @@ from graphdsl.features.fitting import bind, fit_encoders, keyed_features, plan_e
 from graphdsl.features.preprocessor import Layout, Preprocessor
 from graphdsl.tables import formulas
 from graphdsl.tables.machine import memory_budget
-from graphdsl.tables.needs import Need, needs_of
+from graphdsl.tables.names import Need, needs_of
 from graphdsl.tables.reading import read_chunks
 from graphdsl.tables.rows import Rows, concatenate
 

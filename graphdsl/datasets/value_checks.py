@@ -18,8 +18,7 @@ from graphdsl.features.base import Encoder, RawValues, word_counts
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.tables.cells import label_of
 from graphdsl.tables.formulas import made_from
-from graphdsl.tables.names import Names
-from graphdsl.tables.needs import Need
+from graphdsl.tables.names import Names, Need
 from graphdsl.tables.rows import Rows
 
 

@@ -23,7 +23,7 @@ from graphdsl.features.cell_files import Reading
 from graphdsl.features.preprocessor import Preprocessor, parsed_bytes
 from graphdsl.tables import formulas
 from graphdsl.tables.locating import Listed, for_evaluating, for_predicting, locate
-from graphdsl.tables.needs import Need
+from graphdsl.tables.names import Need
 from graphdsl.tables.reading import read_chunks
 from graphdsl.tables.rows import Rows, concatenate
 

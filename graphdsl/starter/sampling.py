@@ -12,8 +12,7 @@ from graphdsl.core.config import DataConfig, Table
 from graphdsl.core.diagnostics import DataError, Origin, Span, error, listing
 from graphdsl.features.profile import ColumnProfile
 from graphdsl.tables.cells import MISSING, label_of, texts
-from graphdsl.tables.names import Names
-from graphdsl.tables.needs import EVERY_COLUMN, Need
+from graphdsl.tables.names import EVERY_COLUMN, Names, Need
 from graphdsl.tables.reading import read_chunks
 from graphdsl.tables.rows import Rows, concatenate
 

@@ -16,8 +16,7 @@ from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.tables.cells import labels
 from graphdsl.tables.column_dialect import ColumnDialect, Counts
 from graphdsl.tables.dates import shown_formats, stated_format
-from graphdsl.tables.names import Names, folded
-from graphdsl.tables.needs import Need
+from graphdsl.tables.names import Names, Need, folded
 from graphdsl.tables.rows import Rows
 
 Result = TypeVar("Result")

@@ -1,13 +1,15 @@
-"""Finding the columns that a spec names among those that a source has."""
+"""The columns that a spec needs, and finding them among those that a source has."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 
-from graphdsl.core.diagnostics import DataError, Diagnostic, Place, Span, error, listing, near_match
+from graphdsl.core.diagnostics import DataError, Diagnostic, Place, Span, error, listing, near_match, tidied
+from graphdsl.core.feature import Feature
 
 _DIGITS = re.compile(r"([0-9]{1,30})")
 
@@ -75,3 +77,34 @@ class Names:
         if sum(cell.lstrip("-")[:1].isdigit() for cell in self.all) * 3 >= len(self.all) > 0:
             hint = f"its first row is {listing(self.all, 5)}; if it has no header, name its `columns` under `table`"
         return error("missing-column", f"{self.source} has no column `{name}`", place or Span(self.source), hint)
+
+
+@dataclass(frozen=True)
+class Need:
+    column: str  # or a range, `a..b`
+    place: Place = None
+    optional: bool = False  # such as a target, in rows to predict
+
+
+EVERY_COLUMN = Need("\0every column", optional=True)
+
+
+def needs_of(feature: Feature) -> list[Need]:
+    return [Need(column, feature.origin.at(option)) for option, column in feature.needs()]
+
+
+def needed_indices(names: Names, needs: Iterable[Need]) -> list[int]:
+    """Where the needed columns are, in the source's order. Every missing one is reported at once."""
+    indices: set[int] = set()
+    faults: list[Diagnostic] = []
+    for need in needs:
+        if need == EVERY_COLUMN:
+            indices.update(index for index, name in enumerate(names.all) if name)
+        elif not need.optional or names.covers(need.column):
+            try:
+                indices.update(names.indices(need.column, need.place))
+            except DataError as fault:
+                faults += fault.diagnostics
+    if faults:
+        raise DataError(*tidied(faults))
+    return sorted(indices)

@@ -10,7 +10,7 @@ from graphdsl.core.config import Arrays, Data, DataConfig, Files, LibraryDataset
 from graphdsl.core.diagnostics import DataError, Span, error
 from graphdsl.tables import formulas
 from graphdsl.tables.locating import InMemory, Located, locate
-from graphdsl.tables.needs import Need
+from graphdsl.tables.names import Need
 from graphdsl.tables.rows import Rows
 from graphdsl.tables.sources.arrays import read_arrays
 from graphdsl.tables.sources.files import listed_rows, read_files

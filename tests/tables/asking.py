@@ -5,7 +5,7 @@ import pytest
 import graphdsl
 from graphdsl.core.diagnostics import GraphdslError, Span
 from graphdsl.tables.cells import labels
-from graphdsl.tables.needs import Need
+from graphdsl.tables.names import Need
 from graphdsl.tables.reading import read_chunks
 from graphdsl.tables.rows import concatenate
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from graphdsl.core.config import Table
 from graphdsl.core.diagnostics import DataError, Place, error, listing, near_match
-from graphdsl.tables.names import Names
-from graphdsl.tables.needs import Need, needed_indices
+from graphdsl.tables.names import Names, Need, needed_indices
 from graphdsl.tables.rows import Column, DataFile, Role, Rows
 
 CHUNK_BYTES = 4 * 2**20  # small enough to stay in the processor's cache while it is parsed

@@ -17,7 +17,7 @@ import python_calamine as calamine
 
 from graphdsl.core.config import Table
 from graphdsl.core.diagnostics import DataError, GraphdslError, Span, choices_hint, error
-from graphdsl.tables.needs import EVERY_COLUMN
+from graphdsl.tables.names import EVERY_COLUMN
 from graphdsl.tables.rows import Rows
 from graphdsl.tables.sources.dialect import usual_decimal
 from graphdsl.tables.sources.header import MOST_TITLE_ROWS, Record, find_header, is_empty, line_below

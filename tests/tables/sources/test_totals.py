@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from graphdsl.tables.cells import numbers
-from graphdsl.tables.needs import EVERY_COLUMN
+from graphdsl.tables.names import EVERY_COLUMN
 from graphdsl.tables.sources import delimited, totals
 from tests.tables.asking import config_of, fault_of, needs, read_rows, read_text, words
 
