@@ -1,5 +1,6 @@
 """Write a graph as a module of plain Keras. Text from the spec reaches it only as names, strings and comments."""
 
+import ast
 import inspect
 import re
 
@@ -10,6 +11,8 @@ from graphdsl.compiler.freezing import freeze
 from graphdsl.compiler.model import build_model, closing_ops
 from graphdsl.compiler.naming import model_name
 from graphdsl.compiler.objects import compile_arguments, pinball
+from graphdsl.compiler.padding import mask_output
+from graphdsl.compiler.padding.masks import ADDED
 from graphdsl.core.config import Definition
 from graphdsl.core.graph import DataSizes
 from graphdsl.core.losses import MINIMIZE, PINBALL
@@ -23,9 +26,17 @@ def python_source(definition: Definition, sizes: DataSizes | None = None) -> str
     freeze(built, stage.freeze, stage.origin.at("freeze"))
     script = Script(built, sizes or DataSizes())
     inputs, outputs = script.graph(graph)
-    for output in graph.outputs:
+    ends_by_name = {output.name: output for output in built.rewritten.get(graph, graph).outputs}
+    for output in (ends_by_name[output.name] for output in graph.outputs):
         for op, arguments in closing_ops(output, built.tensors[output.ref]):
             outputs[output.name] = invocation(script.objects.path("op", op), [outputs[output.name], *arguments])
+        if mask := outputs.pop(mask_output(output.name), None):
+            script.comment("A model hands on the mask that it is given, so the loss passes over the padding.")
+            identity = invocation(script.objects.path("layer", "Identity"))
+            script.add("with_mask = ", invocation("keras.Sequential", [[identity]], {"name": ADDED + output.name}))
+            variable = script.variables.take(f"masked_{output.name}", None)
+            script.add(f"{variable} = ", invocation("with_mask", [outputs[output.name]], {"mask": mask}))
+            outputs[output.name] = ast.Name(variable)
     script.blank()
     ends = {"inputs": inputs, "outputs": outputs, "name": model_name(graph.name)}
     script.add("model = ", invocation("keras.Model", keywords=ends))

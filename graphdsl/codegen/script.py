@@ -14,6 +14,7 @@ from graphdsl.compiler.freezing import leaves
 from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model import Built
 from graphdsl.compiler.naming import model_name
+from graphdsl.compiler.padding.masks import ADDED, KERAS_MASK
 from graphdsl.compiler.signatures import for_keras, spread
 from graphdsl.core.diagnostics import Origin
 from graphdsl.core.graph import (
@@ -67,6 +68,7 @@ class Script:
         self.names = LayerNames(built)
 
     def _count(self, graph: Graph) -> None:
+        graph = self.built.rewritten.get(graph, graph)
         self.needed |= upstream(graph, [output.ref for output in graph.outputs])
         self.unread.update([*(output.ref for output in graph.outputs), *(Ref(node.id) for node in graph.inputs)])
         for call in (call for call in graph.calls if call.id in self.needed):
@@ -77,6 +79,7 @@ class Script:
                 self._count(nested)
 
     def graph(self, graph: Graph) -> tuple[dict[str, ast.expr], dict[str, ast.expr]]:
+        graph = self.built.rewritten.get(graph, graph)
         results = walk(graph, self, self.sizes, self.results)
         inputs = {node.name: results[node.id][0].syntax for node in graph.inputs}
         return inputs, {output.name: results[output.ref.call][output.ref.index].syntax for output in graph.outputs}
@@ -130,6 +133,8 @@ class Script:
         self.unread.subtract(self._reads(call))
         node = next(scope for scope in reversed(call.scope.path()) if scope.kind == "node")
         wish = self.node_ends.get(refs[0]) or (node.name if node.parent else self.chain_variable)
+        if call.layer.name.startswith(ADDED) and self.built.tensors[refs[0]].dtype == "bool":
+            wish = "mask"
         variables = [self.variables.take(wish, ref) if self.unread[ref] else "_" for ref in refs]
         if call.id in self.built.nesting:
             self.add(f"[{', '.join(variables)}] = ", invocation("keras.tree.flatten", [expression]))
@@ -165,6 +170,8 @@ class Script:
         self.scopes = path
 
     def _op(self, op: Obj, arguments: dict[str, Value]) -> ast.expr:
+        if op.name == f"ops.{KERAS_MASK}":
+            return ast.Attribute(arguments["x"], "_keras_mask")
         if op.name.startswith(PREPROCESS):
             module = family(op.name.removeprefix(PREPROCESS))
             return invocation(f"keras.applications.{module}.preprocess_input", [arguments["x"]])

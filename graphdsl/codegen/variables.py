@@ -11,7 +11,7 @@ from graphdsl.compiler.naming import identifier, unique
 from graphdsl.core.graph import Ref
 
 # Ruff calls the single letters ambiguous.
-_RESERVED = {*keyword.kwlist, *dir(builtins), *SHORT, "keras", "model", "layer", "l", "I", "O", "_"}
+_RESERVED = {*keyword.kwlist, *dir(builtins), *SHORT, "keras", "model", "layer", "with_mask", "l", "I", "O", "_"}
 
 
 class Variables:

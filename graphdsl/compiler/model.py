@@ -7,6 +7,8 @@ from graphdsl.compiler.applications import make_application, preprocessor
 from graphdsl.compiler.keras_state import complaint, deep_graphs, fresh_names, ignore_remarks_on_masks, keras
 from graphdsl.compiler.naming import model_name
 from graphdsl.compiler.objects import construct, factory, make
+from graphdsl.compiler.padding import mask_output, wire_masks
+from graphdsl.compiler.padding.masks import KERAS_MASK, mask_carrier
 from graphdsl.compiler.sharing import crossing_layers, distributed_one_by_one, keep_sharing_when_saved
 from graphdsl.compiler.signatures import for_keras, spread
 from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error, tidied
@@ -49,11 +51,12 @@ class Built:
     tensors: Mapping[Ref, keras.KerasTensor]
     fixed: frozenset[keras.Layer]  # the Keras layers that the spec itself made untrainable
     nesting: frozenset[int]  # the calls that return more structure than a tensor or a row of them
+    rewritten: Mapping[Graph, Graph]  # what was built in place of a graph, to wire its masks in
 
 
 def trace(graph: Graph, sizes: DataSizes | None = None) -> Traced:
     """Ask Keras about every call, and collect its complaints. This reads no weights and downloads nothing."""
-    builder = _Builder(graph, sizes or DataSizes(), pretrained=False)
+    builder = _Builder(graph, sizes or DataSizes(), pretrained=False, rewritten={})
     with fresh_names(), deep_graphs():
         tensors = builder.run(graph)
     return Traced(builder.layers, tensors, tidied(builder.faults))
@@ -64,23 +67,33 @@ def build_model(graph: Graph, sizes: DataSizes | None = None, seed: int = 0, pre
 
     Without `pretrained`, applications start from random weights.
     """
-    keras.utils.set_random_seed(seed % 2**32)
-    builder = _Builder(graph, sizes or DataSizes(), pretrained)
-    with fresh_names(), deep_graphs():
+    sizes = sizes or DataSizes()
+
+    def run(rewritten: Mapping[Graph, Graph]) -> tuple[_Builder, dict[Ref, keras.KerasTensor]]:
+        keras.utils.set_random_seed(seed % 2**32)
+        builder = _Builder(graph, sizes, pretrained, rewritten)
         tensors = builder.run(graph)
         if builder.faults:
             raise SpecError(*tidied(builder.faults))
         if builder.unknown:
             message = "the model cannot be built: a size here depends on data that has not been read"
             raise SpecError(error("needs-data", message, builder.unknown, "write the size out, or give the data"))
+        return builder, tensors
+
+    with fresh_names(), deep_graphs():
+        builder, tensors = run({})
+        rewritten = wire_masks(graph, sizes, builder.layers, tensors)
+    with fresh_names(), deep_graphs():
+        builder, tensors = run(rewritten) if rewritten else (builder, tensors)
+        ends = {output.name: tensors[output.ref] for output in rewritten.get(graph, graph).outputs}
         inputs = {node.name: tensors[Ref(node.id)] for node in graph.inputs}
-        outputs = {output.name: _as_output(output, tensors[output.ref]) for output in graph.outputs}
+        outputs = {output.name: _as_output(output, ends) for output in graph.outputs}
         model = keras.Model(inputs, outputs, name=model_name(graph.name))
     if builder.crossing:
         keep_sharing_when_saved(model)
     untrainable = (layer for layer in model._flatten_layers() if not layer.trainable)
     fixed = frozenset(part for layer in untrainable for part in layer._flatten_layers())
-    return Built(graph, model, builder.layers, tensors, fixed, frozenset(builder.nesting))
+    return Built(graph, model, builder.layers, tensors, fixed, frozenset(builder.nesting), rewritten)
 
 
 def has_rows(tensor: keras.KerasTensor) -> bool:
@@ -111,33 +124,32 @@ def closing_ops(output: Output, tensor: keras.KerasTensor) -> list[tuple[str, tu
     return [*([("ops.mean", ())] if tensor.shape else []), ("ops.expand_dims", (0,))]
 
 
-def _as_output(output: Output, tensor: keras.KerasTensor) -> keras.KerasTensor:
+def _as_output(output: Output, ends: Mapping[str, keras.KerasTensor]) -> keras.KerasTensor:
+    tensor, mask = ends[output.name], ends.get(mask_output(output.name))
     for position, (op, arguments) in enumerate(closing_ops(output, tensor)):
         tensor = factory("op", op)(tensor, *arguments)
         tensor._keras_history.operation.name = f"{output.name}-{op}" + (f"-{position}" if position else "")
-    return tensor
+    return tensor if mask is None else mask_carrier(output.name)(tensor, mask=mask)
 
 
 class _Builder:
     """Interprets a graph on Keras tensors. A call that fails gives UNKNOWN, so that each fault is told once."""
 
-    def __init__(self, graph: Graph, sizes: DataSizes, pretrained: bool) -> None:
-        self.sizes = sizes
+    def __init__(self, graph: Graph, sizes: DataSizes, pretrained: bool, rewritten: Mapping[Graph, Graph]) -> None:
+        self.sizes, self.rewritten = sizes, rewritten
         self.pretrained = pretrained
         self.crossing = crossing_layers(graph)
         self.layers: dict[Layer, keras.Layer] = {}
         self.faults: list[Diagnostic] = []
         self.unknown: Origin | None = None  # the first place that lacks a size
-        self.examples: dict[
-            Input, keras.KerasTensor
-        ] = {}  # for the inputs of nested graphs, a tensor like the one to come
+        self.examples: dict[Input, keras.KerasTensor] = {}  # like those that nested graphs will be given
         self.nesting: set[int] = set()
         self.named: set[keras.Operation | str] = set()
         self.results: dict[int, Sequence[keras.KerasTensor]] = {}  # those of nested graphs too
 
     def run(self, graph: Graph) -> dict[Ref, keras.KerasTensor]:
         ignore_remarks_on_masks()
-        results = walk(graph, self, self.sizes, self.results)
+        results = walk(self.rewritten.get(graph, graph), self, self.sizes, self.results)
         for output in graph.outputs:
             tensor = self.pick(results[output.ref.call], output.ref, output.origin)
             if tensor is not UNKNOWN and not isinstance(tensor, keras.KerasTensor):
@@ -195,6 +207,8 @@ class _Builder:
         return results
 
     def _compute(self, call: Call, op: Obj, arguments: dict[str, Value]) -> list[keras.KerasTensor]:
+        if op.name == f"ops.{KERAS_MASK}":
+            return [arguments["x"]._keras_mask]
         preprocessing = op.name.startswith(PREPROCESS)
         function = preprocessor(op.name.removeprefix(PREPROCESS)) if preprocessing else factory("op", op.name)
         positional, keywords = spread(function, arguments)
@@ -262,6 +276,6 @@ class _Builder:
         if any(output.ref not in tensors for output in graph.outputs):
             raise SpecError()  # its faults are on the list already
         inputs = [tensors[Ref(node.id)] for node in graph.inputs]
-        outputs = [tensors[output.ref] for output in graph.outputs]
+        outputs = [tensors[output.ref] for output in self.rewritten.get(graph, graph).outputs]
         inputs, outputs = (some[0] if len(some) == 1 else some for some in (inputs, outputs))
         return keras.Model(inputs, outputs, name=model_name(graph.name))

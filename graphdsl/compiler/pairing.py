@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from graphdsl.compiler.applications import public_layer
 from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.naming import end_names
-from graphdsl.compiler.uses import Use, functional, maker, uses, wrapped
+from graphdsl.compiler.uses import Use, functional, maker, outputs_of, uses, wrapped
 from graphdsl.core.diagnostics import listing
 
 
@@ -31,6 +31,8 @@ class _Flow:
     vertex: _Vertex
     outline: int  # numbers the forms upstream
     detail: int  # numbers all that is upstream, to tell twin branches apart
+    is_learnt: bool = False  # some layer upstream has weights
+    is_mask: bool = False  # worked out from the inputs alone, by way of a comparison
 
 
 @dataclass
@@ -56,24 +58,32 @@ class _Pairing:
 
         for node, use in uses(graph).items():
             sources = [flow(tensor) for tensor in use.tensors]
+            # Masks are no part of a layer's place: one model may wire them in where the other does not.
+            if type(use.operation).__name__ != "Concatenate":
+                sources = [source for source in sources if not source.is_mask] or sources[:1]
             nested = isinstance(use.operation, keras.Model)
-            results[node] = self.flows(use.operation, sources) if nested else [self.step(use, sources)]
-        return [flow(tensor) for tensor in graph.outputs]
+            is_boolean = node.outputs[0].dtype == "bool"
+            results[node] = self.flows(use.operation, sources) if nested else [self.step(use, sources, is_boolean)]
+        return [flow(tensor) for tensor in outputs_of(graph)]
 
-    def step(self, use: Use, sources: list[_Flow]) -> _Flow:
+    def step(self, use: Use, sources: list[_Flow], is_boolean: bool) -> _Flow:
         layer = use.operation
         leaves = keras.tree.flatten(use.arguments)
         constants = [repr(leaf) for leaf in leaves if not isinstance(leaf, keras.KerasTensor)]
         activation = getattr(getattr(layer, "activation", None), "__name__", None)
         detail = self.number((type(layer).__name__, activation, *constants, *(source.detail for source in sources)))
+        is_learnt = bool(getattr(layer, "weights", None)) or any(source.is_learnt for source in sources)
+        is_mask = all(source.is_mask for source in sources) and not getattr(layer, "weights", None)
+        is_mask |= is_boolean and (not is_learnt or type(layer).__name__ == "OnesLike")
         if getattr(layer, "weights", None):
             vertex = _Vertex(layer.name, _form(public_layer(use), layer), layer, tuple(sources))
         else:
             distinct = {source.vertex: source for source in sources}
             if len(distinct) == 1:
-                return _Flow(sources[0].vertex, sources[0].outline, detail)
+                return _Flow(sources[0].vertex, sources[0].outline, detail, is_learnt, is_mask)
             vertex = _Vertex(layer.name, f"a meeting of {len(distinct)} paths", None, tuple(distinct.values()))
-        return _Flow(vertex, self.number((vertex.form, *(source.outline for source in vertex.sources))), detail)
+        outline = self.number((vertex.form, *(source.outline for source in vertex.sources)))
+        return _Flow(vertex, outline, detail, is_learnt, is_mask)
 
     def pair_models(self, ours: keras.Layer, theirs: keras.Layer) -> None:
         our_inputs, our_outputs = end_names(functional(ours))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from graphdsl.compiler.keras_state import keras
+from graphdsl.compiler.padding.masks import is_added
 from graphdsl.core.diagnostics import Place, SpecError, error
 from graphdsl.core.graph import Value, in_order
 
@@ -59,6 +60,21 @@ def wrapped(layer: keras.Layer) -> list[keras.Layer]:
     return []
 
 
+def before_masking(value: Value) -> Value:
+    """A tensor as it was before the steps that the compiler added for masks. Any other value as it is."""
+    while isinstance(value, keras.KerasTensor) and is_added(value._keras_history.operation):
+        value = tensors_in(item for name, item in _bound(maker(value)).items() if name != "condition")[0]
+    return value
+
+
+def outputs_of(model: keras.Model) -> list[keras.KerasTensor]:
+    return [before_masking(tensor) for tensor in model.outputs]
+
+
+def _is_added_mask(value: Value) -> bool:
+    return any(is_added(tensor._keras_history.operation) for tensor in tensors_in([value]))
+
+
 def uses(model: keras.Model) -> dict[KerasNode, Use]:
     """By Keras node, in order, what a functional model does between its inputs and its outputs."""
     inputs = {maker(tensor) for tensor in model.inputs}
@@ -69,11 +85,15 @@ def uses(model: keras.Model) -> dict[KerasNode, Use]:
         if node in inputs:
             return []
         arguments = _bound(node)
-        given = {name: value for name, value in arguments.items() if not recipes.is_implied(name, arguments)}
+        given = {
+            name: keras.tree.map_structure(before_masking, value)
+            for name, value in arguments.items()
+            if not (recipes.is_implied(name, arguments) or (name.endswith("mask") and _is_added_mask(value)))
+        }
         found[node] = Use(node.operation, given)
         return [maker(tensor) for tensor in found[node].tensors]
 
-    return {node: found[node] for node in in_order(map(maker, model.outputs), before) if node not in inputs}
+    return {node: found[node] for node in in_order(map(maker, outputs_of(model)), before) if node not in inputs}
 
 
 def _bound(node: KerasNode) -> dict[str, Value]:

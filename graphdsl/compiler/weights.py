@@ -12,6 +12,7 @@ from graphdsl.compiler.keras_state import class_word, complaint, deep_graphs, ke
 from graphdsl.compiler.model import Built
 from graphdsl.compiler.model_files import holds_weights_alone, open_model
 from graphdsl.compiler.naming import node_identifier
+from graphdsl.compiler.padding.masks import is_added
 from graphdsl.compiler.pairing import Mismatch, assign, copy_weights
 from graphdsl.compiler.uses import KerasNode, functional, maker, uses
 from graphdsl.core.diagnostics import Span, SpecError, error, listing
@@ -170,7 +171,7 @@ class _Order:
     """Keras saves layers by their distance from the outputs, and breaks ties by the order of arguments."""
 
     def __init__(self, model: keras.Model, same_classes: bool) -> None:
-        self.same_classes = same_classes
+        self.same_classes = same_classes and not any(map(is_added, model.operations))
         self.depths = {layer: depth for depth, layers in model._operations_by_depth.items() for layer in layers}
         self.bits = {layer: 1 << at for at, layer in enumerate(model.layers)}
         self.upstream: dict[keras.Layer, int] = {}  # the bits of the layers that every use of a layer comes after

@@ -10,9 +10,12 @@ from graphdsl.compiler.keras_state import deep_graphs, fresh_names, keras
 from graphdsl.compiler.model import trace
 from graphdsl.compiler.model_files import open_model, read_compile_config, saved_by
 from graphdsl.compiler.naming import chosen_name, end_names, model_name
+from graphdsl.compiler.padding import has_masks, mended_steps, wire_masks
+from graphdsl.compiler.padding.masks import is_added
 from graphdsl.compiler.uses import functional
+from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, has_errors, warning
-from graphdsl.core.graph import Yaml
+from graphdsl.core.graph import DataSizes, Yaml
 from graphdsl.importer.compile_settings import CompileSettings
 from graphdsl.importer.model_reader import read_model
 from graphdsl.importer.patterns import condense
@@ -56,15 +59,16 @@ def import_model(source: keras.Model | str | Path) -> Imported:
         freezing = {"freeze": [f"*.{name}" for name in outline.frozen]} if outline.frozen else {}
         if train := settings.train() | freezing:
             document["train"] = train
-    _require_same_size(document, model, place)
+    definition = read_spec(document)
+    _require_same_size(definition, model, place)
     comment = f"# Imported from Keras: {model.count_params():,} parameters.\n"
-    diagnostics = dict.fromkeys([*left_out, *tables, *_input_warnings(model, place), *settings.diagnostics])
+    changed = [*_input_warnings(model, place), *_padding_warnings(definition, model, place)]
+    diagnostics = dict.fromkeys([*left_out, *tables, *changed, *settings.diagnostics])
     return Imported(comment + write_yaml(document), document, tuple(diagnostics))
 
 
-def _require_same_size(document: dict[str, Yaml], model: keras.Model, place: Span | None) -> None:
+def _require_same_size(definition: Definition, model: keras.Model, place: Span | None) -> None:
     """Weights can be tied in ways that the wiring does not show, such as one cell in two RNNs."""
-    definition = read_spec(document)
     faults, expected = definition.diagnostics, model.count_params()
     if not has_errors(faults) and analyse(definition).total_parameters != expected:
         traced = trace(definition.graph)
@@ -77,6 +81,16 @@ def _require_same_size(document: dict[str, Yaml], model: keras.Model, place: Spa
     if has_errors(faults):
         said = "this model has no form in a spec"
         raise SpecError(*(error("no-spec-form", f"{said}: {each.message}", place, each.hint) for each in faults))
+
+
+def _padding_warnings(definition: Definition, model: keras.Model, place: Span | None) -> Iterator[Diagnostic]:
+    operations = [operation for part in model._flatten_layers() for operation in getattr(part, "operations", ())]
+    if any(map(is_added, operations)) or not has_masks(definition.graph):
+        return
+    traced = trace(definition.graph)
+    if mended := mended_steps(wire_masks(definition.graph, DataSizes(), traced.layers, traced.tensors)):
+        message = f"the model's {mended[0]} reads the padding, but the spec's does not, so padded rows answer otherwise"
+        yield warning("padding-masked", message, place, "weights that were trained on the padding need more training")
 
 
 def _input(tensor: keras.KerasTensor) -> dict[str, Yaml]:

@@ -6,7 +6,7 @@ from graphdsl import catalog
 from graphdsl.compiler.applications import private_name, public_layer
 from graphdsl.compiler.keras_state import keras, snake_case
 from graphdsl.compiler.naming import chosen_name, end_names, unique
-from graphdsl.compiler.uses import KerasNode, Use, functional, maker, tensors_in, uses, wrapped
+from graphdsl.compiler.uses import KerasNode, Use, functional, maker, outputs_of, tensors_in, uses, wrapped
 from graphdsl.core.diagnostics import Diagnostic, Place, SpecError, error, warning
 from graphdsl.core.graph import Value, substitute
 from graphdsl.importer.block_names import name_pattern, names_its_class
@@ -63,7 +63,7 @@ class _Reader:
         graph = functional(model, self.place)
         nodes = {maker(tensor): Node() for tensor in graph.inputs}
         inputs = list(nodes.values())
-        read = [*graph.outputs, *(tensor for use in self.uses[model].values() for tensor in use.tensors)]
+        read = [*outputs_of(graph), *(tensor for use in self.uses[model].values() for tensor in use.tensors)]
         readers = Counter(map(maker, read))
         several = {maker(tensor) for tensor in read if tensor._keras_history.tensor_index}
         lone_terms: dict[KerasNode, Term] = {}  # those that the one op that reads them may take in
@@ -87,7 +87,7 @@ class _Reader:
             step.pinned = step.kind == "layer" and self._is_telling(step.label, step.name)
             step.weightless = step.kind in ("layer", "op") and not getattr(use.operation, "weights", None)
             nodes[made] = Node([port(tensor) for tensor in tensors], [step])
-        return Body(inputs, [port(tensor) for tensor in graph.outputs])
+        return Body(inputs, [port(tensor) for tensor in outputs_of(graph)])
 
     def _is_telling(self, label: str | None, kind: str) -> bool:
         """Whether a name is worth keeping: `bottleneck` is, but not `block2_conv1` or `encoder_dense_1`."""

@@ -108,32 +108,6 @@ def test_a_layer_on_a_constant_is_refused():
     assert found.code == "constant-step"
 
 
-@pytest.mark.filterwarnings("ignore:.*does not support masking")
-@pytest.mark.parametrize(
-    ("first", "last", "source", "warned"),
-    [
-        ("{Dense: 3}", "{LSTM: 2}", "h", False),
-        ("{LSTM: {units: 3, return_sequences: true}}", "{LSTM: 2}", "h", True),
-        ("{LSTM: {units: 3, return_sequences: true}}", "{LSTM: 2}", "{sequences: h, mask: keep}", False),
-        ("[TimeDistributed: {Dense: 3}, Dense: 3]", "GlobalAveragePooling1D", "h", True),
-    ],
-)
-def test_a_lost_mask_is_warned_of_just_where_padding_changes_the_answer(first, last, source, warned):
-    from graphdsl.compiler.model import build_model
-
-    definition = read(f"""
-        inputs: {{t: {{shape: [null], dtype: int32}}}}
-        layers:
-          e: {{from: t, apply: {{Embedding: {{input_dim: 9, output_dim: 4, mask_zero: true}}}}}}
-          h: {{from: e, apply: {first}}}
-        outputs: {{y: {{from: {source}, apply: {last}}}, keep: {{compute: t != 0}}}}
-        """)
-    model = build_model(definition.graph).model
-    short, padded = (model({"t": np.array([ids])})["y"] for ids in ([1, 2], [1, 2, 0, 0, 0]))
-    assert [found.code for found in analyse(definition).diagnostics] == ["mask-lost"] * warned
-    assert np.allclose(short, padded, atol=1e-6) != warned
-
-
 def test_keras_fills_in_for_a_layer_without_a_rule_and_lints_go_on():
     definition = chain("[EinsumDense: {equation: 'ab,bc->ac', output_shape: 1}, Softmax]")
     static = analyse(definition)

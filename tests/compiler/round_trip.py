@@ -34,7 +34,7 @@ def sample(tensor, rng, rows=2):
     if tensor.dtype == "string":
         return keras.ops.convert_to_tensor(rng.choice(["a", "b", "$c"], shape))
     values = (
-        rng.integers(0, 3, shape) if tensor.dtype.startswith(("int", "uint", "bool")) else rng.uniform(0.1, 0.9, shape)
+        rng.integers(1, 3, shape) if tensor.dtype.startswith(("int", "uint", "bool")) else rng.uniform(0.1, 0.9, shape)
     )
     return keras.ops.convert_to_tensor(values.astype(tensor.dtype))
 

@@ -136,9 +136,17 @@ layers:
       - Dense: {units: 4, activation: gelu}
       - GlobalAveragePooling1D
   read: {from: embedded, apply: {Bidirectional: {LSTM: 3}}}
+  stacked:
+    from: embedded
+    apply:
+      - GRU: {units: 3, return_sequences: true}
+      - Conv1D: {filters: 3, kernel_size: 3, strides: 2, padding: same}
+      - Conv1D: {filters: 3, kernel_size: 2}
+      - GRU: {units: 3, return_sequences: true}
+      - GlobalMaxPooling1D
 outputs:
   grade:
-    from: [attended, read]
+    from: [attended, read, stacked]
     apply: [Concatenate, Dense: {units: $target, activation: softmax}]
     target: {category: grade}
     loss: categorical_crossentropy

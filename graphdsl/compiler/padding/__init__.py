@@ -1,0 +1,149 @@
+"""Rewrite a graph so that padding changes none of its answers.
+
+Keras hangs a mask on a tensor, and most steps drop it: recurrent layers, convolutions, pools, every op. Here each mask
+is followed through the graph instead, and is wired in as an ordinary tensor, which any Keras loads and exports.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from graphdsl import catalog
+from graphdsl.compiler.keras_state import keras
+from graphdsl.compiler.padding.mask_rules import rule_for
+from graphdsl.compiler.padding.masked_step import Step
+from graphdsl.compiler.padding.masks import KERAS_MASK, Mask, MaskOps, first_axes
+from graphdsl.core.diagnostics import Origin
+from graphdsl.core.graph import (
+    Call,
+    DataSizes,
+    Graph,
+    Input,
+    Layer,
+    Obj,
+    Output,
+    Ref,
+    Shape,
+    Value,
+    find,
+    walk,
+)
+from graphdsl.core.slots import has_target
+
+
+def mask_output(name: str) -> str:
+    """The extra output of a rewritten graph that holds this output's mask."""
+    return f"{name}-mask"
+
+
+def has_masks(graph: Graph) -> bool:
+    """Whether any step may begin a mask."""
+    ops = [op for call in graph.calls for op in find(call.layer.op, Obj)]
+    return (
+        any(op.name == "Masking" or op.args.get("mask_zero") or catalog.plugin("layer", op.name) for op in ops)
+        or any("mask" in call.arguments for call in graph.calls)
+        or any(has_masks(nested) for call in graph.calls for nested in find(call.layer.op, Graph))
+    )
+
+
+def mended_steps(rewritten: Mapping[Graph, Graph]) -> list[str]:
+    """The names of the spec's steps that are given other tensors than the spec says."""
+    given = {call.id: call.refs for graph in rewritten for call in graph.calls}
+    calls = (call for graph in rewritten.values() for call in graph.calls)
+    return [call.layer.op.name for call in calls if call.refs != given.get(call.id, call.refs)]
+
+
+def wire_masks(
+    graph: Graph, sizes: DataSizes, layers: Mapping[Layer, keras.Layer], tensors: Mapping[Ref, keras.KerasTensor]
+) -> dict[Graph, Graph]:
+    """What to build in place of the graph and those nested in it, given what Keras made of them as they are."""
+    rewriter = Rewriter(sizes, layers, tensors)
+    if has_masks(graph):
+        rewriter.rewrite(graph)
+    return rewriter.rewritten
+
+
+class Rewriter(MaskOps):
+    """Interprets a graph on the Refs of a new one. The spec's own calls keep their ids and their layers."""
+
+    def __init__(
+        self, sizes: DataSizes, layers: Mapping[Layer, keras.Layer], tensors: Mapping[Ref, keras.KerasTensor]
+    ) -> None:
+        super().__init__(tensors)
+        self.sizes, self.layers, self.original = sizes, layers, tensors
+        self.masks: dict[Ref, list[Mask]] = {}
+        self.implicit: set[Ref] = set()  # the tensors whose mask Keras carries rightly by itself
+        self.results: dict[int, Sequence[Ref]] = {}
+        self.rewritten: dict[Graph, Graph] = {}
+        self.depth = 0  # in wrappers
+
+    def rewrite(self, graph: Graph) -> None:
+        walk(graph, self, self.sizes, self.results)
+        outputs = [replace(output, ref=self.results[output.ref.call][output.ref.index]) for output in graph.outputs]
+        if not self.depth:
+            outputs = [each for output in outputs for each in self._with_mask(output)]
+        new = replace(graph, calls=tuple(self.calls), outputs=tuple(outputs))
+        if mended_steps({graph: new}) or [end.ref for end in outputs] != [end.ref for end in graph.outputs]:
+            self.rewritten[graph] = new
+
+    def rewrite_nested(self, graph: Graph, has_padding: bool) -> None:
+        """A wrapper passes on one tensor alone. So its padding is zeros, and the mask is found again from those."""
+        outer, self.calls, start = (self.calls, self.site), [], Ref(graph.inputs[0].id)
+        if has_padding and graph.calls:
+            self.site = graph.calls[0]
+            real = self.op("not_equal", x1=start, x2=0)
+            self.masks[start] = self.within([Mask(real, first_axes(self.rank(start)))], 1)
+        self.depth += 1
+        self.rewrite(graph)
+        self.depth -= 1
+        self.calls, self.site = outer
+
+    def _with_mask(self, output: Output) -> list[Output]:
+        """A loss takes a mask for every axis but the last."""
+        ref, masks, rank = output.ref, self.masks.get(output.ref, []), self.rank(output.ref)
+        if not masks or "float" not in self.tensors[ref].dtype:
+            return [output]
+        if any(rank in mask.axes for mask in masks) and has_target(output):
+            if output.traits.labels in ("one_hot", "index"):  # it chooses among the steps
+                return [replace(output, ref=self.fill(ref, masks, -self.largest(ref)) if output.traits.logits else ref)]
+            ref, rank = self.op("expand_dims", x=ref, axis=-1), rank + 1
+        rank = max(rank - 1, *(mask.axes[-1] for mask in masks))
+        mask = self.spread(masks, rank)
+        if len({axis for mask in masks for axis in mask.axes}) < rank:
+            everywhere = self.op("ones_like", x=self.op("get_item", x=ref, key=(..., 0)), dtype="bool")
+            mask = self.op("logical_and", x1=mask, x2=everywhere)
+        return [replace(output, ref=ref), Output(mask_output(output.name), mask, output.origin)]
+
+    def start(self, node: Input) -> Ref:
+        return Ref(node.id)
+
+    def shape(self, tensor: Ref) -> Shape:
+        return tuple(self.tensors[tensor].shape[1:])
+
+    def pick(self, results: Sequence[Ref], ref: Ref, reader: Origin) -> Ref:
+        return results[ref.index]
+
+    def apply(self, call: Call, op: Obj, arguments: dict[str, Value]) -> Sequence[Ref]:
+        self.site, layer, axis = call, self.layers.get(call.layer), 1
+        while op.name == "TimeDistributed" and isinstance(op.args["layer"], Obj):
+            op, layer, axis = op.args["layer"], layer and layer.layer, axis + 1
+        step = Step(self, call, op, layer, arguments, axis)
+        is_masked = any(map(step.masks_of, find(arguments, Ref)))
+        for nested in find(op, Graph):
+            self.rewrite_nested(nested, any(axis + 1 in mask.axes for mask in step.masks))
+        results = rule_for(step)(step) if is_masked else step.call()
+        for ref in filter(self.original.__contains__, results):
+            self._note_keras_mask(step, ref)
+        return results
+
+    def _note_keras_mask(self, step: Step, ref: Ref) -> None:
+        """Masks begin at an Embedding with `mask_zero`, at Masking, and at a plugin's `compute_mask`."""
+        given, carried = list(find(step.arguments, Ref)), getattr(self.original[ref], "_keras_mask", None)
+        is_implicit = step.is_unchanged and (not any(map(step.masks_of, given)) or self.implicit.issuperset(given))
+        is_source = step.name == "Masking" or (is_implicit and catalog.plugin("layer", step.name))
+        if step.args.get("mask_zero") and self.rank(step.x):
+            self.masks[ref] = [Mask(self.op("not_equal", x1=step.x, x2=0), first_axes(self.rank(step.x)))]
+        elif is_source and carried is not None and len(carried.shape) > 1:
+            earlier = step.masks if step.name == "Masking" else []
+            self.masks[ref] = [Mask(self.op(KERAS_MASK, x=ref), first_axes(len(carried.shape) - 1)), *earlier]
+        if is_implicit and carried is not None and len(self.masks.get(ref, ())) == 1:
+            self.implicit.add(ref)
