@@ -198,7 +198,6 @@ def test_padded_words_in_padded_sentences(words):
     [
         ("{TimeDistributed: {Dense: {units: 2, activation: softmax}}}", "sparse_categorical_crossentropy", ()),
         ("[Dense: 2, Softmax]", "categorical_crossentropy", (2,)),
-        ("[Dense: 1, Flatten]", "mse", (1,)),
         ("[Dense: 6, Reshape: [-1, 2, 3]]", "mse", (2, 3)),
     ],
 )
@@ -245,7 +244,7 @@ def test_a_model_that_lost_its_mask_gives_its_weights_and_is_imported_with_a_war
     "head",
     [
         "[Dense: {units: 5, activation: softmax}], loss: sparse_categorical_crossentropy, metrics: [accuracy]",
-        "[Dense: 1, Flatten], loss: mse, metrics: [mae]",
+        "[Dense: 1], loss: mse, metrics: [mae]",
     ],
 )
 def test_a_tagger_neither_learns_nor_is_scored_on_padding(shared, tmp_path, head):

@@ -27,7 +27,6 @@ from graphdsl.core.graph import (
     find,
     walk,
 )
-from graphdsl.core.slots import has_target
 
 
 def mask_output(name: str) -> str:
@@ -98,14 +97,12 @@ class Rewriter(MaskOps):
         self.calls, self.site = outer
 
     def _with_mask(self, output: Output) -> list[Output]:
-        """A loss takes a mask for every axis but the last."""
+        """The output, and its mask as a loss takes it: over every axis but the features."""
         ref, masks, rank = output.ref, self.masks.get(output.ref, []), self.rank(output.ref)
         if not masks or "float" not in self.tensors[ref].dtype:
             return [output]
-        if any(rank in mask.axes for mask in masks) and has_target(output):
-            if output.traits.labels in ("one_hot", "index"):  # it chooses among the steps
-                return [replace(output, ref=self.fill(ref, masks, -self.largest(ref)) if output.traits.logits else ref)]
-            ref, rank = self.op("expand_dims", x=ref, axis=-1), rank + 1
+        if output.traits.class_axis is not None and any(rank in mask.axes for mask in masks):  # a choice of one step
+            return [replace(output, ref=self.fill(ref, masks, -self.largest(ref)) if output.traits.logits else ref)]
         rank = max(rank - 1, *(mask.axes[-1] for mask in masks))
         mask = self.spread(masks, rank)
         if len({axis for mask in masks for axis in mask.axes}) < rank:
