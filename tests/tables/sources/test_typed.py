@@ -181,7 +181,7 @@ def test_data_sets_are_those_of_scikit_learn_with_classes_by_name(tmp_path, name
 
 def test_iris_is_read_without_importing_scikit_learn():
     script = (
-        "import sys, graphdsl; from graphdsl.tables.reading import read_chunks; from graphdsl.tables.needs import Need;"
+        "import sys, graphdsl; from graphdsl.tables.reading import read_chunks; from graphdsl.tables.names import Need;"
         "print(len(next(read_chunks(graphdsl.load('iris').definition.data, [Need('target')]))),"
         "'sklearn' in sys.modules)"
     )
