@@ -48,6 +48,8 @@ def _mistake_in(text: str) -> str | None:
         case {"task": {"type": role}} if role not in _ROLES:
             return f"gives this process the task `{role}`; only a `chief` or a `worker` can train"
         case {"cluster": dict(jobs), "task": {"type": role, "index": index}}:
+            if others := sorted(jobs.keys() - {*_ROLES, "evaluator"}):  # the workers do not wait for an evaluator
+                return f"lists a `{others[0]}` in its cluster, which the workers would wait for in vain"
             tasks = [jobs.get(name, []) for name in _ROLES]
             if not all(isinstance(each, list) for each in tasks):
                 return "needs a list of addresses for `chief` and for `worker`"

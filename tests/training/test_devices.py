@@ -72,6 +72,7 @@ def config(role, index=0, cluster=WORKERS):
     [
         (config("evaluator"), "the task `evaluator`"),
         (config("ps", cluster=WORKERS | {"ps": ["127.0.0.1:3"]}), "the task `ps`"),
+        (config("worker", cluster=WORKERS | {"ps": ["127.0.0.1:3"]}), "lists a `ps`"),
         (config("master"), "the task `master`"),
         (config("chief"), "chief 0, but the cluster lists 0"),
         (config("worker", 2), "worker 2, but the cluster lists 2"),
