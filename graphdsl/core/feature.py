@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import (
@@ -20,6 +20,7 @@ from typing import (
     NamedTuple,
     Self,
     Union,
+    dataclass_transform,
     get_args,
     get_origin,
     get_type_hints,
@@ -89,9 +90,43 @@ class Suggestion(NamedTuple):
     is_costly: bool = False  # whether an epoch is slow enough to allow fewer of them
 
 
-@dataclass(frozen=True, kw_only=True)
-class Feature:
-    """A kind of feature. A subclass is a frozen, keyword-only dataclass whose fields are made by `option`.
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+class Frozen:
+    """Each subclass is a frozen, keyword-only dataclass.
+
+    They share these methods, since generating them for every feature and encoder would add a tenth to `check`.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, Field[object]]]
+
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = cls.__doc__ or " "  # else `dataclass` inspects the signature to write one
+        dataclass(cls, init=False, repr=False, eq=False, kw_only=True)
+
+    def __init__(self, **given: object) -> None:
+        values = {each.name: given.pop(each.name, each.default) for each in fields(self)}
+        if wrong := [*given, *(name for name, value in values.items() if value is MISSING)]:
+            raise TypeError(f"the field `{wrong[0]}` of {type(self).__name__} is unknown or missing")
+        vars(self).update(values)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"cannot assign to field {name!r}")
+
+    def _values(self) -> dict[str, object]:
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other._values() == self._values()
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._values().values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._values()})"
+
+
+class Feature(Frozen):
+    """A kind of feature. Its fields are made by `option`.
 
     The first option is the one that a bare value stands for, and the docstring's first line describes the kind to
     editors. Only `name` and `encoder` must be given. The other methods let `check` and `init` do more.
@@ -101,7 +136,7 @@ class Feature:
     suffixes: ClassVar[frozenset[str]] = frozenset()  # of the files that it reads, one for each row
     is_window: ClassVar[bool] = False  # whether it reads other rows than its own, in order of time
 
-    origin: Origin = field(compare=False, repr=False)
+    origin: Origin = field(compare=False)
 
     def encoder(self, slot: Slot, rows: Rows) -> Encoder:
         """Return the unfitted encoder. `rows` are the data's first, to expand ranges and probe cells, never to fit."""

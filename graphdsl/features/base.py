@@ -13,11 +13,12 @@ import importlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from graphdsl.core.diagnostics import Diagnostic, Origin
 from graphdsl.core.feature import Answer as Answer
+from graphdsl.core.feature import Frozen
 from graphdsl.core.graph import Value
 from graphdsl.core.slots import Slot
 
@@ -105,9 +106,8 @@ def usual_length(lengths: Sequence[np.ndarray]) -> int:
     return max(1, int(np.ceil(np.percentile(np.concatenate(lengths), 95))))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Encoder(ABC):
-    """Reads, fits and encodes for one feature. A subclass is a frozen, keyword-only dataclass.
+class Encoder(Frozen, ABC):
+    """Reads, fits and encodes for one feature.
 
     Its fields are its whole state, and a run saves them as JSON: they hold text, numbers, None and tuples of these.
     Only `kind`, `shape` and `read` must be given.
@@ -269,8 +269,8 @@ class Encoder(ABC):
         return random.integers(self.id_count or 2, size=shape)
 
     def to_json(self) -> dict[str, Value]:
-        state = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {"kind": self.kind} | {name: _nested(list, value) for name, value in state.items() if value is not None}
+        state = {name: _nested(list, value) for name, value in self._values().items() if value is not None}
+        return {"kind": self.kind} | state
 
     @classmethod
     def from_json(cls, state: dict[str, Value]) -> Self:

@@ -32,7 +32,6 @@ _MOST_NAMED = 1000
 _NAMED_OF_ALL = 10  # where no file at all was found, the folder or the template is wrong, and a few show how
 
 
-@dataclass(frozen=True, kw_only=True)
 class FileFeature(Feature):
     """The base of the kinds that read a file for each row. A file with their `suffixes` is never taken for a table."""
 

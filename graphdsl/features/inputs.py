@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 ParsedArrays = Mapping[str, Tensor]  # parsed arrays, by key
 
 
-@dataclass(frozen=True, kw_only=True)
 class InputCopy(Feature):
     """For a target: what an input holds."""
 

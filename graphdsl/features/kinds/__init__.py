@@ -54,7 +54,7 @@ def register_feature(feature: type[Feature], *encoders: type[Encoder]) -> None:
     if taken := _BUILT_IN_NAMES & {feature.name, *(encoder.kind for encoder in encoders)}:
         raise ValueError(f"`{min(taken)}` is a name of graphdsl's own features")
     if not encoders or not feature.options():
-        raise ValueError(f"`{feature.name}` needs an encoder, and at least one dataclass field made by `option`")
+        raise ValueError(f"`{feature.name}` needs an encoder, and at least one field made by `option`")
     FEATURES[feature.name], FEATURE_SCHEMAS[feature.name] = feature, _schema(feature)
     ENCODERS.update({encoder.kind: encoder for encoder in encoders})
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Self
 
 from graphdsl.core.diagnostics import DataError
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 _MOST_CLASSES = 10**6
 
 
-@dataclass(frozen=True, kw_only=True)
 class Array(Feature):
     """The cell as it is."""
 
@@ -88,7 +87,6 @@ def _is_absent(cell: np.ndarray | None) -> bool:
     return cell is None or not np.size(cell)
 
 
-@dataclass(frozen=True, kw_only=True)
 class ArrayEncoder(Encoder):
     kind = "array"
 
@@ -194,7 +192,6 @@ _RANGES = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClassIds(Encoder):
     """The base of the targets whose values are class ids already."""
 
@@ -216,7 +213,6 @@ class ClassIds(Encoder):
         return replace(self, classes=min(int(max(highest)) + 1, _MOST_CLASSES))
 
 
-@dataclass(frozen=True, kw_only=True)
 class IdsEncoder(ClassIds, ArrayEncoder):
     """A target whose numbers are class ids."""
 

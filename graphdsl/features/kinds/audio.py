@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -31,7 +31,6 @@ _CUT_SHORT = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _UNKNOWN_SIZE = 2**31 - 2**13  # a program that writes to a pipe declares at least this
 
 
-@dataclass(frozen=True, kw_only=True)
 class Audio(FileFeature):
     """A mono waveform, for MelSpectrogram or STFTSpectrogram."""
 
@@ -84,7 +83,6 @@ class Audio(FileFeature):
         return Suggestion(options, column, steps, "convolutions along a mel spectrogram", is_costly=True)
 
 
-@dataclass(frozen=True, kw_only=True)
 class AudioEncoder(Encoder):
     """A long clip keeps its start, and a short one ends in silence."""
 

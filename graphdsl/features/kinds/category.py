@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -54,7 +54,6 @@ _CODE_WORDS = {"zip", "zipcode", "postcode", "postal", "plz", "code"}
 _WIDEST_SUGGESTED = 200  # of a one-hot row in a starter spec
 
 
-@dataclass(frozen=True, kw_only=True)
 class Category(Feature):
     """One of a set of values, one-hot or as an id."""
 
@@ -144,7 +143,6 @@ def vocabulary_of(counts: Counter[str], min_count: int = 1) -> tuple[str, ...]:
     return natural_order(word for word, count in totals.items() if count >= min_count)
 
 
-@dataclass(frozen=True, kw_only=True)
 class LabelEncoder(Encoder):
     """Parses each column's label to its place in that column's vocabulary, from 1; 0 is missing or unseen."""
 
@@ -224,7 +222,6 @@ class LabelEncoder(Encoder):
         return fitted
 
 
-@dataclass(frozen=True, kw_only=True)
 class CategoryEncoder(LabelEncoder):
     """An input. As ids, each column has a range of its own, so that one Embedding can tell them apart."""
 
@@ -280,7 +277,6 @@ class CategoryEncoder(LabelEncoder):
         return ops.concatenate([ops.cast(match, "float32") for match in matches], axis=-1)
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClassEncoder(LabelEncoder):
     """A target: gives the place of each row's class among `names`."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Self
 
 from graphdsl.core.config import DataConfig
@@ -51,7 +51,6 @@ _CLOCKS = {"utc": "in UTC", "written": "by the clock as written, but `elapsed` i
 DatePart = Literal["year", "month", "day", "weekday", "yearday", "hour", "minute", "elapsed"]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Date(Feature):
     """Cyclic and linear parts of a date."""
 
@@ -113,7 +112,6 @@ def _width(parts: Sequence[str]) -> int:
     return sum(1 if part in _LINEAR_PARTS else 2 for part in parts)
 
 
-@dataclass(frozen=True, kw_only=True)
 class DateEncoder(Encoder):
     """A missing date is all zeros: the mean of a linear part, and the middle of a cycle's circle."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -48,7 +48,6 @@ _HOLDS = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Image(FileFeature):
     """A picture, resized to the node's shape."""
 
@@ -113,7 +112,6 @@ class Image(FileFeature):
         return Suggestion(column, column, [*steps, "Flatten"], "a small convolutional network", shape, is_costly=True)
 
 
-@dataclass(frozen=True, kw_only=True)
 class PixelEncoder(Encoder):
     opens_files = True
 
@@ -203,7 +201,6 @@ class PixelEncoder(Encoder):
         return [files_of(rows, self.columns, template) for template in self.templates or (None,)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class ImageEncoder(PixelEncoder):
     kind = "image"
     answer: ClassVar = "picture"
@@ -237,7 +234,6 @@ class ImageEncoder(PixelEncoder):
         return random.uniform(0, 255, shape)
 
 
-@dataclass(frozen=True, kw_only=True)
 class MaskEncoder(ClassIds, PixelEncoder):
     """A target whose pixels are class ids."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Self
 
 from graphdsl.core.diagnostics import DataError, SpecError, error
@@ -51,7 +51,6 @@ Missing = Literal["median", "mean", "drop", "error"] | float
 SCALED_NUMBERS = "scaled numbers", "read it as `category: {columns: COLUMN, as: index}`, or with `scale: none`"
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Scaled(Feature):
     columns: tuple[Column, ...] = option("Column names; `a..b` is every column from a to b.")
     scale: Scale = option("How values are scaled, by statistics of the training rows.", "standard")
@@ -70,7 +69,6 @@ class _Scaled(Feature):
         return None if self.scale == "none" else SCALED_NUMBERS
 
 
-@dataclass(frozen=True, kw_only=True)
 class Number(_Scaled):
     """A float per column."""
 
@@ -102,7 +100,6 @@ class Number(_Scaled):
         return [Suggestion({"columns": names, "scale": "standard"})]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Window(_Scaled):
     """Consecutive rows of a time series."""
 
@@ -127,7 +124,6 @@ class Window(_Scaled):
         return WindowEncoder(columns=columns, scale=self.scale, length=self.length, ahead=ahead)
 
 
-@dataclass(frozen=True, kw_only=True)
 class NumberEncoder(Encoder):
     """Gives `(x - centre) / spread`, with `fill` for a missing x."""
 
@@ -244,7 +240,6 @@ class NumberEncoder(Encoder):
         return middle + spread * random.uniform(-1, 1, shape)
 
 
-@dataclass(frozen=True, kw_only=True)
 class WindowEncoder(NumberEncoder):
     """Reads and learns from single rows. `parse` and `truth` take them gathered, as (rows, length, columns)."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -44,7 +44,6 @@ _ITEM = re.compile(r"""'[^']*'|"[^"]*"|-?\d+(?:\.\d+)?(?![\d.])""")
 _SAVED_LIST = re.compile(rf"[\[{{]\s*(?:(?:{_ITEM.pattern})\s*(?:,\s*)?)*[\]}}]")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Tags(Feature):
     """Several values in one cell, multi-hot."""
 
@@ -85,7 +84,6 @@ def _separator_of(column: ColumnProfile) -> str | None:
     return None
 
 
-@dataclass(frozen=True, kw_only=True)
 class TagsEncoder(Encoder):
     kind = "tags"
     answer = "tags"

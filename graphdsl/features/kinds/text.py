@@ -6,7 +6,7 @@ import itertools
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -52,7 +52,6 @@ _HOLDS = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Text(Feature):
     """Token ids."""
 
@@ -145,7 +144,6 @@ def coded(rows: Iterable[list[str]]) -> RawValues:
     return RawValues(np.array(values, np.int32), list(codes), np.array(counts, np.int32))
 
 
-@dataclass(frozen=True, kw_only=True)
 class TextEncoder(Encoder):
     kind = "text"
     opens_files = True
