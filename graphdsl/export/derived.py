@@ -7,7 +7,6 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -129,10 +128,10 @@ class _Tensors(expressions.Dialect):
     def name(self, name: str) -> Tensor:
         return self._column(name)
 
-    def binary(self, symbol: str, left: Any, right: Any) -> Tensor:
+    def binary(self, symbol: str, left: Tensor | float, right: Tensor | float) -> Tensor:
         return self.BINARY[symbol](self._tensor(left), self._tensor(right))
 
-    def call(self, function: str, arguments: list[Any], keywords: dict[str, Any]) -> Tensor:
+    def call(self, function: str, arguments: list[Tensor], keywords: dict[str, Tensor]) -> Tensor:
         tensors = list(map(self._tensor, arguments))
         if function in _OF_ONE:
             return _OF_ONE[function](*tensors)
@@ -140,5 +139,5 @@ class _Tensors(expressions.Dialect):
         total = functools.reduce(tf.add, tensors)
         return tf.where(tf.math.is_nan(total), total, functools.reduce(_OF_SEVERAL[function], tensors))
 
-    def _tensor(self, value: Any) -> Tensor:
+    def _tensor(self, value: Tensor | float) -> Tensor:
         return value if tf.is_tensor(value) else tf.constant(float(value), self._dtype)

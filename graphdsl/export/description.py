@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,9 @@ from graphdsl.tables.names import folded
 VERSION = 1
 
 
-def description(serving: Serving, derive: Mapping[str, Formula], answers: Mapping[str, np.ndarray]) -> dict[str, Any]:
+def description(
+    serving: Serving, derive: Mapping[str, Formula], answers: Mapping[str, np.ndarray]
+) -> dict[str, object]:
     """`answers` are some of the export's own, which show its outputs' types and shapes."""
     preprocessor, interface = serving.preprocessor, serving.interface
     return {
@@ -44,20 +45,20 @@ def left_to_the_caller(serving: Serving, derive: Mapping[str, Formula]) -> list[
     return [name for name in derive if folded(name) in taken]
 
 
-def _column(given: Input) -> dict[str, Any]:
+def _column(given: Input) -> dict[str, object]:
     holds = {"string": 'the cell\'s text; "" where it is missing', "int32": "the cell's whole number"}
-    known = {"labels": given.labels} if given.labels else {}
+    known: dict[str, object] = {"labels": given.labels} if given.labels else {}
     return {
         "column": given.column,
         "holds": holds.get(given.dtype, "the cell's number; NaN where it is missing"),
     } | known
 
 
-def _parsed(encoder: Encoder) -> dict[str, Any]:
+def _parsed(encoder: Encoder) -> dict[str, object]:
     return {"feature": encoder.kind, "columns": encoder.columns} | encoder.describe()
 
 
-def _tensor(serving: Serving, output: Output, answer: np.ndarray) -> dict[str, Any]:
+def _tensor(serving: Serving, output: Output, answer: np.ndarray) -> dict[str, object]:
     has_free_inputs = any(each.free for each in serving.interface.inputs)
     computed = serving.model.output[output.node].shape if has_free_inputs else [None]
     free = [axis for axis, size in enumerate(computed) if size is None]
@@ -67,7 +68,7 @@ def _tensor(serving: Serving, output: Output, answer: np.ndarray) -> dict[str, A
     }
 
 
-def _output(output: Output, target: Target | None) -> dict[str, Any]:
+def _output(output: Output, target: Target | None) -> dict[str, object]:
     if target is None:
         return {"holds": "the output as the model computes it"}
     if output.role == "probabilities":

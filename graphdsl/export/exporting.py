@@ -8,31 +8,34 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from graphdsl.check import check
+from graphdsl.codegen import python_source
 from graphdsl.compiler.keras_state import complaint, deep_graphs
 from graphdsl.compiler.model import answering_outputs
 from graphdsl.core.config import Formula
 from graphdsl.core.diagnostics import Diagnostic, GraphdslError, SpecError, error, listing, warning
+from graphdsl.core.graph import Yaml
 from graphdsl.core.writing import replacing
-from graphdsl.export.comparison import Answers, differences, predictions
+from graphdsl.engine.libraries import keras
+from graphdsl.export.comparison import Answers, Probes, differences, predictions, probes_for
 from graphdsl.export.derived import Derived
 from graphdsl.export.description import description, left_to_the_caller
 from graphdsl.export.formats import ONNX, SAVED_MODEL, Format, Unsupported, format_of, require_free
 from graphdsl.export.interface import interface_of
-from graphdsl.export.probes import Probes, probes_for
 from graphdsl.export.quiet import quiet
 from graphdsl.export.serving import Serving
 from graphdsl.features.preprocessor import Preprocessor
+from graphdsl.language import read_spec
 
 
 @dataclass(frozen=True)
 class Export:
     path: Path
     format: Format
-    description: Mapping[str, Any]
+    description: Mapping[str, Yaml]
     rows_checked: int
     diagnostics: tuple[Diagnostic, ...]
 
@@ -41,7 +44,7 @@ class Export:
         return self.format.description_of(self.path)
 
 
-def export(model: Any, preprocessor: Preprocessor, derive: Mapping[str, Formula], path: Path) -> Export:
+def export(model: keras.Model, preprocessor: Preprocessor, derive: Mapping[str, Formula], path: Path) -> Export:
     """ONNX or TFLite by the path's suffix, and otherwise a SavedModel folder."""
     chosen = format_of(path)
     require_free(path, chosen)
@@ -114,3 +117,9 @@ def _warnings(serving: Serving, derive: Mapping[str, Formula]) -> Iterator[Diagn
         if each.column not in (None, each.name):
             message = f"the column `{each.column}` is the input `{each.name}`, since an output has its name"
             yield warning("renamed-input", message)
+
+
+def fitted_source(spec: Path, preprocessor: Preprocessor) -> str:
+    """A run's spec as plain Keras code, with the sizes that the features found, so that no data is read."""
+    checked = check(read_spec(spec), preprocessor.sizes()).raise_on_error()
+    return python_source(checked.definition, checked.analysis.sizes)

@@ -6,7 +6,6 @@ import keyword
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -59,11 +58,11 @@ def save(serving: Serving, path: Path, listed: Spaces, words: Callable[[Lookup, 
     _rename_served_inputs(path / "saved_model.pb", keywords)
 
 
-def _spec(given: Input, name: str) -> Any:
+def _spec(given: Input, name: str) -> tf.TensorSpec:
     return tf.TensorSpec(given.batch_shape, given.dtype, name)
 
 
-def _table(places: Mapping[str, int]) -> Any:
+def _table(places: Mapping[str, int]) -> tf.lookup.StaticHashTable:
     initializer = tf.lookup.KeyValueTensorInitializer(list(places), np.array(list(places.values()), np.int64))
     return tf.lookup.StaticHashTable(initializer, default_value=0)
 

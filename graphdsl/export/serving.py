@@ -8,7 +8,6 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -32,7 +31,7 @@ ODD_SPACES = (("\t", ""), (_NO_BREAK, ""), *(("", end) for end in ("\t", _NO_BRE
 class Serving:
     """The model with its features. Each format stacks the columns, and looks text up, in its own way."""
 
-    model: Any
+    model: keras.Model
     preprocessor: Preprocessor
     interface: Interface
 
@@ -163,7 +162,7 @@ def _labels(target: Target, probabilities: Tensor, blanked: Blanking) -> Tensor:
 
 
 @contextlib.contextmanager
-def _portable_layers(model: Any) -> Iterator[None]:
+def _portable_layers(model: keras.Model) -> Iterator[None]:
     """Trace without XLA, which Keras asks for in a grouped convolution, and without cuDNN's recurrent kernels."""
     with contextlib.ExitStack() as stack:
         stack.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())

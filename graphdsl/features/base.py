@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 from graphdsl.core.diagnostics import Diagnostic, Origin
 from graphdsl.core.feature import Answer as Answer
 from graphdsl.core.feature import Frozen
-from graphdsl.core.graph import Value
+from graphdsl.core.graph import Yaml
 from graphdsl.core.slots import Slot
 
 
@@ -258,7 +258,7 @@ class Encoder(Frozen, ABC):
         """Whether an export takes each column's cell, rather than the parsed array."""
         return False
 
-    def describe(self) -> dict[str, Value]:
+    def describe(self) -> dict[str, Yaml]:
         """For an export's description: what the parsed array `holds`, and all that a program needs to make it."""
         return {"holds": f"what the `{self.kind}` feature parses its cells to"}
 
@@ -268,17 +268,17 @@ class Encoder(Frozen, ABC):
             return random.random(shape)
         return random.integers(self.id_count or 2, size=shape)
 
-    def to_json(self) -> dict[str, Value]:
+    def to_json(self) -> dict[str, Yaml]:
         state = {name: _nested(list, value) for name, value in self._values().items() if value is not None}
         return {"kind": self.kind} | state
 
     @classmethod
-    def from_json(cls, state: dict[str, Value]) -> Self:
+    def from_json(cls, state: dict[str, Yaml]) -> Self:
         return cls(**{name: _nested(tuple, value) for name, value in state.items() if name != "kind"})
 
     def _by_column(self, mask: np.ndarray) -> Masks:
         return dict(zip(self.columns, np.ascontiguousarray(mask.T), strict=True)) if mask.any() else {}
 
 
-def _nested(container: type, value: Value) -> Value:
+def _nested(container: type, value: Yaml) -> Yaml:
     return container(_nested(container, item) for item in value) if isinstance(value, list | tuple) else value

@@ -159,10 +159,10 @@ class Run:
 
         A `.py` file that graphdsl did not write, or that has been edited since, is replaced only with `force`.
         """
-        from graphdsl.export import exporting, python
+        from graphdsl.export import exporting
 
         if (path := Path(path)).suffix.lower() == ".py":
-            write_source(path, python.fitted_source(self._folder / folder.SPEC, self.preprocessor), force)
+            write_source(path, exporting.fitted_source(self._folder / folder.SPEC, self.preprocessor), force)
         else:
             written = exporting.export(self.model, self.preprocessor, self.definition.data.derive, path)
             _warn(found.message for found in written.diagnostics)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from graphdsl.core.diagnostics import Diagnostic
 from graphdsl.core.feature import Suggestion
-from graphdsl.core.graph import Value
+from graphdsl.core.graph import Yaml
 
 Task = Literal["number", "category"]
 
@@ -19,14 +19,14 @@ class Plan:
     rows: int
     target: str
     task: Task
-    data: dict[str, Value]  # the spec's `data` section
+    data: dict[str, Yaml]  # the spec's `data` section
     features: list[tuple[str, Suggestion]] = field(default_factory=list)  # each after its kind's name
     left_out: dict[str, list[str]] = field(default_factory=dict)  # columns, by the reason
     remarks: dict[str, str] = field(default_factory=dict)  # comments, by their key in `data`
     warnings: list[Diagnostic] = field(default_factory=list)
 
     @property
-    def flat(self) -> list[dict[str, Value]]:
+    def flat(self) -> list[dict[str, Yaml]]:
         """The features that are joined into one flat input."""
         return [{kind: each.options} for kind, each in self.features if not each.steps]
 
@@ -43,24 +43,24 @@ class Plan:
         return "\n".join(lines)
 
 
-def head_steps(plan: Plan) -> list[Value]:
+def head_steps(plan: Plan) -> list[Yaml]:
     """A few rows do best with one layer and dropout; many can fill a second layer."""
     deep = bool(plan.flat) and plan.rows >= _MANY_ROWS
     hidden = [_dense(128), _dense(64)] if deep else [_dense(128), {"Dropout": 0.2}]
     return [*hidden, {"Dense": 1 if plan.task == "number" else {"units": "$target", "activation": "softmax"}}]
 
 
-def _dense(units: int) -> dict[str, Value]:
+def _dense(units: int) -> dict[str, Yaml]:
     return {"Dense": {"units": units, "activation": "relu"}}
 
 
-def objective(plan: Plan) -> dict[str, Value]:
+def objective(plan: Plan) -> dict[str, Yaml]:
     if plan.task == "number":
         return {"loss": "mean_squared_error", "metrics": ["mae"]}
     return {"loss": "sparse_categorical_crossentropy", "metrics": ["accuracy"]}
 
 
-def train_section(plan: Plan) -> dict[str, Value]:
+def train_section(plan: Plan) -> dict[str, Yaml]:
     many = plan.rows >= _MANY_ROWS
     # With few validation rows their loss is too noisy to steer the learning rate, and needs longer to show a trend.
     slowing = [{"ReduceLROnPlateau": {"factor": 0.3, "patience": 5}}] if many else []

@@ -17,7 +17,6 @@ from graphdsl.features.kinds import FEATURES
 from graphdsl.features.kinds.category import Category
 from graphdsl.features.kinds.number import Number
 from graphdsl.features.profile import FEW_LABELS, ColumnProfile
-from graphdsl.starter import leaks
 from graphdsl.starter.plan import Plan, Task
 from graphdsl.starter.sampling import sample_table
 from graphdsl.tables.cells import as_text, percent_formula
@@ -25,6 +24,7 @@ from graphdsl.tables.notation import MISSING_NUMBERS, is_number
 from graphdsl.tables.rows import Rows
 
 _CLASS_WORDS = {"class", "label", "category", "type", "species", "digit"}
+_FEWEST_ROWS = 20  # to tell that a column restates the target
 
 
 def plan_table(path: Path, location: str, target_name: str | None, task: Task | None) -> Plan:
@@ -104,12 +104,12 @@ def _reason_against(column: ColumnProfile, target: ColumnProfile, plan: Plan) ->
     if column.is_words and column.fault:
         plan.warnings.append(replace(column.fault, severity="warning"))
         return "until they can be read as numbers or dates"
-    if leaks.restates(column, target, plan.task):
+    if _restates(column, target, plan.task):
         message = f"`{column.name}` is left out, since it restates `{target.name}`"
         hint = "add it to the inputs if it will be known when you predict"
         plan.warnings.append(warning("leaking-column", message, Span(column.rows.files[0].name), hint))
         return "as they restate the target"
-    settles = leaks.settles(column, target)
+    settles = _settles(column, target)
     if column.feature is None:
         return _reason_against_id(column, settles, plan)
     if settles and column.feature in (Category, Number):
@@ -148,3 +148,35 @@ def _derive(plan: Plan, name: str, formula: str, remark: str) -> None:
     plan.data.setdefault("derive", {})[name] = formula
     if remark not in (earlier := plan.remarks.get("derive", "")):
         plan.remarks["derive"] = f"{earlier}; {remark}" if earlier else remark
+
+
+def _restates(column: ColumnProfile, target: ColumnProfile, task: Task) -> bool:
+    """Whether this is the target under other names or in other units. A column that only predicts well is not."""
+    both = (column.labels.codes >= 0) & (target.labels.codes >= 0)
+    if both.sum() < _FEWEST_ROWS:
+        return False
+    ours, theirs = column.labels.codes[both], target.labels.codes[both]
+    if task == "category":
+        return 1 < _pairs(ours, theirs) == len(np.unique(ours)) == len(np.unique(theirs))
+    if not isinstance(column.numbers, np.ndarray) or not isinstance(target.numbers, np.ndarray):
+        return False
+    known = ~np.isnan(column.numbers) & ~np.isnan(target.numbers)
+    values = column.numbers[known], target.numbers[known]
+    ranks = [np.unique(side, return_inverse=True)[1] for side in values]
+    if min(side.max(initial=0) for side in ranks) < _FEWEST_ROWS:
+        return False
+    in_step = (ranks[0] == ranks[1]).all() or (ranks[0] == ranks[1].max() - ranks[1]).all()
+    return bool(in_step or abs(np.corrcoef(*values)[0, 1]) > 1 - 1e-7)
+
+
+def _settles(column: ColumnProfile, target: ColumnProfile) -> bool:
+    """Whether rows that share a value here always share the target, in enough rows to rule out chance."""
+    known = target.labels.codes >= 0
+    ours, theirs = column.labels.codes[known], target.labels.codes[known]
+    different = len(np.unique(ours))
+    agreement_by_chance = np.sum((target.counts / target.counts.sum()) ** 2)
+    return bool(_pairs(ours, theirs) == different and agreement_by_chance ** (len(ours) - different) < 1e-9)
+
+
+def _pairs(ours: np.ndarray, theirs: np.ndarray) -> int:
+    return len(np.unique(ours.astype(np.int64) * (theirs.max() + 1) + theirs))

@@ -9,7 +9,7 @@ import textwrap
 import unicodedata
 
 from graphdsl.core.diagnostics import printable
-from graphdsl.core.graph import Value
+from graphdsl.core.graph import Yaml
 from graphdsl.language.documents.yaml_text import read_scalar
 from graphdsl.starter.plan import Plan, head_steps, objective, train_section
 
@@ -76,7 +76,7 @@ def _node_name(column: str, taken: set[str]) -> str:
     return name
 
 
-def _literal(value: Value) -> Value:
+def _literal(value: Yaml) -> Yaml:
     """With each `$name` escaped, which would otherwise be an expression."""
     if isinstance(value, dict):
         return {key: _literal(item) for key, item in value.items()}
@@ -85,11 +85,11 @@ def _literal(value: Value) -> Value:
     return re.sub(r"\$(?=[A-Za-z_])", "$$", value) if isinstance(value, str) else value
 
 
-def _entries(entries: dict[str, Value], indent: int) -> list[str]:
+def _entries(entries: dict[str, Yaml], indent: int) -> list[str]:
     return [f"{' ' * indent}{_flow(key)}: {_flow(value)}" for key, value in entries.items() if value is not None]
 
 
-def _listed(key: str, items: list[Value], indent: int, remark: str | None = None) -> list[str]:
+def _listed(key: str, items: list[Yaml], indent: int, remark: str | None = None) -> list[str]:
     """A list with an item on each line, as `- Dense: {units: 8}`."""
     lines = [f"{' ' * indent}{key}:" + (f"  # {remark}" if remark else "")]
     for item in items:
@@ -103,7 +103,7 @@ def _listed(key: str, items: list[Value], indent: int, remark: str | None = None
     return lines
 
 
-def _flow(value: Value) -> str:
+def _flow(value: Yaml) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):

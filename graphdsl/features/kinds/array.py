@@ -14,7 +14,7 @@ from graphdsl.core.feature import (
     Suggestion,
     option,
 )
-from graphdsl.core.graph import Value
+from graphdsl.core.graph import Yaml
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
 from graphdsl.features.base import (
@@ -176,7 +176,7 @@ class ArrayEncoder(Encoder):
     def encode(self, parsed: Tensor) -> Tensor:
         return keras_ops().cast(parsed, "float32") if self.dtype == "uint8" else parsed
 
-    def describe(self) -> dict[str, Value]:
+    def describe(self) -> dict[str, Yaml]:
         return {"holds": "the cell as it is"}
 
     def sample(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

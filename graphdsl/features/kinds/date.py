@@ -15,7 +15,7 @@ from graphdsl.core.feature import (
     Suggestion,
     option,
 )
-from graphdsl.core.graph import Shape, Value
+from graphdsl.core.graph import Shape, Yaml
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
 from graphdsl.features.base import (
@@ -160,7 +160,7 @@ class DateEncoder(Encoder):
         parsed[present] = np.column_stack(columns)
         return parsed
 
-    def describe(self) -> dict[str, Value]:
+    def describe(self) -> dict[str, Yaml]:
         scales = zip(_LINEAR_PARTS, self.centre, self.spread, strict=True)
         linear = {part: {"centre": centre, "spread": spread} for part, centre, spread in scales}
         return {"holds": _HOLDS.format(_CLOCKS[self.clock]), "parts": self.parts, "linear": linear}

@@ -18,7 +18,7 @@ from graphdsl.core.feature import (
     Template,
     option,
 )
-from graphdsl.core.graph import Input, Value
+from graphdsl.core.graph import Input, Yaml
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
 from graphdsl.features.base import (
@@ -104,7 +104,7 @@ class Image(FileFeature):
         shortest, longest = _SUGGESTED_SIDES
         *sides, channels = decoding.usual_shape(paths[:: len(paths) // 40 + 1]) or (longest, longest, 3)
         height, width = (max(shortest, round(side * min(1, longest / max(sides)))) for side in sides)
-        steps: list[Value] = []
+        steps: list[Yaml] = []
         for filters in (16, 32, 64)[: 3 if min(height, width) > 32 else 2]:
             steps += [{"Conv2D": {"filters": filters, "kernel_size": 3, "padding": "same", "activation": "relu"}}]
             steps += ["MaxPooling2D"]
@@ -227,7 +227,7 @@ class ImageEncoder(PixelEncoder):
     def picture(self, parsed: np.ndarray) -> np.ndarray:
         return parsed
 
-    def describe(self) -> dict[str, Value]:
+    def describe(self) -> dict[str, Yaml]:
         return {"holds": _HOLDS} | ({"grid": self.grid} if self.grid else {})
 
     def sample(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

@@ -17,7 +17,7 @@ from graphdsl.core.feature import (
     column_count,
     option,
 )
-from graphdsl.core.graph import Shape, Value
+from graphdsl.core.graph import Shape, Yaml
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
 from graphdsl.features.base import (
@@ -262,5 +262,5 @@ class WindowEncoder(NumberEncoder):
     def truth(self, raw: RawValues) -> np.ndarray:
         return super().truth(raw).reshape(-1, *self.shape)
 
-    def describe(self) -> dict[str, Value]:
+    def describe(self) -> dict[str, Yaml]:
         return {"holds": "the raw values of the last rows, oldest first; NaN where one is missing"}

@@ -16,7 +16,7 @@ from graphdsl.core.feature import (
     Suggestion,
     option,
 )
-from graphdsl.core.graph import UNKNOWN, Shape, Value
+from graphdsl.core.graph import UNKNOWN, Shape, Yaml
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
 from graphdsl.features.base import (
@@ -146,6 +146,6 @@ class TagsEncoder(Encoder):
     def written(self, names: Iterable[str]) -> str:
         return self.separator.join(names)
 
-    def describe(self) -> dict[str, Value]:
+    def describe(self) -> dict[str, Yaml]:
         holds = "1 at the index in `vocabulary` of each of the cell's tags, and 0 elsewhere"
         return {"holds": holds, "separator": self.separator, "vocabulary": self.names}

@@ -21,7 +21,7 @@ from graphdsl.core.feature import (
     Template,
     option,
 )
-from graphdsl.core.graph import UNKNOWN, Shape, Value
+from graphdsl.core.graph import UNKNOWN, Shape, Yaml
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
 from graphdsl.features.base import (
@@ -104,7 +104,7 @@ class Text(Feature):
         return _word_vectors({"path": f"{{{column}}}"}, column)
 
 
-def _word_vectors(options: Value, node: str) -> Suggestion:
+def _word_vectors(options: Yaml, node: str) -> Suggestion:
     steps = [{"Embedding": {"input_dim": "$vocabulary", "output_dim": 32}}, "GlobalAveragePooling1D"]
     return Suggestion(options, node, steps, "the mean of a learned vector for each word")
 
@@ -220,7 +220,7 @@ class TextEncoder(Encoder):
         padded[raw.lengths == 0, 0] = 1
         return padded
 
-    def describe(self) -> dict[str, Value]:
+    def describe(self) -> dict[str, Yaml]:
         return {"holds": _HOLDS, "vocabulary": self.names} | ({"path": self.path} if self.path else {})
 
     def sample(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
