@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import graphdsl
-from graphdsl.core.slots import slots_of
+from graphdsl.analysis.data_needs import declared_slots
 from graphdsl.datasets.dataset import read_dataset
 from graphdsl.starter import write_starter
 from tests.benchmarks.commands import DATA
@@ -89,7 +89,7 @@ def compare(name, folder):
         spec = graphdsl.load(path, {"train.seed": seed})
         scores = spec.train(output=folder / f"run{seed}", verbose=False).metrics["test"]["target"]
         metric = "mae" if "mae" in scores else "accuracy"
-        split = read_dataset(spec.definition.data, slots_of(spec.definition.graph), seed=seed).split
+        split = read_dataset(spec.definition.data, declared_slots(spec.definition.graph), seed=seed).split
         ours.append(scores[metric])
         theirs.append(rival_score(frame, split, metric, seed))
     return [name, f"{len(frame):,}", metric, f"{statistics.mean(ours):.3g}", f"{statistics.mean(theirs):.3g}"]

@@ -10,7 +10,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 import graphdsl
-from graphdsl.core.slots import slots_of
+from graphdsl.analysis.data_needs import declared_slots
 from graphdsl.datasets.dataset import read_dataset
 from tests.benchmarks.harness import Table, duration, ratio, side_by_side, timed
 
@@ -64,7 +64,7 @@ def make_ready(path):
     }
     inputs = {"x": {"read": [{"number": "x0..x15"}, {"category": LABELS}]}}
     definition = graphdsl.load({"data": {"table": str(path)}, "inputs": inputs, "outputs": {"y": output}}).definition
-    training = read_dataset(definition.data, slots_of(definition.graph)).prepare().train
+    training = read_dataset(definition.data, declared_slots(definition.graph)).prepare().train
     return next(iter(training.chunks())) if training.streams else training.arrays()
 
 
