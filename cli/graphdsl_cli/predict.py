@@ -29,7 +29,8 @@ def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[
     from graphdsl.engine.startup import preload_keras
 
     preload_keras()
-    from graphdsl.runs.run import read_run, total_counts
+    from graphdsl.datasets.counts import total_counts
+    from graphdsl.runs.run import read_run
     from graphdsl.serving.prediction_files import refuse_data_file, write_predictions
     from graphdsl.serving.predictions import json_objects
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -55,6 +55,14 @@ class Count:
 
     def __str__(self) -> str:
         return f"{self.column}: {self.rows:,} {'row' if self.rows == 1 else 'rows'} {self.action}"
+
+
+def total_counts(counts: Iterable[Count]) -> list[Count]:
+    """Add up the counts of several chunks."""
+    totals: Counter[Count] = Counter()
+    for count in counts:
+        totals[replace(count, rows=0)] += count.rows
+    return [replace(count, rows=rows) for count, rows in totals.items()]
 
 
 class Tally:

@@ -1,4 +1,4 @@
-"""The front door for training: rows that are read and split once, and fitted as often as folds and trials ask."""
+"""The data to train on: rows that are read and split once, and fitted as often as folds and trials ask."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from graphdsl.core.config import DataConfig
+from graphdsl.core.config import Data, DataConfig
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error
 from graphdsl.core.slots import Slot
 from graphdsl.datasets import partitioning
-from graphdsl.datasets.column_store import ColumnStore, weight_needs
+from graphdsl.datasets.column_store import ColumnStore, read_store, weight_needs
 from graphdsl.datasets.counts import Count, Tally
 from graphdsl.datasets.partitioning import Partition
-from graphdsl.datasets.row_hashes import identical_rows, shared_groups
+from graphdsl.datasets.row_hashes import combined, identical_rows, shared_groups
 from graphdsl.datasets.selection import Selection
 from graphdsl.datasets.split import Split, splits_of
-from graphdsl.datasets.value_checks import leaking_inputs, survey, unknown_classes
+from graphdsl.datasets.value_checks import check_values, leaking_inputs, unknown_classes
+from graphdsl.features.cell_files import Reading
 from graphdsl.features.fitting import bind, fit_encoders, keyed_features, plan_encoders
 from graphdsl.features.preprocessor import Layout, Preprocessor
 from graphdsl.tables import formulas
@@ -41,7 +41,7 @@ class Prepared:
     diagnostics: tuple[Diagnostic, ...]  # warnings
 
 
-def read_dataset(config: DataConfig, slots: Sequence[Slot], data: Any = None, seed: int = 0) -> Dataset:
+def read_dataset(config: DataConfig, slots: Sequence[Slot], data: Data | None = None, seed: int = 0) -> Dataset:
     """`data` replaces the spec's source or its folder: a path, a list of paths, a DataFrame or a dict of arrays."""
     tally = Tally()
     head, rest = _head_of(config, read_chunks(config, _needs(slots), data, tally.refused))
@@ -54,7 +54,7 @@ def _needs(slots: Sequence[Slot]) -> list[Need]:
 
 @dataclass(frozen=True)
 class _Read:
-    data: Any
+    data: Data | None
     head: Rows
     rest: Iterator[Rows] | None  # None where the head is all the rows
     tally: Tally  # of the rows that `where` left out
@@ -80,29 +80,33 @@ class Dataset:
         self._read = read
         self._layout = Layout(read.head.names, formulas.usual_formats(config, read.head))
         meant = [replace(slot, features=tuple(part.for_data(config) for part in slot.features)) for slot in slots]
-        self._store = ColumnStore(config, plan_encoders(meant, read.head), slots)
-        for chunk in itertools.chain([read.head], read.rest or ()):
-            self._store.add(chunk, keep_columns=read.rest is None)
-        self._store.finish()
+        chunks = itertools.chain([read.head], read.rest or ())
+        self._store = read_store(config, plan_encoders(meant, read.head), slots, chunks, Reading(cached=True))
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self._store.rows)
 
-    @property
+    @cached_property
     def rows(self) -> Rows:
         """Each row's file and position, and its cells too unless the data is large."""
-        return self._store.rows
+        if self._read.rest is not None:
+            return self._store.rows
+        head = self._read.head
+        return head if len(head) == len(self) else head.take(self._store.complete)
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes with any value that reaches the model, the pixels of an image file included."""
-        parts = (self.split.train, self.split.validation, self.split.test)
-        digest = hashlib.sha256(self._store.hashes.data)
-        for node in filter(self._store.outputs.get, self._store.outputs):
-            digest.update(self._store.sample_weights(node).data)
-        for indices in parts:
+        digest = hashlib.sha256(self._hashes.data)
+        for weights in self._store.sample_weights.values():
+            digest.update(weights.data)
+        for indices in (self.split.train, self.split.validation, self.split.test):
             digest.update(indices.astype(np.int64).tobytes() + b"\0")
         return digest.hexdigest()
+
+    @cached_property
+    def _hashes(self) -> np.ndarray:
+        return combined(map(self._store.hashes, self._store.encoders))
 
     def place(self, index: int) -> Span:
         return self.rows.span(index)
@@ -134,17 +138,20 @@ class Dataset:
         return read_dataset(config, slots, self._read.data, self.seed)
 
     def prepare(self, split: Partition | None = None) -> Prepared:
-        """Fit the features to the training rows alone, and hold every part against them."""
+        """Fit the features to the training rows alone, and check every split against them."""
         split, tally = split or self.split, Tally()
         store, layout = self._store, self._layout
         if self.config.derive and self._read.rest is None:
             layout = replace(layout, counts=formulas.learn_counts(self.config, self.rows.take(split.train)))
             if layout.counts:
-                store = store.reread(formulas.derived(self.config, self.rows, layout.counts))
+                rows = formulas.derived(self.config, self.rows, layout.counts)
+                store = ColumnStore(
+                    self.config, store.encoders, self.slots, [rows], Reading(cached=True), keep_all=True
+                )
         selection = self._select(store, split, tally)
         usable, training = selection.rows, selection.rows["training"]
         fitted = fit_encoders(
-            self.slots, store.encoders, lambda key: store.training_cells(key, selection.having(key, training))
+            self.slots, store.encoders, lambda key: store.training_values(key, selection.having(key, training))
         )
         origins = {key: feature.origin for key, (_, feature) in keyed_features(self.slots).items()}
         doubts = (found for key, encoder in fitted.items() for found in encoder.warnings(origins[key]))
@@ -154,8 +161,8 @@ class Dataset:
         except DataError as fault:  # a warning may be its cause, such as a class that training lacks
             raise DataError(*fault.diagnostics, *warnings) from None
         warnings += leaking_inputs(preprocessor, self.config, origins)
-        survey(preprocessor, selection, tally)
-        if not store.windows and (identical := identical_rows(store.hashes, self.rows, Partition(*usable.values()))):
+        check_values(preprocessor, selection, tally)
+        if not store.windows and (identical := identical_rows(self._hashes, self.rows, Partition(*usable.values()))):
             warnings.append(identical)
         if self.config.group and not self.config.time and any(file.role != "main" for file in self.rows.files):
             warnings += shared_groups(self.config.group, self.rows, split)
@@ -168,8 +175,8 @@ class Dataset:
         for name, indices in {"training": split.train, "validation": split.validation, "test": split.test}.items():
             selection.add(name, indices)
             if len(indices) and not len(selection.rows[name]):
-                message = f"none of the {len(indices):,} {name} rows has a whole window and a target within that part"
-                hint = "shorten `length` or `ahead`, or give the part more rows"
+                message = f"none of the {len(indices):,} {name} rows has a whole window and a target within that split"
+                hint = "shorten `length` or `ahead`, or give the split more rows"
                 raise DataError(error("too-few-rows", message, self.config.origin.at("time"), hint))
         for key, (slot, feature) in keyed_features(self.slots).items():
             if not len(selection.having(key, selection.rows["training"])):
@@ -183,10 +190,10 @@ class Dataset:
         store = self._store
         for key, encoder in store.encoders.items():
             if key in store.targets and encoder.answer == "classes":
-                known = np.flatnonzero(~store.lacking(key))
+                known = np.flatnonzero(~store.lacking[key])
                 classes = np.full(len(self), -1)
                 if len(known):
-                    classes[known] = np.concatenate([cells.values.ravel() for cells in store.pieces(key, known)])
+                    classes[known] = np.concatenate([raw.values.ravel() for raw in store.pieces(key, known)])
                 return classes
         return None
 

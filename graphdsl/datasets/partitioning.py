@@ -39,8 +39,8 @@ def split(config: DataConfig, rows: Rows, seed: int, classes: np.ndarray | None 
     cutter = _Cutter(config, rows, seed, classes)
     rest, test = cutter.cut(pool, test_size)
     train, validation = cutter.cut(rest, validation_size)
-    for key, size, part in (("test", test_size, test), ("validation", validation_size, validation)):
-        if size and not len(part):
+    for key, size, aside_rows in (("test", test_size, test), ("validation", validation_size, validation)):
+        if size and not len(aside_rows):
             unit = "times" if config.time else "groups" if config.group else "rows of each class"
             message = f"there are too few different {unit} to set some aside for `{key}`"
             raise DataError(error("too-few-rows", message, config.origin.at(key), f"add data, or set `{key}: 0`"))

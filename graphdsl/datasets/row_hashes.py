@@ -1,17 +1,21 @@
-"""Finding rows and groups that are on both sides of a split."""
+"""64-bit hashes of rows. A run's fingerprint is made of them, so they are the same in every release."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import reduce
 
 import numpy as np
 
 from graphdsl.core.diagnostics import Diagnostic, warning
 from graphdsl.datasets.partitioning import Partition
+from graphdsl.features.base import RawValues
 from graphdsl.tables.cells import labels
 from graphdsl.tables.rows import Rows
 
 _BLOCK_BYTES = 1 << 20
+_SPREADER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses no bits
 
 
 def row_hashes(array: np.ndarray) -> np.ndarray:
@@ -24,6 +28,39 @@ def row_hashes(array: np.ndarray) -> np.ndarray:
         # Round floats differ only in their high bits, which a product would push out of the hash.
         hashes.append((words ^ (words >> word.itemsize * 4)).astype(np.uint64) @ weights)
     return np.concatenate(hashes)
+
+
+def word_hashes(words: Iterable[str]) -> np.ndarray:
+    """Hash each word. One more entry, at the end, stands for a missing cell."""
+    digests = (hashlib.blake2b(word.encode(errors="replace"), digest_size=8).digest() for word in words)
+    return np.frombuffer(b"".join([*digests, b"\xff" * 8]), np.uint64)
+
+
+def value_hashes(raw: RawValues, words: np.ndarray) -> np.ndarray:
+    """Hash each row's raw values. A word counts by its hash in `words`, since its code depends on the other rows."""
+    values = raw.values
+    if raw.words:
+        values = words[values]
+    elif values.dtype == np.int32:  # perhaps codes that are all missing, which must hash as they would above
+        values = values.astype(np.int64).view(np.uint64)
+    if raw.counts is None:
+        return row_hashes(values)
+    if values.dtype != np.uint64 and len(values):
+        values = row_hashes(values)
+    _, places = raw.owners()
+    totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed(values + places.astype(np.uint64)))])
+    return np.diff(totals[np.concatenate([[0], np.cumsum(raw.counts)])])
+
+
+def mixed(values: np.ndarray) -> np.ndarray:
+    """Scramble uint64 values, so that sums of them differ where their terms do."""
+    spread = values * _SPREADER
+    return (spread ^ (spread >> np.uint64(29))) * _SPREADER
+
+
+def combined(hashes: Iterable[np.ndarray]) -> np.ndarray:
+    """One hash for each row from several, whose order counts."""
+    return reduce(lambda total, more: total * _SPREADER + more, hashes)
 
 
 def identical_rows(hashes: np.ndarray, rows: Rows, split: Partition) -> Diagnostic | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container
 
 import numpy as np
 
@@ -21,12 +21,12 @@ class Selection:
         self.store = store
         self.rows: dict[str, np.ndarray] = {}  # by the split's name
         self._tally = tally
-        self._lacking = {key: store.lacking(key).copy() for key in store.targets}
+        self._lacking = {key: mask.copy() for key, mask in store.lacking.items()}
 
     def add(self, name: str, indices: np.ndarray) -> None:
         """Take the usable rows of one split. A target's window must lie wholly within the split."""
         store = self.store
-        self.rows[name] = indices[store.complete[indices]]
+        self.rows[name] = indices[store.complete[indices]] if store.keeps_all else indices
         if not (windows := store.windows):
             return
         inside = np.zeros(len(store.rows), bool)
@@ -68,13 +68,13 @@ class Selection:
             self._tally.add("one target", key, {self._columns(key): mask[used]})
         return missing
 
-    def weights(self, missing: Iterable[str]) -> dict[str, np.ndarray]:
+    def weights(self, missing: Container[str]) -> dict[str, np.ndarray]:
         """For each output that needs them, a weight for all the store's rows: 0 where the target is missing."""
         found = {}
         for node, column in self.store.outputs.items():
             key = key_of(node, 0)
             if column or key in missing:
-                given = self.store.sample_weights(node) if column else np.ones(len(self.store.rows))
+                given = self.store.sample_weights[node] if column else np.ones(len(self.store.rows))
                 found[node] = weights = np.zeros(len(given), np.float32)
                 for name, indices in self.rows.items():
                     rows = self.having(key, indices)

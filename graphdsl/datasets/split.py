@@ -53,6 +53,8 @@ class Split:
 
     def arrays(self) -> Parsed:
         """All the rows at once. Ask `streams` first."""
+        if len(self) <= self._rows_at_once:
+            return self._parsed(self.rows)
         arrays = {
             key: np.empty((len(self), *shape), object if dtype == "string" else dtype)
             for key, (shape, dtype) in self._signature.items()
@@ -133,9 +135,9 @@ class Split:
     def _converted(self, key: str, rows: np.ndarray, convert: Callable[[RawValues], np.ndarray]) -> np.ndarray:
         """Zeros stand in for a missing target."""
         if key not in self.missing:
-            return convert(self.store.cells(key, rows))
+            return convert(self.store.raw_values(key, rows))
         present = ~self.missing[key][rows]
-        values = convert(self.store.cells(key, rows[present]))
+        values = convert(self.store.raw_values(key, rows[present]))
         filled = np.zeros((len(rows), *values.shape[1:]), values.dtype)
         filled[present] = values
         return filled

@@ -1,4 +1,4 @@
-"""Holding rows against what was fitted, before any of them reaches the model: new labels, and values out of range."""
+"""Checks of rows against the fitted features, before they reach the model: new labels, and values out of range."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ class Bounds:
     hint: str
     ignored: int | None = None
 
-    def check(self, encoder: Encoder, cells: RawValues, rows: Rows, indices: np.ndarray) -> None:
-        values = cells.values.reshape(len(cells), -1)
+    def check(self, encoder: Encoder, raw: RawValues, rows: Rows, indices: np.ndarray) -> None:
+        values = raw.values.reshape(len(raw), -1)
         wrong = (values < 0) | (values > self.highest)
         if self.whole and values.dtype.kind == "f":
             wrong |= values % 1 > 0
@@ -69,17 +69,17 @@ def bounds_of(preprocessor: Preprocessor) -> dict[str, Bounds]:
     return {key: limit for key, limit in bounds.items() if key in as_read}
 
 
-def survey(preprocessor: Preprocessor, selection: Selection, tally: Tally) -> None:
+def check_values(preprocessor: Preprocessor, selection: Selection, tally: Tally) -> None:
     """Count the inputs' unseen labels in the selected rows, and raise for a value out of range."""
     bounds, store, selected = bounds_of(preprocessor), selection.store, selection.all_rows
     for key, encoder in preprocessor.encoders.items():
         if (encoder.has_vocabulary and encoder.answer != "classes") or key in bounds:
             start, indices = 0, selection.having(key, selected)
-            for cells in store.pieces(key, indices):
-                tally.add("unseen", key, encoder.unseen(cells))
+            for raw in store.pieces(key, indices):
+                tally.add("unseen", key, encoder.unseen(raw))
                 if key in bounds:
-                    bounds[key].check(encoder, cells, store.rows, indices[start:])
-                start += len(cells)
+                    bounds[key].check(encoder, raw, store.rows, indices[start:])
+                start += len(raw)
 
 
 def unknown_classes(encoders: Mapping[str, Encoder], selection: Selection, tally: Tally) -> list[Diagnostic]:
@@ -89,13 +89,13 @@ def unknown_classes(encoders: Mapping[str, Encoder], selection: Selection, tally
         if encoder.answer != "classes" or not encoder.labels:
             continue
         indices = selection.having(key, selection.rows[split])
-        cells, column = store.cells(key, indices), encoder.columns[0]
-        if not (unseen := encoder.unseen(cells)):
+        raw, column = store.take(key, indices), encoder.columns[0]
+        if not (unseen := encoder.unseen(raw)):
             continue
         span = store.rows.span(int(indices[np.argmax(unseen[column])]), column)
-        new = word_counts([RawValues(cells.values[unseen[column]], cells.words)])
+        new = word_counts([RawValues(raw.values[unseen[column]], raw.words)])
         found = _unknown_labels(encoder, new, len(indices), split, span)
-        if not (unknown := encoder.truth(cells) < 0).any():
+        if not (unknown := encoder.truth(raw) < 0).any():
             continue  # `not POSITIVE` takes them in
         warnings.append(found)
         if split == "training":
@@ -105,20 +105,20 @@ def unknown_classes(encoders: Mapping[str, Encoder], selection: Selection, tally
     return warnings
 
 
-def _unknown_labels(encoder: Encoder, counts: Counter[str], total: int, part: str, span: Span) -> Diagnostic:
-    """A warning; but it raises where the labels look misspelt, or are most of the rows."""
+def _unknown_labels(encoder: Encoder, counts: Counter[str], total: int, split: str, span: Span) -> Diagnostic:
+    """Return a warning, or raise where the labels look misspelt or are most of the rows."""
     new, known = [word for word, _ in counts.most_common()], encoder.labels[0]
     by_letters = {_letters(word): word for word in known}
     twins = {word: by_letters[_letters(word)] for word in new if _letters(word) in by_letters}
     message = (
-        f"{counts.total():,} of {total:,} {part} rows have a label in `{encoder.columns[0]}` that training did not "
+        f"{counts.total():,} of {total:,} {split} rows have a label in `{encoder.columns[0]}` that training did not "
         f"learn: {listing(new, 8)}; the training labels are {listing(known, 8)}"
     )
-    if part != "training" and (twins or 2 * counts.total() > total):
+    if split != "training" and (twins or 2 * counts.total() > total):
         pairs = [f"`{word}` differs from `{twin}` {_difference(word, twin)}" for word, twin in list(twins.items())[:4]]
         hint = "; ".join([*pairs, "write them alike"]) if twins else "check that the same column holds the labels"
         raise DataError(error("unknown-label", message, span, hint))
-    fate = "it does not learn from these rows" if part == "training" else "each of these rows counts as a mistake"
+    fate = "it does not learn from these rows" if split == "training" else "each of these rows counts as a mistake"
     return warning("unknown-label", message, span, f"the model cannot give such a class, so {fate}")
 
 

@@ -1,4 +1,4 @@
-"""Converted cells of all rows, in memory or in a temporary file, to be taken in any order."""
+"""One feature's raw values for all rows, in memory or in a temporary file, to be taken in any order."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ import math
 import tempfile
 import threading
 import weakref
+from functools import cached_property
 
 import numpy as np
 
 from graphdsl.core.diagnostics import DataError, error
+from graphdsl.datasets.row_hashes import word_hashes
 from graphdsl.features.base import RawValues, places_in_rows
 from graphdsl.tables.machine import cache_folder
 
@@ -19,7 +21,7 @@ _LONGEST_READ = 4 * 2**20
 
 
 class ValueStore:
-    """One feature's cells, appended a piece at a time under one list of words."""
+    """Raw values, appended a piece at a time under one list of words."""
 
     def __init__(self) -> None:
         self._values: _InMemory | _OnDisk = _InMemory()
@@ -31,22 +33,27 @@ class ValueStore:
         self.rows = 0
         self.nbytes = 0
 
-    def append(self, cells: RawValues) -> None:
-        values = cells.values
-        if cells.words:
-            values = cells.looked_up((self._codes.setdefault(word, len(self._codes)) for word in cells.words), -1)
-            self._words += [word for word in cells.words if self._codes[word] >= len(self._words)]
-        if cells.counts is not None:
-            self._counts.append(cells.counts)
-            self._starts.append(self._entries + np.cumsum(cells.counts) - cells.counts)
+    def append(self, raw: RawValues) -> None:
+        values = raw.values
+        if raw.words:
+            values = raw.looked_up((self._codes.setdefault(word, len(self._codes)) for word in raw.words), -1)
+            self._words += [word for word in raw.words if self._codes[word] >= len(self._words)]
+        if raw.counts is not None:
+            self._counts.append(raw.counts)
+            self._starts.append(self._entries + np.cumsum(raw.counts) - raw.counts)
         self._values.append(values)
         self._entries += len(values)
-        self.rows += len(cells)
+        self.rows += len(raw)
         self.nbytes += values.nbytes
 
     @property
     def is_ragged_ids(self) -> bool:
         return bool(self._counts.used and self._words)
+
+    @cached_property
+    def word_hashes(self) -> np.ndarray:
+        """Ask only once all rows are appended."""
+        return word_hashes(self._words)
 
     def move_to_disk(self) -> None:
         if isinstance(self._values, _InMemory):

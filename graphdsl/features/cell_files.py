@@ -64,6 +64,9 @@ def decoded_files(
     for file in filter(None, dict.fromkeys(files)):
         if not isinstance(file, str):
             meant[file] = file
+        elif not reading.opens_paths:
+            hint = "give the file's bytes in the cell"
+            raise DataError(rows.fault("bad-files", "a record cannot name a file", files.index(file), hint=hint))
         elif (stamp := _stamp(path := file)) or (stamp := _stamp(path := reading.respelled(file))):
             meant[file], stamps[path] = path, stamp
     reading.files_found += len(meant)
@@ -138,6 +141,7 @@ class Reading:
     """One pass over some rows. It gathers the files that fail, so that one error can name them all."""
 
     cached: bool = False  # whether decoded images are kept for the next run
+    opens_paths: bool = True  # false for a stranger's records, whose cells must not reach the disk
     files_found: int = 0
     _faults: dict[str, Span] = field(default_factory=dict)
     _listings: dict[Path, dict[str, Path]] = field(default_factory=dict)

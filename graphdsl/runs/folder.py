@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 import os
 import re
 import shutil
@@ -14,7 +13,6 @@ from pathlib import Path
 
 from graphdsl.core.diagnostics import Span, SpecError, error
 from graphdsl.core.writing import DRAFT_PREFIX, write_faults
-from graphdsl.runs.record import FORMAT, Record
 
 RUNS = Path("runs")
 
@@ -34,7 +32,7 @@ STUDY = "study.db"
 _OWN = (RECORD, SPEC, FEATURES, SPLITS, MODEL, HISTORY, METRICS, REPORT, CHECKPOINT, CALLBACKS, SEARCH, TRIALS, STUDY)
 _LOCK = ".graphdsl.lock"
 
-PARTS = ("train", "validation", "test")
+SPLIT_NAMES = ("train", "validation", "test")
 
 _LONGEST_NAME = 100
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, EOFError, RecursionError, zipfile.BadZipFile)
@@ -139,30 +137,13 @@ def _refuse_links(path: Path) -> None:
 
 @contextmanager
 def reading(file: Path) -> Iterator[Path]:
-    """Tell a file of the run that is missing, or is not what it should be, as a diagnostic."""
+    """Turn a missing or damaged file of the run into a diagnostic."""
     try:
         yield file
     except _DAMAGE as fault:
         cause = f"cannot be read ({type(fault).__name__}: {fault})" if file.exists() else "is missing"
         hint = "copy the whole folder again, or train anew"
         raise SpecError(error("damaged-run", f"the run's `{file.name}` {cause}", Span(str(file)), hint)) from fault
-
-
-def read_record(path: Path) -> Record:
-    if not is_run(path) and can_be_resumed(path):
-        hint = "wait for it, or if it was stopped, run the same `graphdsl tune` with --resume"
-        raise SpecError(error("unfinished-run", f"the search in `{path}` has no winner yet", Span(str(path)), hint))
-    if not is_run(path):
-        cause = f"it has no `{RECORD}`" if path.is_dir() else "it is a file" if path.exists() else "it does not exist"
-        nearby = next((place for place in (path.parent, RUNS / path.stem) if is_run(place)), None)
-        hint = f"did you mean `{nearby}`?" if nearby else "a run is the folder that `graphdsl train` writes"
-        raise SpecError(error("not-a-run", f"`{path}` is not a run: {cause}", Span(str(path)), hint))
-    with reading(path / RECORD) as file:
-        values = json.loads(file.read_bytes())
-        if values["format"] > FORMAT:
-            message = f"`{path}` is a run of format {values['format']}, and this graphdsl reads up to format {FORMAT}"
-            raise SpecError(error("newer-run", message, Span(str(file)), "upgrade graphdsl"))
-        return Record.from_json(values)
 
 
 @contextmanager

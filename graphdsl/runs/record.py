@@ -7,7 +7,11 @@ import platform
 from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
 from importlib import metadata
+from pathlib import Path
 from typing import Literal, get_args
+
+from graphdsl.core.diagnostics import Span, SpecError, error
+from graphdsl.runs.folder import RECORD, RUNS, can_be_resumed, is_run, reading
 
 FORMAT = 1
 
@@ -46,3 +50,20 @@ class Record:
         if not (isinstance(record.plugins, list) and all(isinstance(name, str) for name in record.plugins)):
             raise ValueError("`plugins` is not a list of names")
         return record
+
+
+def read_record(path: Path) -> Record:
+    if not is_run(path) and can_be_resumed(path):
+        hint = "wait for it, or if it was stopped, run the same `graphdsl tune` with --resume"
+        raise SpecError(error("unfinished-run", f"the search in `{path}` has no winner yet", Span(str(path)), hint))
+    if not is_run(path):
+        cause = f"it has no `{RECORD}`" if path.is_dir() else "it is a file" if path.exists() else "it does not exist"
+        nearby = next((place for place in (path.parent, RUNS / path.stem) if is_run(place)), None)
+        hint = f"did you mean `{nearby}`?" if nearby else "a run is the folder that `graphdsl train` writes"
+        raise SpecError(error("not-a-run", f"`{path}` is not a run: {cause}", Span(str(path)), hint))
+    with reading(path / RECORD) as file:
+        values = json.loads(file.read_bytes())
+        if values["format"] > FORMAT:
+            message = f"`{path}` is a run of format {values['format']}, and this graphdsl reads up to format {FORMAT}"
+            raise SpecError(error("newer-run", message, Span(str(file)), "upgrade graphdsl"))
+        return Record.from_json(values)

@@ -4,49 +4,59 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphdsl import catalog
-from graphdsl.analysis.data_needs import declared_slots
 from graphdsl.check import check, read_data
-from graphdsl.core.config import Definition, Files
+from graphdsl.core.config import Data, Definition
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, listing
 from graphdsl.core.writing import write_source
-from graphdsl.datasets.counts import Count
+from graphdsl.datasets.counts import total_counts
 from graphdsl.features.kinds import plugin_features
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.language import read_spec
 from graphdsl.runs import folder
-from graphdsl.runs.record import Record
+from graphdsl.runs.record import Record, read_record
+from graphdsl.runs.run_files import open_checked, read_features, read_metrics, read_splits
 from graphdsl.runs.saved_spec import refuse_other_data
-from graphdsl.serving.answering import Tabulator, kept_columns
+from graphdsl.serving.pipeline import Evaluation, Pipeline
 from graphdsl.serving.predictions import Predictions
-from graphdsl.serving.records import read_for_prediction, read_for_scoring
+from graphdsl.serving.records import Labelled
 
 if TYPE_CHECKING:
+    import keras
     import pandas as pd
 
-    from graphdsl.datasets.split import Split
     from graphdsl.scoring.evaluator import Scores
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    scores: Scores
-    rows: int
-    counts: Sequence[Count] = ()
-    diagnostics: Sequence[Diagnostic] = ()
-
-
 class Run:
-    """Get one from `Spec.train` or `graphdsl.open_run`."""
+    """A trained model with its features and scores. Get one from `Spec.train` or `graphdsl.open_run`.
+
+    Several threads may predict and evaluate with one run. Wherever a method takes `data`, it is a file, a folder, a
+    list of files, a DataFrame, an Arrow table, a dict of columns, a list of rows, or a dict that is one row.
+
+    Attributes:
+        path: The run's folder.
+        metrics: The scores and row counts, as in `metrics.json`.
+        record: The format, status, seed and library versions, as in `run.json`.
+        diagnostics: The warnings from training. A run that was opened again has none.
+
+    Example:
+        >>> run = graphdsl.load("iris", {"train.epochs": 1}).train(verbose=False)
+        >>> flower = {f"{part} {size} (cm)": 2 for part in ("sepal", "petal") for size in ("length", "width")}
+        >>> list(run.predict(flower))
+        ['species', 'species.setosa', 'species.versicolor', 'species.virginica']
+        >>> list(run.evaluate(flower | {"target": "setosa"})["species"])
+        ['loss', 'accuracy']
+        >>> run.export("iris.py").name
+        'iris.py'
+    """
 
     def __init__(
         self,
@@ -55,25 +65,24 @@ class Run:
         definition: Definition,
         preprocessor: Preprocessor,
         metrics: dict[str, Any],
-        model: Any = None,
+        model: keras.Model | None = None,
         diagnostics: Sequence[Diagnostic] = (),
     ) -> None:
         self.path, self.record, self.definition, self.preprocessor = path, record, definition, preprocessor
-        self.metrics = metrics  # as in `metrics.json`
-        self.diagnostics = diagnostics  # warnings
-        self._model = model
+        self.metrics = metrics
+        self.diagnostics = diagnostics
         self._folder = path.absolute()  # a notebook may change its directory
+        from_file = partial(open_checked, self._folder / folder.MODEL, record, definition.graph, preprocessor)
+        self.pipeline = Pipeline(definition, preprocessor, from_file if model is None else lambda: model)
 
     @property
-    def model(self) -> Any:
+    def model(self) -> keras.Model:
         """The Keras model. It takes encoded tensors; `predict` takes rows as they are."""
-        if self._model is None:
-            self._model = self._open_model()
-        return self._model
+        return self.pipeline.model
 
     @property
     def history(self) -> pd.DataFrame:
-        """A row for each epoch."""
+        """A row for each epoch, with its `stage` and the values that were logged."""
         import pandas as pd
 
         with folder.reading(self._folder / folder.HISTORY) as file:
@@ -84,31 +93,34 @@ class Run:
         """Which rows went where: each one's `file`, its `row` there from 1, and its `split`."""
         import pandas as pd
 
-        with folder.reading(self._folder / folder.SPLITS) as file, np.load(file, allow_pickle=False) as saved:
-            parts = [
-                {"file": saved["files"][saved[f"{name}_files"]], "row": saved[name].astype(int), "split": name}
-                | ({"path": saved[f"{name}_paths"]} if f"{name}_paths" in saved else {})
-                for name in folder.PARTS
-            ]
-        return pd.concat(map(pd.DataFrame, parts)).sort_values(["file", "row"], ignore_index=True)
+        splits = map(pd.DataFrame, read_splits(self._folder / folder.SPLITS).values())
+        return pd.concat(splits).sort_values(["file", "row"], ignore_index=True)
 
     @property
-    def best(self) -> dict[str, Any] | None:
-        """After `tune`, the winner's value for each path in the space."""
-        return self._of_search("best")
+    def best(self) -> dict[str, object] | None:
+        """After `tune`, the best trial's value for each path in the space."""
+        return self._search().get("best")
 
     @property
     def trials(self) -> pd.DataFrame | None:
         """After `tune`, a row for each trial."""
         import pandas as pd
 
-        trials = self._of_search("trials")
-        return None if trials is None else pd.DataFrame(trials)
+        return pd.DataFrame(search["trials"]) if (search := self._search()) else None
 
-    def predict(self, data: Any, keep: str | Sequence[str] = ()) -> pd.DataFrame:
-        """One row out for each row in. `keep` names columns to copy over, such as an id.
+    def predict(self, data: Data, keep: str | Sequence[str] = ()) -> pd.DataFrame:
+        """Answer for each row. Cells that were filled in and labels that are new are counted in warnings.
 
-        `data` is a path, a list of paths, a DataFrame or a dict of arrays. A DataFrame's index is kept.
+        Args:
+            data: The rows. They need no target, and their columns may come in any order.
+            keep: Columns to copy over, such as an id.
+
+        Returns:
+            One row for each row in, with a DataFrame's own index. Each output has a column of its name, and one of
+            classes or tags also has `OUTPUT.LABEL` for each probability.
+
+        Raises:
+            DataError: A file or column is missing, or a cell cannot be read.
         """
         import pandas as pd
 
@@ -121,43 +133,53 @@ class Run:
         if kept:  # they come as Python's own values, since a large id with a gap beside it would be rounded
             untyped = (name for name, dtype in frame.dtypes.items() if dtype.kind == "O" and not frame[name].hasnans)
             frame = frame.assign(**{str(name): frame[name].infer_objects() for name in untyped})
-        for name in self._tabulator.flags:
+        for name in self.pipeline.tabulator.flags:
             frame[name] = frame[name].str.lower().map({"false": False, "true": True})
         if isinstance(data, pd.DataFrame) and len(data) == len(frame):
             frame.index = data.index
         return frame
 
-    def predictions(self, data: Any, keep: Sequence[str] = ()) -> Iterator[Predictions]:
-        """What `predict` gives, in pieces of bounded size."""
-        config = self.definition.data
-        for parsed in read_for_prediction(self.preprocessor, config, data, declared_slots(self.definition.graph), keep):
-            rows = parsed.rows
-            are_files = rows.has("path") and (isinstance(config.source, Files) or rows.names == ("path",))
-            kept = kept_columns(rows, ["path", *keep] if are_files else keep)
-            table = self._tabulator.table(self._answer(parsed.arrays), parsed.answerable, kept)
-            yield replace(table, counts=parsed.counts, diagnostics=rows.warnings)
+    def predictions(self, data: Data, keep: Sequence[str] = ()) -> Iterator[Predictions]:
+        """Yield what `predict` gives in pieces of bounded size, each with a `to_frame()`, for data beyond memory."""
+        return self.pipeline.answer(self.pipeline.reader.find(data), keep)
 
-    def evaluate(self, data: Any = None) -> Scores:
-        """Each output's `loss` and metrics on `data`, or else on the run's own test rows."""
+    def evaluate(self, data: Data | None = None) -> Scores:
+        """Score the model.
+
+        Args:
+            data: Rows with their targets. By default, the run's own test rows.
+
+        Returns:
+            By output, its `loss` and each of its metrics.
+
+        Raises:
+            DataError: The rows cannot be read, or none is given and the run has no test rows.
+        """
         evaluation = self.evaluation(data)
         _warn([*evaluation.counts, *(found.message for found in evaluation.diagnostics)])
         return evaluation.scores
 
-    def evaluation(self, data: Any = None) -> Evaluation:
-        if data is not None:
-            given = read_for_scoring(
-                self.preprocessor, self.definition.data, declared_slots(self.definition.graph), data
-            )
-            return Evaluation(self._score(given.part), len(given.part), given.counts, given.diagnostics)
-        if self.metrics.get("test"):
+    def evaluation(self, data: Data | None = None) -> Evaluation:
+        """As `evaluate`, but return the `scores` with the number of `rows`, the `counts` and the `diagnostics`."""
+        if data is None and self.metrics.get("test"):
             return Evaluation(self.metrics["test"], self.metrics["rows"]["test"])
-        part = self._test_rows()
-        return Evaluation(self._score(part), len(part))
+        reader = self.pipeline.reader
+        return self.pipeline.score(
+            self._test_rows() if data is None else reader.labelled(reader.find(data, to_score=True))
+        )
 
     def export(self, path: str | Path, *, force: bool = False) -> Path:
-        """Write `.onnx`, `.tflite`, a SavedModel folder, or `.py` for the model's plain Keras code.
+        """Write the model for use without graphdsl.
 
-        A `.py` file that graphdsl did not write, or that has been edited since, is replaced only with `force`.
+        Args:
+            path: Ends in `.onnx`, `.tflite`, or `.py` for the model's plain Keras code. Else a SavedModel folder.
+            force: Whether to replace a `.py` file that graphdsl did not write, or that has been edited since.
+
+        Returns:
+            The path that was written.
+
+        Raises:
+            GraphdslError: The format cannot hold this model, or the path cannot be written.
         """
         from graphdsl.export import exporting
 
@@ -171,82 +193,18 @@ class Run:
     def __repr__(self) -> str:
         return f"<graphdsl.Run {str(self.path)!r}>"
 
-    def _of_search(self, key: str) -> Any:
+    def _search(self) -> dict[str, Any]:
         with folder.reading(self._folder / folder.SEARCH) as file:
-            return json.loads(file.read_bytes())[key] if file.exists() else None
+            return {key: json.loads(file.read_bytes())[key] for key in ("best", "trials")} if file.exists() else {}
 
-    def _test_rows(self) -> Split:
+    def _test_rows(self) -> Labelled:
         """An interrupted run was never scored, so its data is read again."""
         hint = "name the rows to score"
         if self.definition.data.test == 0:
             raise DataError(error("no-data", f"`{self.path}` has no test rows", Span(str(self.path)), hint))
         dataset = read_data(check(self.definition))
         refuse_other_data(self.path, self.record.fingerprint, dataset.fingerprint, hint)
-        return dataset.prepare().test
-
-    def _score(self, part: Split) -> Scores:
-        from graphdsl.scoring.evaluator import Evaluator
-
-        return Evaluator(self.definition.graph, self.model, self.preprocessor).score(part).scores
-
-    def _answer(self, arrays: dict[str, Any]) -> dict[str, Any]:
-        from graphdsl.scoring.evaluator import model_faults
-
-        rows = len(next(iter(arrays.values())))
-        if not rows:  # some kernels fail on an empty batch, so a stand-in row shows what form the answers have
-            arrays = {key: _stand_in(cells) for key, cells in arrays.items()}
-        with model_faults():
-            return {name: answer[:rows] for name, answer in self._predictor(arrays).items()}
-
-    @cached_property
-    def _predictor(self) -> Any:
-        from graphdsl.engine.inference import Predictor
-
-        return Predictor(self.model, self.preprocessor.encode_inputs, self.preprocessor.decode)
-
-    @cached_property
-    def _tabulator(self) -> Tabulator:
-        from graphdsl.compiler.model import answering_outputs
-
-        answering = answering_outputs(self.model)
-        names = [output.name for output in self.definition.graph.outputs if output.name in answering]
-        return Tabulator(names, self.preprocessor.targets)
-
-    def _open_model(self) -> Any:
-        file, graph = self._folder / folder.MODEL, self.definition.graph
-        model = open_trained(file, self.record)
-        with folder.reading(file):
-            shapes = {name: tensor.shape[1:] for name, tensor in model.input.items()}
-            ranks = {name: len(feed.shape) for name, feed in self.preprocessor.inputs.items()}
-            if {name: len(shape) for name, shape in shapes.items()} != ranks or any(
-                size not in (None, fed)
-                for name, shape in shapes.items()
-                for size, fed in zip(shape, self.preprocessor.inputs[name].shape, strict=True)
-            ):
-                raise ValueError("its inputs are not those of the run's features")
-            if set(model.output) != {output.name for output in graph.outputs}:
-                raise ValueError("its outputs are not those of the run's spec")
-        return model
-
-
-def open_trained(file: Path, record: Record) -> Any:
-    """A plugin's loss, metric or optimizer may not come back from its config, and scores and answers do without."""
-    from graphdsl.compiler.model_files import open_model
-
-    return open_model(
-        file, compiled=all(catalog.lookup("layer", name) for name in record.plugins if name in catalog.plugins())
-    )
-
-
-def _stand_in(cells: np.ndarray) -> np.ndarray:
-    return np.full((1, *cells.shape[1:]), "" if cells.dtype == object else 0, cells.dtype)
-
-
-def total_counts(counts: Iterable[Count]) -> list[Count]:
-    totals: Counter[Count] = Counter()
-    for count in counts:
-        totals[replace(count, rows=0)] += count.rows
-    return [replace(count, rows=rows) for count, rows in totals.items()]
+        return Labelled(dataset.prepare().test, (), ())
 
 
 def _warn(notes: Iterable[object]) -> None:
@@ -255,15 +213,30 @@ def _warn(notes: Iterable[object]) -> None:
 
 
 def open_run(path: str | Path) -> Run:
-    """Open a run's folder. No code in it is run; a model that uses plugins needs them imported first."""
+    """Open a run's folder. No code in it is run, so a model that uses plugins needs them imported first.
+
+    Args:
+        path: A folder that `train` or `tune` wrote.
+
+    Returns:
+        The run, with its model loaded.
+
+    Raises:
+        SpecError: The folder is not a run, is damaged or of a newer format, or needs a plugin.
+
+    Example:
+        >>> _ = graphdsl.load("iris", {"train.epochs": 1}).train(output="first", verbose=False)
+        >>> graphdsl.open_run("first")
+        <graphdsl.Run 'first'>
+    """
     run = read_run(Path(path))
     _ = run.model  # so that a model which may not be opened is refused now
     return run
 
 
 def read_run(path: Path) -> Run:
-    """All but the model, which is opened when it is first needed."""
-    record = folder.read_record(path)
+    """Read all but the model, which is opened when it is first needed."""
+    record = read_record(path)
     if missing := [name for name in record.plugins if name not in (*catalog.plugins(), *plugin_features())]:
         message = f"this run uses {listing(missing)} from a plugin, and a run holds no code"
         hint = "pass the file that registers it with --plugin; in Python, import it first"
@@ -278,28 +251,6 @@ def read_run(path: Path) -> Run:
     definition = read_spec(path / folder.SPEC, {"train": {"seed": record.seed}, "tune": None})
     if has_errors(definition.diagnostics):
         raise SpecError(*definition.diagnostics)
-    preprocessor = _read_features(path / folder.FEATURES)
-    metrics = _read_metrics(path / folder.METRICS) if record.status != "training" else {}
+    preprocessor = read_features(path / folder.FEATURES)
+    metrics = read_metrics(path / folder.METRICS) if record.status != "training" else {}
     return Run(path, record, definition, preprocessor, metrics)
-
-
-def _read_features(file: Path) -> Preprocessor:
-    try:
-        with folder.reading(file):
-            return Preprocessor.from_json(json.loads(file.read_bytes()))
-    except SpecError as fault:
-        raise SpecError(*(replace(found, span=Span(str(file))) for found in fault.diagnostics)) from None
-
-
-def _read_metrics(file: Path) -> dict[str, Any]:
-    with folder.reading(file):
-        metrics = json.loads(file.read_bytes())
-        metrics["test"] = {
-            output: {name: float("nan" if value is None else value) for name, value in scores.items()}
-            for output, scores in metrics["test"].items()
-        }
-        metrics["rows"] = {name: int(metrics["rows"][name]) for name in folder.PARTS}
-        scored = (metrics["scored_on"], "guessing", "guesses") if "scored_on" in metrics else ()
-        if missing := [key for key in ("epochs", "kept_epoch", "seconds", *scored) if key not in metrics]:
-            raise ValueError(f"it lacks `{missing[0]}`")
-        return metrics

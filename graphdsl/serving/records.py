@@ -1,31 +1,45 @@
-"""The front door for a finished run: new rows under features that are fitted already."""
+"""New rows as a trained model takes them. They go through the same store, windows and gaps as the training rows."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from graphdsl.core.config import DataConfig
+from graphdsl.analysis.data_needs import declared_slots
+from graphdsl.core.config import Data, DataConfig, Definition, Records, Table
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error, listing, warning
-from graphdsl.core.slots import Slot
-from graphdsl.datasets.column_store import ColumnStore, complete_rows, piece_rows, weight_needs
-from graphdsl.datasets.counts import Count, Tally
+from graphdsl.datasets.column_store import ColumnStore, piece_rows, read_store, weight_needs
+from graphdsl.datasets.counts import Count, Tally, What
 from graphdsl.datasets.selection import Selection
 from graphdsl.datasets.split import Split, splits_of
-from graphdsl.datasets.value_checks import bounds_of, survey, unknown_classes
-from graphdsl.datasets.windows import Windows, has_windows
-from graphdsl.features.base import Encoder, RawValues
+from graphdsl.datasets.value_checks import check_values, unknown_classes
+from graphdsl.datasets.windows import has_windows
+from graphdsl.features.base import Encoder
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.preprocessor import Preprocessor, parsed_bytes
 from graphdsl.tables import formulas
-from graphdsl.tables.locating import Listed, for_evaluating, for_predicting, locate
+from graphdsl.tables.locating import InMemory, Listed, Located, for_evaluating, locate
 from graphdsl.tables.names import Need
-from graphdsl.tables.reading import read_chunks
+from graphdsl.tables.reading import read_sources
 from graphdsl.tables.rows import Rows, concatenate
+
+# `predict` leaves no row out, and gives these empty answers instead.
+_WHEN_PREDICTING: dict[What, What] = {"dropped": "gap", "no window": "short history"}
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where new rows come from. Get it from a reader's `find` or `given`."""
+
+    located: Sequence[Located]
+    opens_paths: bool  # whether a cell may name a file
+
+    @property
+    def are_bare_files(self) -> bool:
+        return isinstance(self.located[0].source, Listed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,116 +51,118 @@ class Parsed:
 
 
 @dataclass(frozen=True, eq=False)
-class Scorable:
-    part: Split
-    rows: Rows  # what `part.rows` are indices of
+class Labelled:
+    split: Split
     counts: tuple[Count, ...]
     diagnostics: tuple[Diagnostic, ...]  # warnings
 
 
-def read_for_scoring(
-    preprocessor: Preprocessor, config: DataConfig, slots: Sequence[Slot], data: Any = None
-) -> Scorable:
-    """All the rows that `where` keeps and that have a target, as one part."""
-    config = replace(for_evaluating(config, preprocessor.layout.header), usual_formats=preprocessor.layout.date_formats)
-    if isinstance(locate(config, data)[0].source, Listed):
-        _require_only_paths(preprocessor)
-    tally = Tally()
-    chunks = read_chunks(config, _needs(preprocessor.encoders.values()) + weight_needs(slots), data, tally.refused)
-    preprocessor, chunks = _for_cells_of(preprocessor, chunks)
-    store = ColumnStore(config, preprocessor.encoders, slots)
-    for rows in chunks:
-        store.add(formulas.derived(config, rows, preprocessor.layout.counts), keep_columns=False)
-    store.finish()
+class RecordReader:
+    """Reads new rows with fitted features. It keeps nothing from one call to the next."""
+
+    def __init__(self, definition: Definition, preprocessor: Preprocessor) -> None:
+        layout = preprocessor.layout
+        self._preprocessor, self._slots = preprocessor, declared_slots(definition.graph)
+        self._scoring = replace(for_evaluating(definition.data, layout.header), usual_formats=layout.date_formats)
+        self._predicting = replace(self._scoring, where=None)
+        self._answer_needs = _needs(preprocessor.target_encoders.values()) + weight_needs(self._slots)
+
+    def find(self, data: Data, to_score: bool = False) -> Sources:
+        """Find the caller's own data. Strings are paths, and so are the cells of a feature that reads files."""
+        return Sources(locate(self._scoring if to_score else self._predicting, data), opens_paths=True)
+
+    def given(self, records: Records) -> Sources:
+        """Take records as they are. No string in them is a path, so they may come from a stranger."""
+        table = self._scoring.source if isinstance(self._scoring.source, Table) else None
+        return Sources([Located(InMemory(records, table), self._scoring.base)], opens_paths=False)
+
+    def labelled(self, sources: Sources) -> Labelled:
+        """Read the rows that `where` keeps and that have a target, as one split."""
+        needs, tally = _needs(self._preprocessor.input_encoders.values()) + self._answer_needs, Tally()
+        if sources.are_bare_files and (others := dict.fromkeys(need.column for need in needs if need.column != "path")):
+            message = f"to be scored, a row needs {listing(others, 6)}, and these files alone do not give that"
+            hint = "give a table or a folder laid out as the training data was; `predict` answers for single files"
+            raise DataError(error("no-data", message, hint=hint))
+        chunks = read_sources(self._scoring, needs, sources.located, tally.refused)
+        preprocessor, chunks = _derived(self._preprocessor, self._scoring, chunks)
+        reading = Reading(cached=True, opens_paths=sources.opens_paths)
+        store = read_store(self._scoring, preprocessor.encoders, self._slots, chunks, reading)
+        labelled = _selected(preprocessor, store, tally)
+        if not len(labelled.split):
+            message = f"none of the {len(store.rows):,} rows has a whole window and a target"
+            raise DataError(error("too-few-rows", message, store.rows.span(0), "give more rows of each series"))
+        return labelled
+
+    def inputs(self, sources: Sources, keep: Sequence[str] = ()) -> Iterator[Parsed]:
+        """Read every row in order, in bounded pieces. Only a model with windows needs all the rows at once."""
+        preprocessor = _for_bare_files(self._preprocessor) if sources.are_bare_files else self._preprocessor
+        needs = [*_needs(preprocessor.input_encoders.values()), *map(Need, keep)]
+        # A file without a header may have the targets' columns or not; naming them lets either be read.
+        needs += [replace(need, optional=True) for need in self._answer_needs]
+        chunks = map(_with_empty_lines_told, read_sources(self._predicting, needs, sources.located))
+        preprocessor, derived = _derived(replace(preprocessor, targets={}), self._predicting, chunks)
+        encoders, reading = preprocessor.input_encoders, Reading(opens_paths=sources.opens_paths)
+        if has_windows(encoders.values()):
+            derived = iter([concatenate(list(derived))])
+        else:
+            derived = (piece for rows in derived for _, piece in _pieces(preprocessor, rows))
+        for rows in derived:
+            store = ColumnStore(self._predicting, encoders, (), [rows], reading)
+            if not reading.failed:  # else go on only to find the other files that fail
+                yield from _parsed(preprocessor, store, rows)
+        reading.finish()
+
+
+def _selected(preprocessor: Preprocessor, store: ColumnStore, tally: Tally) -> Labelled:
     selection = Selection(store, tally)
     selection.add("given", np.arange(len(store.rows)))
-    warnings = unknown_classes(preprocessor.encoders, selection, tally)
-    survey(preprocessor, selection, tally)
+    warnings = unknown_classes(preprocessor.target_encoders, selection, tally)
+    check_values(preprocessor, selection, tally)
     (split,) = splits_of(preprocessor, selection)
-    if not len(split):
-        message = f"none of the {len(store.rows):,} rows has a whole window and a target"
-        raise DataError(error("too-few-rows", message, store.rows.span(0), "give more rows of each series"))
-    counts = (*store.tally.counts(), *tally.counts())
-    return Scorable(split, store.rows, counts, (*store.rows.warnings, *warnings))
+    return Labelled(split, (*store.tally.counts(), *tally.counts()), (*store.rows.warnings, *warnings))
 
 
-def read_for_prediction(
-    preprocessor: Preprocessor,
-    config: DataConfig,
-    data: Any = None,
-    slots: Sequence[Slot] = (),
-    keep: Sequence[str] = (),
-) -> Iterator[Parsed]:
-    """Every row in order, in bounded pieces. `data` may be bare files, where the model reads one file for each row."""
-    config = replace(for_predicting(config, preprocessor.layout.header), usual_formats=preprocessor.layout.date_formats)
-    if isinstance(locate(config, data)[0].source, Listed):
-        preprocessor = _for_bare_files(preprocessor)
-    needs = [*_needs(preprocessor.input_encoders.values()), *map(Need, keep)]
-    # A file without a header may have the targets' columns or not; naming them lets either be read.
-    needs += [
-        replace(need, optional=True) for need in _needs(preprocessor.target_encoders.values()) + weight_needs(slots)
-    ]
-    chunks: Iterable[Rows] = (
-        formulas.derived(config, _with_gaps_told(rows), preprocessor.layout.counts)
-        for rows in read_chunks(config, needs, data)
-    )
-    if has_windows(preprocessor.input_encoders.values()):
-        chunks = [concatenate(list(chunks))]
-    preprocessor, chunks = _for_cells_of(preprocessor, iter(chunks))
-    return itertools.chain.from_iterable(parse_rows(preprocessor, config, rows) for rows in chunks)
+def _parsed(preprocessor: Preprocessor, store: ColumnStore, rows: Rows) -> Iterator[Parsed]:
+    tally = Tally()
+    for key, encoder in store.encoders.items():
+        for raw in store.pieces(key, np.arange(len(store.rows))):
+            for what, masks in encoder.lost(raw).items():
+                tally.add(what, key, masks)
+    selected = _selected(preprocessor, store, tally)
+    counts = tuple(replace(count, what=_WHEN_PREDICTING.get(count.what, count.what)) for count in selected.counts)
+    if not store.windows:
+        yield Parsed(rows, store.complete, selected.split.arrays(), counts)
+        return
+    answerable = np.zeros(len(rows), bool)
+    answerable[selected.split.rows] = True
+    for start, piece in _pieces(preprocessor, rows):
+        mask = answerable[start : start + len(piece)]
+        arrays = replace(selected.split, rows=start + np.flatnonzero(mask)).arrays()
+        yield Parsed(piece, mask, arrays, () if start else counts)
 
 
-def parse_rows(preprocessor: Preprocessor, config: DataConfig, rows: Rows) -> Iterator[Parsed]:
-    """The inputs of these rows, which are all the history that their windows have."""
+def _pieces(preprocessor: Preprocessor, rows: Rows) -> Iterator[tuple[int, Rows]]:
+    """Cut rows into pieces of bounded size, each with the index of its first row."""
     encoders = preprocessor.input_encoders
-    windowed = {key: encoder.offsets for key, encoder in encoders.items() if encoder.offsets}
-    tally, reading, bounds = Tally(), Reading(), bounds_of(preprocessor)
-    answerable = complete_rows(encoders, rows, tally, np.ones(len(rows), bool))
-    windows = Windows(config, rows) if windowed else None
-    history = {key: encoders[key].read(rows, reading) for key in windowed}
-    for key, offsets in windowed.items():
-        assert windows is not None
-        whole = windows.complete(offsets)
-        tally.add("short history", key, {config.time or "": ~whole})
-        tally.add("filled", key, encoders[key].filled(history[key]))
-        answerable &= whole
-
-    def cells_of(key: str, encoder: Encoder, indices: np.ndarray, chosen: Rows) -> RawValues:
-        if windows and key in windowed:
-            return RawValues(history[key].values[windows.members(indices, windowed[key])])
-        cells = encoder.read(chosen, reading)
-        tally.add("filled", key, encoder.filled(cells))
-        tally.add("unseen", key, encoder.unseen(cells))
-        for what, masks in encoder.lost(cells).items():
-            tally.add(what, key, masks)
-        if key in bounds and len(cells):
-            bounds[key].check(encoder, cells, rows, indices)
-        return cells
-
     step = piece_rows(max(parsed_bytes(encoders), sum(encoder.cell_bytes(rows) for encoder in encoders.values())))
     for start in range(0, len(rows), step):
-        piece = rows if step >= len(rows) else rows.take(slice(start, start + step))
-        mask = answerable[start : start + step]
-        indices, chosen = start + np.flatnonzero(mask), piece if mask.all() else piece.take(mask)
-        arrays = {key: encoder.parse(cells_of(key, encoder, indices, chosen)) for key, encoder in encoders.items()}
-        if not reading.failed:  # else go on only to find the other files that fail
-            counts = (replace(it, what="gap") if it.what == "dropped" else it for it in tally.counts())
-            yield Parsed(piece, mask, arrays, tuple(counts))
-        tally = Tally()
-    reading.finish()
+        yield start, rows if step >= len(rows) else rows.take(slice(start, start + step))
 
 
-def _for_cells_of(preprocessor: Preprocessor, chunks: Iterator[Rows]) -> tuple[Preprocessor, Iterator[Rows]]:
-    """Where an input's shape is free, the first row sets the lengths for all, so that the answers form one table."""
+def _derived(
+    preprocessor: Preprocessor, config: DataConfig, chunks: Iterator[Rows]
+) -> tuple[Preprocessor, Iterator[Rows]]:
+    """Derive with the training rows' counts, and size the inputs' free axes by the first row, for all rows."""
+    counts = preprocessor.layout.counts
+    chunks = (formulas.derived(config, rows, counts) for rows in chunks)
     first = next(chunks)
-    if any(feed.free for feed in preprocessor.inputs.values()):
-        preprocessor = replace(
-            preprocessor, inputs={node: feed.for_cells_of(first) for node, feed in preprocessor.inputs.items()}
-        )
+    if any(fitted.free for fitted in preprocessor.inputs.values()):
+        inputs = {node: fitted.for_cells_of(first) for node, fitted in preprocessor.inputs.items()}
+        preprocessor = replace(preprocessor, inputs=inputs)
     return preprocessor, itertools.chain([first], chunks)
 
 
-def _with_gaps_told(rows: Rows) -> Rows:
+def _with_empty_lines_told(rows: Rows) -> Rows:
     """An empty line is no row, so the answers after it would not line up with the file."""
     if not (count := len(rows.empty_lines)):
         return rows
@@ -160,19 +176,12 @@ def _needs(encoders: Iterable[Encoder]) -> list[Need]:
     return [Need(column) for encoder in encoders for column in encoder.columns]
 
 
-def _require_only_paths(preprocessor: Preprocessor) -> None:
-    if others := dict.fromkeys(need.column for need in _needs(preprocessor.encoders.values()) if need.column != "path"):
-        message = f"to be scored, a row needs {listing(others, 6)}, and these files alone do not give that"
-        hint = "give a table or a folder laid out as the training data was; `predict` answers for single files"
-        raise DataError(error("no-data", message, hint=hint))
-
-
 def _for_bare_files(preprocessor: Preprocessor) -> Preprocessor:
     """The same features with their one input read from the column `path`, wherever it came from in training."""
     if len(preprocessor.input_encoders) == 1:
-        ((node, feed),) = preprocessor.inputs.items()
-        encoder = feed.encoders[0].for_files("path") or feed.encoders[0]
-        preprocessor = replace(preprocessor, inputs={node: replace(feed, encoders=(encoder,))})
+        ((node, fitted),) = preprocessor.inputs.items()
+        encoder = fitted.encoders[0].for_files("path") or fitted.encoders[0]
+        preprocessor = replace(preprocessor, inputs={node: replace(fitted, encoders=(encoder,))})
     encoders = preprocessor.input_encoders.values()
     if any(encoder.columns != ("path",) for encoder in encoders):
         columns = dict.fromkeys(column for encoder in encoders for column in encoder.columns)

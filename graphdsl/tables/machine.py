@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -65,6 +66,7 @@ def memory_budget() -> int:
     return int(float(size[1]) * 1024 ** " kmgt".index(size[2].lower() or " "))
 
 
+@functools.cache
 def memory_limit() -> int:
     """In bytes, all that this process may use."""
     if sys.platform == "win32":

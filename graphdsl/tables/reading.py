@@ -28,7 +28,16 @@ def read_chunks(
     `data` replaces the spec's source or its folder: a path, a list of paths, a DataFrame or a dict of arrays.
     `on_refused` is told at the end how many rows `where` left out.
     """
-    sources = locate(config, data)
+    return read_sources(config, needs, locate(config, data), on_refused)
+
+
+def read_sources(
+    config: DataConfig,
+    needs: Iterable[Need],
+    sources: Sequence[Located],
+    on_refused: Callable[[int], None] | None = None,
+) -> Iterator[Rows]:
+    """As `read_chunks`, from sources that have been found already."""
     splitting = config.validation != 0 or config.test != 0
     keys = [
         Need(column, config.origin.at(key), optional=not splitting)

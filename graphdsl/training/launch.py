@@ -13,6 +13,7 @@ from graphdsl.core.config import Data, Definition
 from graphdsl.core.diagnostics import Span, SpecError, error
 from graphdsl.engine.startup import preload_keras
 from graphdsl.runs import folder
+from graphdsl.runs.record import read_record
 from graphdsl.tables.progress import ignoring_closed_pipes, silenced
 from graphdsl.training.devices import announce_device, find_cluster
 
@@ -41,7 +42,7 @@ def train(
     # A cluster has to be set up before TensorFlow's first operation, which checking may be.
     cluster = find_cluster(devices)
     place = Path(output) if output is not None else folder.latest_run(definition.name) if resume else None
-    earlier = folder.read_record(place) if resume and place and folder.is_run(place) else None
+    earlier = read_record(place) if resume and place and folder.is_run(place) else None
     if cluster and not cluster.is_chief:
         verbose = False
     elif place and not earlier:

@@ -84,7 +84,7 @@ class Plan:
 
     @property
     def rows(self) -> dict[str, int]:
-        return {name: len(getattr(self.prepared, name)) for name in folder.PARTS}
+        return {name: len(getattr(self.prepared, name)) for name in folder.SPLIT_NAMES}
 
     def announce(self) -> None:
         for diagnostic in self.diagnostics:
@@ -114,7 +114,7 @@ class Plan:
         """For each part, its rows' positions in their files, and which files those are."""
         rows = self.dataset.rows
         arrays = {"files": np.array(_short_names([Path(file.name) for file in rows.files]))}
-        for name in folder.PARTS:
+        for name in folder.SPLIT_NAMES:
             indices = getattr(self.prepared, name).rows
             arrays[name] = rows.positions[indices].astype(np.min_scalar_type(rows.positions.max()))
             arrays[f"{name}_files"] = rows.file_indices[indices].astype(np.min_scalar_type(len(rows.files)))

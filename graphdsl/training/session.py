@@ -20,7 +20,8 @@ from graphdsl.report.content import Search
 from graphdsl.report.page import page_of
 from graphdsl.runs import folder
 from graphdsl.runs.record import Record, Status
-from graphdsl.runs.run import Run, open_trained
+from graphdsl.runs.run import Run
+from graphdsl.runs.run_files import open_trained
 from graphdsl.scoring.baselines import guess_for
 from graphdsl.scoring.evaluator import Evaluator, Scores
 from graphdsl.training import history
@@ -112,7 +113,7 @@ class Session:
     def _finish(self, model: Any, trained: dict[str, Any], search: Search | None) -> dict[str, Any]:
         plan, folds = self._plan, self._supervisor.checkpoint.folds
         prepared, graph = plan.prepared, plan.definition.graph
-        name = next(name for name in reversed(folder.PARTS) if plan.rows[name])
+        name = next(name for name in reversed(folder.SPLIT_NAMES) if plan.rows[name])
         part, evaluator = getattr(prepared, name), Evaluator(graph, model, prepared.preprocessor)
         taught = [output for output in graph.outputs if output.name in prepared.preprocessor.targets]
         guesses = {output.name: guess_for(output, prepared.train) for output in taught}

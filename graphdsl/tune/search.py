@@ -18,6 +18,7 @@ from graphdsl.core.diagnostics import Diagnostic, SpecError, error, listing
 from graphdsl.engine.parallel import Cluster
 from graphdsl.report.content import Search, Trial
 from graphdsl.runs import folder
+from graphdsl.runs.record import read_record
 from graphdsl.runs.run import Run, open_run
 from graphdsl.tables.progress import announce
 from graphdsl.training.run_plan import Plan, make_plan
@@ -151,7 +152,7 @@ class Searcher:
     def _train_winner(self, search: Search, path: Path) -> Run:
         best = search.winner
         write_search(path, self._identity, search, best)
-        earlier = folder.read_record(path) if folder.is_run(path) else None
+        earlier = read_record(path) if folder.is_run(path) else None
         if earlier and earlier.status == "finished":
             return open_run(path)
         self._say(f"training the winner, trial {best.number}: {described(best.parameters)}")

@@ -81,7 +81,7 @@ class TrialData:
         definition, base = checked.definition, self.plan.dataset
         config = None if unplaced(definition.data) == unplaced(base.config) else definition.data
         dataset = base.for_slots(data_slots(definition, checked.analysis), config)
-        if not all(np.array_equal(_rows_of(dataset, part), _rows_of(base, part)) for part in folder.PARTS):
+        if not all(np.array_equal(_rows_of(dataset, part), _rows_of(base, part)) for part in folder.SPLIT_NAMES):
             raise other_rows("this trial", definition.data.origin)
         return dataset
 

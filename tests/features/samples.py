@@ -10,7 +10,7 @@ from graphdsl.analysis import analyse, data_slots
 from graphdsl.core.diagnostics import DataError
 from graphdsl.datasets.dataset import read_dataset
 from graphdsl.features.preprocessor import Preprocessor
-from graphdsl.serving.records import read_for_prediction
+from graphdsl.serving.records import RecordReader
 
 UNSPLIT = {"validation": 0, "test": 0}
 TRAINS_ON_NOTHING = {"from": "x", "apply": {"Dense": 1}, "loss": "minimize"}
@@ -57,7 +57,8 @@ def targets(part, node="y"):
 
 
 def parse(spec, prepared, data):
-    return list(read_for_prediction(prepared.preprocessor, graphdsl.load(spec).definition.data, data))
+    reader = RecordReader(graphdsl.load(spec).definition, prepared.preprocessor)
+    return list(reader.inputs(reader.find(data)))
 
 
 def new_inputs(spec, prepared, data, node="x"):

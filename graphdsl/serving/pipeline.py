@@ -1,0 +1,101 @@
+"""The one way from records to a trained model's answers and scores."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphdsl.core.config import Definition, Files
+from graphdsl.core.diagnostics import Diagnostic
+from graphdsl.datasets.counts import Count
+from graphdsl.features.preprocessor import Preprocessor
+from graphdsl.serving.answering import Tabulator, kept_columns
+from graphdsl.serving.predictions import Predictions
+from graphdsl.serving.records import Labelled, RecordReader, Sources
+
+if TYPE_CHECKING:
+    import keras
+
+    from graphdsl.engine.inference import Predictor
+    from graphdsl.scoring.evaluator import Scores
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: Scores
+    rows: int
+    counts: Sequence[Count] = ()
+    diagnostics: Sequence[Diagnostic] = ()  # warnings
+
+
+class Pipeline:
+    """Reads, encodes, runs and decodes. Threads may share one: they read side by side, and take turns at the model.
+
+    It looks for no files. `reader.find` does that for a caller's own data, and `reader.given` takes bare records.
+    """
+
+    def __init__(
+        self, definition: Definition, preprocessor: Preprocessor, open_model: Callable[[], keras.Model]
+    ) -> None:
+        self.reader = RecordReader(definition, preprocessor)
+        self._definition, self._preprocessor, self._open_model = definition, preprocessor, open_model
+        self._model: keras.Model | None = None
+        self._lock = threading.RLock()  # Keras' layers and tracing keep state between calls
+
+    @property
+    def model(self) -> keras.Model:
+        """It is opened at its first use, so that rows can be read while TensorFlow loads."""
+        with self._lock:
+            if self._model is None:
+                self._model = self._open_model()
+            return self._model
+
+    def answer(self, sources: Sources, keep: Sequence[str] = ()) -> Iterator[Predictions]:
+        """Answer every row in order, in pieces of bounded size. `keep` names columns to copy over."""
+        for parsed in self.reader.inputs(sources, keep):
+            rows = parsed.rows
+            are_files = rows.has("path") and (
+                isinstance(self._definition.data.source, Files) or rows.names == ("path",)
+            )
+            kept = kept_columns(rows, ["path", *keep] if are_files else keep)
+            table = self.tabulator.table(self._outputs(parsed.arrays), parsed.answerable, kept)
+            yield replace(table, counts=parsed.counts, diagnostics=rows.warnings)
+
+    def score(self, rows: Labelled) -> Evaluation:
+        from graphdsl.scoring.evaluator import Evaluator
+
+        with self._lock:
+            scores = Evaluator(self._definition.graph, self.model, self._preprocessor).score(rows.split).scores
+        return Evaluation(scores, len(rows.split), rows.counts, rows.diagnostics)
+
+    @cached_property
+    def tabulator(self) -> Tabulator:
+        from graphdsl.compiler.model import answering_outputs
+
+        answering = answering_outputs(self.model)
+        names = [output.name for output in self._definition.graph.outputs if output.name in answering]
+        return Tabulator(names, self._preprocessor.targets)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        from graphdsl.engine.inference import Predictor
+
+        return Predictor(self.model, self._preprocessor.encode_inputs, self._preprocessor.decode)
+
+    def _outputs(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        from graphdsl.scoring.evaluator import model_faults
+
+        rows = len(next(iter(arrays.values())))
+        if not rows:  # some kernels fail on an empty batch, so a stand-in row shows what form the answers have
+            arrays = {key: _stand_in(values) for key, values in arrays.items()}
+        with self._lock, model_faults():
+            return {name: answer[:rows] for name, answer in self._predictor(arrays).items()}
+
+
+def _stand_in(values: np.ndarray) -> np.ndarray:
+    return np.full((1, *values.shape[1:]), "" if values.dtype == object else 0, values.dtype)

@@ -1,0 +1,76 @@
+"""One pipeline answers for every caller: several threads at once, and strangers whose text is never a path."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import graphdsl
+from graphdsl.runs.run import read_run
+from tests.features.samples import UNSPLIT, inputs, new_inputs, prepare, regressor, spec_of
+from tests.runs.examples import flats
+
+
+def trained(here, read, data, output=None):
+    spec = spec_of(read, output or regressor({"number": "y"})) | {"train": {"epochs": 1}}
+    return graphdsl.load(spec).train(data, output=here / "run", verbose=False)
+
+
+def answers_to(run, records):
+    (chunk,) = run.pipeline.answer(run.pipeline.reader.given(records))
+    return chunk.to_frame()
+
+
+def test_threads_that_share_an_unopened_run_get_their_own_answers(flats_run):
+    frame, threads = flats(96, seed=7), 8
+    expected, scores = flats_run.predict(frame), flats_run.evaluate(frame)
+    run, start = read_run(flats_run.path), threading.Barrier(threads)
+
+    def ask(first):
+        start.wait()
+        rows = frame[first::threads]
+        single = pd.concat([run.predict(row) for row in rows.to_dict("records")]).set_axis(rows.index)
+        return single, run.predict(rows), run.evaluate(frame), run.model
+
+    with ThreadPoolExecutor(threads) as pool:
+        singles, batches, scored, models = zip(*pool.map(ask, range(threads)), strict=True)
+    for answers in (singles, batches):
+        pd.testing.assert_frame_equal(pd.concat(answers).sort_index(), expected, rtol=1e-4)
+    assert scored == (scores,) * threads
+    assert len(set(map(id, models))) == 1
+
+
+def test_a_record_s_text_is_not_taken_for_a_table(here):
+    run = trained(here, {"text": "t"}, {"t": ["rows csv", "other words"], "y": [1, 2]})
+    (here / "rows.csv").write_text("t\nother words\nother words\n")
+    pd.testing.assert_frame_equal(answers_to(run, ["rows.csv"]), run.predict({"t": "rows csv"}), rtol=1e-5)
+
+
+def test_a_record_gives_a_file_s_bytes_and_never_its_path(here):
+    Image.fromarray(np.full((4, 4), 200, np.uint8)).save(file := here / "a.png")
+    run = trained(here, {"image": "photo"}, {"photo": [str(file)] * 2, "y": [1, 2]})
+    given = answers_to(run, [{"photo": file.read_bytes()}])
+    pd.testing.assert_frame_equal(given, run.predict({"photo": str(file)}), rtol=1e-5)
+    for path in (file, here / "absent.png"):
+        with pytest.raises(graphdsl.DataError, match=r"a record cannot name a file \(row 1\)"):
+            answers_to(run, [{"photo": str(path)}])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_new_rows_get_the_windows_and_gaps_that_training_gives_them(seed):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame({"t": np.arange(60) // 2, "shop": np.arange(60) % 2, "y": random.random(60)})
+    frame[["v", "w"]] = np.where(random.random((60, 2)) < 0.2, np.nan, random.random((60, 2)))
+    frame = frame.sample(frac=1, random_state=seed)
+    data = UNSPLIT | {"split": {"time": "t", "group": "shop"}}
+    spec = spec_of({"window": {"columns": "v", "length": 4}}, regressor({"number": "y"}), data)
+    spec["inputs"]["now"] = {"read": {"number": {"columns": "w", "missing": "drop"}}}
+    spec["layers"] = {"flat": {"from": "x", "apply": "Flatten"}}
+    spec["outputs"]["y"] |= {"from": ["flat", "now"], "apply": ["Concatenate", {"Dense": 1}]}
+    prepared = prepare(spec, frame)
+    assert len(prepared.train) == ((frame["t"] >= 3) & frame["w"].notna()).sum()
+    for node in ("x", "now"):
+        np.testing.assert_array_equal(new_inputs(spec, prepared, frame, node), inputs(prepared.train, node))
