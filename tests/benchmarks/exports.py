@@ -1,6 +1,6 @@
 """`graphdsl export` as a whole command: its memory on a large model, and how its work grows with the columns.
 
-The jobs are `memory` and `columns`. They count processor time, which a busy machine hardly changes.
+The jobs are `memory` and `columns`. They count processor time; `columns` takes the least of three rounds.
 """
 
 import os
@@ -67,7 +67,7 @@ def columns_table(folder):
         for count, run in runs.items():
             train_wide(kind, count, run)
         for title, name in FORMATS.items():
-            start, few, many = (usage(run, name)[0] for run in runs.values())
+            start, few, many = (min(usage(run, name)[0] for _ in range(3)) for run in runs.values())
             times = (f"{seconds:.1f} s" for seconds in (start, few, many))
             rows.append([title, f"`{kind}`", *times, f"{(many - start) / (few - start):.1f}x"])
     return Table("Exporting many columns", ["format", "columns", "1", "500", "5,000", "growth after start-up"], rows)
