@@ -7,7 +7,7 @@ from typing import Any
 from graphdsl import catalog
 from graphdsl.catalog import Entry
 from graphdsl.core.losses import MINIMIZE, PINBALL
-from graphdsl.engine.startup import load_keras
+from graphdsl.engine.libraries import load_keras
 from graphdsl.language.schema import SCHEMA, Schema
 
 _EXPRESSION = {"type": "string", "pattern": r"\$[A-Za-z_]"}

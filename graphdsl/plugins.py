@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error
-from graphdsl.engine.startup import load_keras
+from graphdsl.engine.libraries import load_keras
 
 
 def load_plugins(paths: Iterable[Path]) -> None:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Literal
 
 from graphdsl import check
 from graphdsl.check import require_room
-from graphdsl.compiler.random_state import keeping_random_state
 from graphdsl.core.config import Data, Definition
 from graphdsl.core.diagnostics import Diagnostic
+from graphdsl.engine.libraries import keeping_random_state
 from graphdsl.language import read_spec, write_yaml
 
 if TYPE_CHECKING:

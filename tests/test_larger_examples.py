@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphdsl
-from graphdsl.engine.startup import load_keras
+from graphdsl.engine.libraries import load_keras
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def command(
         "outputs": {node.name: built.model.output[node.name].shape[1:] for node in built.graph.outputs},
     }
     if output:
-        from graphdsl.compiler.keras_state import deep_graphs
+        from graphdsl.core.process import deep_graphs
 
         with deep_graphs(), replacing(output) as draft:
             built.model.save(draft)

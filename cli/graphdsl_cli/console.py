@@ -103,7 +103,7 @@ def _outcome(function: Callable[..., Outcome], arguments: dict[str, Any], plugin
     except MemoryError:
         return Outcome(diagnostics=[error("out-of-memory", "this needs more memory than the machine has")])
     except Exception as fault:
-        from graphdsl.engine.startup import TensorFlowUnavailable
+        from graphdsl.engine.libraries import TensorFlowUnavailable
         from graphdsl.plugins import blame
 
         if isinstance(fault, TensorFlowUnavailable):

@@ -17,7 +17,7 @@ from graphdsl_cli.terminal import score_table
 @reports
 def command(run: Path, data: tuple[Path, ...]) -> Outcome:
     """Score a run on DATA, or else on its own test rows."""
-    from graphdsl.engine.startup import preload_keras
+    from graphdsl.engine.libraries import preload_keras
 
     if data:
         preload_keras()

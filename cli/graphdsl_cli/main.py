@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
 import keyword
-import os
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
-COMMANDS = ("init", "check", "render", "build", "train", "tune", "evaluate", "predict", "export", "import", "schema")
+from graphdsl_cli.program import take_over_process
 
-# Imports and large specs make objects that all stay alive; at Python's default of 700, collecting doubles their time.
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+COMMANDS = ("init", "check", "render", "build", "train", "tune", "evaluate", "predict", "export", "import", "schema")
 
 
 class _Commands(click.Group):
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> Any:
+        if args is None:  # they come from the command line
+            take_over_process()
+        return super().main(args, *rest, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             raise click.exceptions.NoSuchCommand(cmd_name, possibilities=COMMANDS, ctx=ctx)
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
         return importlib.import_module(f"graphdsl_cli.{module}").command
 
@@ -47,4 +49,3 @@ def main() -> None:
 
     SPEC is a path, or the name of a bundled spec: try `graphdsl train iris`.
     """
-    os.environ["KERAS_BACKEND"] = "tensorflow"  # whichever the user's shell sets for other work

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @reports
 def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[str, ...]) -> Outcome:
     """Answer for each row of DATA: tables, .npz files, or bare files where the model reads one for each row."""
-    from graphdsl.engine.startup import preload_keras
+    from graphdsl.engine.libraries import preload_keras
 
     preload_keras()
     from graphdsl.datasets.counts import total_counts

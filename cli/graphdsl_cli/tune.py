@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
-import sys
+import time
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ import click
 from graphdsl.core.diagnostics import error
 from graphdsl.core.graph import Yaml
 from graphdsl.core.wording import figure
+from graphdsl_cli import program
 from graphdsl_cli.console import Outcome, data_option, reports, set_option, wants_json
 from graphdsl_cli.terminal import aligned
 from graphdsl_cli.train import summary
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from graphdsl.report.content import Search
 
 _TRIALS_SHOWN = 5
+_RENEWED = "GRAPHDSL_RENEWED"  # set by a search's last process for its next one: the run's folder, or "" if it has none
+_MOST_GROWTH = 150 * 2**20
+_LEAST_WORK_PER_START = 5
 
 
 @click.command("tune")
@@ -37,12 +40,16 @@ _TRIALS_SHOWN = 5
 def command(spec: str, overrides: dict[str, Yaml], **options: Any) -> Outcome:
     """Search a spec's tune.space, and write the winner as a run."""
     from graphdsl.language import read_spec
-    from graphdsl.tune.tuning import tune
+    from graphdsl.tune.tuning import Paused, tune
 
+    has_grown = _Growth() if program.can_restart() else None
+    if renewed := os.environ.get(_RENEWED):
+        options |= {"output": Path(renewed), "resume": True}
     definition = read_spec(spec, overrides)
-    _spare_memory(definition.document)
     try:
-        result = tune(definition, **options)
+        result = tune(definition, wants_pause=has_grown, was_paused=renewed is not None, **options)
+    except Paused as pause:
+        program.restart({_RENEWED: str(pause.path or "")})
     except KeyboardInterrupt:
         hint = "finished trials are kept; run the same command with --resume to go on"
         return Outcome(diagnostics=[error("interrupted", "the search was stopped", hint=hint)], status=130)
@@ -63,13 +70,19 @@ def command(spec: str, overrides: dict[str, Yaml], **options: Any) -> Outcome:
     return Outcome(text, fields, result.diagnostics if wants_json() else ())
 
 
-def _spare_memory(document: dict[str, Yaml]) -> None:
-    """oneDNN keeps megabytes of kernels for each layer size that it meets, and only convolutions train by it.
+class _Growth:
+    """Says after each trial whether to renew the process, since TensorFlow never frees what it compiled for a model."""
 
-    The choice holds for the whole process, so the command makes it and the library does not.
-    """
-    if "tensorflow" not in sys.modules and not re.search(r"Conv|ops\.\w*conv|conv\w*\(|applications\.", str(document)):
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._first: tuple[float, int] | None = None
+
+    def __call__(self) -> bool:
+        import psutil
+
+        seconds, size = time.monotonic() - self._started, psutil.Process().memory_info().rss
+        first_seconds, first_size = self._first = self._first or (seconds, size)
+        return size > first_size + _MOST_GROWTH and seconds > _LEAST_WORK_PER_START * first_seconds
 
 
 def _leaders(search: Search) -> str:

@@ -2,14 +2,14 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
-from unittest import mock
+from collections.abc import Callable
 
 from graphdsl.compiler.keras_state import fresh_names, keras
 from graphdsl.compiler.objects import construct, factory, make
 from graphdsl.compiler.uses import Use
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.graph import Obj, Value
+from graphdsl.engine.keras_internals import weights_skipped
 
 # Keras reports a failed download as a bare Exception with one of these in its text.
 _DOWNLOAD_FAULTS = ("URL fetch failure", "Incomplete or corrupted file")
@@ -22,13 +22,6 @@ def family(application: str) -> str:
 
 def preprocessor(application: str) -> Callable[[keras.KerasTensor], keras.KerasTensor]:
     return getattr(keras.applications, family(application)).preprocess_input
-
-
-@contextlib.contextmanager
-def weights_skipped() -> Iterator[None]:
-    """`weights=None` would not do: it lifts Keras' checks on sizes, and takes a layer out of EfficientNet."""
-    with mock.patch.object(keras.src.utils.file_utils, "get_file"), mock.patch.object(keras.Model, "load_weights"):
-        yield
 
 
 def make_application(op: Obj, shape: tuple[int | None, ...], name: str, pretrained: bool) -> keras.Model:

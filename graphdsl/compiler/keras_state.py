@@ -3,16 +3,13 @@
 import collections
 import contextlib
 import re
-import sys
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from graphdsl.engine.startup import load_keras
+from graphdsl.engine.libraries import load_keras
 
 keras: Any = load_keras()
 
-_DEEPEST_GRAPH = 100_000
 _LONGEST_COMPLAINT = 400
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _PREAMBLE = re.compile(
@@ -22,11 +19,6 @@ _PREAMBLE = re.compile(
 )
 _POSTSCRIPT = re.compile(r"Arguments received by|Full (object )?config:|\[Op:| for '\s*= ")
 _TENSOR = re.compile(r"<KerasTensor shape=(\(.*?\)).*?>")
-
-
-def ignore_remarks_on_masks() -> None:
-    """Keras warns at every trace of every masked recurrent layer. `check` warns where it matters, with the place."""
-    warnings.filterwarnings("ignore", ".*does not support masking")
 
 
 @contextlib.contextmanager
@@ -39,17 +31,6 @@ def fresh_names() -> Iterator[None]:
         yield
     finally:
         state.set_global_attribute("object_name_uids", counts)
-
-
-@contextlib.contextmanager
-def deep_graphs() -> Iterator[None]:
-    """Keras sorts a model's layers by recursion, which Python would cut off at a thousand in a row."""
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + _DEEPEST_GRAPH)
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
 
 
 def snake_case(name: str) -> str:

@@ -1,10 +1,11 @@
 """Build a graph into a functional Keras model."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from graphdsl.compiler.applications import make_application, preprocessor
-from graphdsl.compiler.keras_state import complaint, deep_graphs, fresh_names, ignore_remarks_on_masks, keras
+from graphdsl.compiler.keras_state import complaint, fresh_names, keras
 from graphdsl.compiler.naming import model_name
 from graphdsl.compiler.objects import construct, factory, make
 from graphdsl.compiler.padding import mask_output, wire_masks
@@ -31,6 +32,7 @@ from graphdsl.core.graph import (
     walk,
 )
 from graphdsl.core.losses import MINIMIZE
+from graphdsl.core.process import deep_graphs
 from graphdsl.core.slots import needs_last_axis
 
 
@@ -148,8 +150,9 @@ class _Builder:
         self.results: dict[int, Sequence[keras.KerasTensor]] = {}  # those of nested graphs too
 
     def run(self, graph: Graph) -> dict[Ref, keras.KerasTensor]:
-        ignore_remarks_on_masks()
-        results = walk(self.rewritten.get(graph, graph), self, self.sizes, self.results)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*does not support masking")  # `check` says where it matters
+            results = walk(self.rewritten.get(graph, graph), self, self.sizes, self.results)
         for output in graph.outputs:
             tensor = self.pick(results[output.ref.call], output.ref, output.origin)
             if tensor is not UNKNOWN and not isinstance(tensor, keras.KerasTensor):

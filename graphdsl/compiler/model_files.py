@@ -8,15 +8,15 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from unittest import mock
 
 import h5py
 
 from graphdsl import catalog
-from graphdsl.compiler.keras_state import complaint, deep_graphs, fresh_names, ignore_remarks_on_masks, keras
+from graphdsl.compiler.keras_state import complaint, fresh_names, keras
 from graphdsl.compiler.uses import SUBCLASSED
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, warning
 from graphdsl.core.graph import Yaml
+from graphdsl.core.process import deep_graphs, log_level
 
 _keras_2 = keras.src.legacy.saving.saving_utils
 _BARE_TRAINING = {"optimizer_config": {"class_name": "SGD", "config": {}}, "loss_weights": None}
@@ -43,7 +43,6 @@ def open_model(path: Path, compiled: bool = True) -> keras.Model:
         raise SpecError(error("missing-file", f"there is no file `{path}`", place, hint))
     if path.suffix not in _SUFFIXES:
         raise SpecError(error("bad-model-file", "a model file ends in .keras, .h5 or .json", place))
-    ignore_remarks_on_masks()
     with _reading(place):
         config, training = _configs(path)
         if not isinstance(config, dict) or "class_name" not in config:
@@ -90,7 +89,7 @@ def _reading(place: Span) -> Iterator[None]:
             fresh_names(),
             deep_graphs(),
             warnings.catch_warnings(action="ignore"),
-            mock.patch.object(logging.getLogger("absl"), "disabled", True),
+            log_level("absl", logging.CRITICAL),
         ):
             yield
     except SpecError:

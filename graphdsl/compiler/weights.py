@@ -8,7 +8,7 @@ from pathlib import Path
 
 import h5py
 
-from graphdsl.compiler.keras_state import class_word, complaint, deep_graphs, keras, name_stem
+from graphdsl.compiler.keras_state import class_word, complaint, keras, name_stem
 from graphdsl.compiler.model import Built
 from graphdsl.compiler.model_files import holds_weights_alone, open_model
 from graphdsl.compiler.naming import node_identifier
@@ -16,6 +16,7 @@ from graphdsl.compiler.padding.masks import is_added
 from graphdsl.compiler.pairing import Mismatch, assign, copy_weights
 from graphdsl.compiler.uses import KerasNode, functional, maker, uses
 from graphdsl.core.diagnostics import Span, SpecError, error, listing
+from graphdsl.core.process import deep_graphs
 
 _saving, _keras_2 = keras.src.saving.saving_lib, keras.src.legacy.saving.legacy_h5_format
 _IMPORT = "`graphdsl import` writes the spec that fits a model; layers without weights may then be changed"

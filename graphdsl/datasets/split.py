@@ -11,8 +11,8 @@ import numpy as np
 
 from graphdsl.datasets.column_store import ColumnStore, buffer_rows, piece_rows
 from graphdsl.datasets.selection import Selection
-from graphdsl.engine.sources import Arrays, Encode, Source, Stream
-from graphdsl.engine.startup import load_keras
+from graphdsl.engine import Arrays, Encode, Source, Stream
+from graphdsl.engine.libraries import load_keras
 from graphdsl.features.base import RawValues
 from graphdsl.features.inputs import FittedInput, key_of, weight_key
 from graphdsl.features.preprocessor import Preprocessor, parsed_bytes

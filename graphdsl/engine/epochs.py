@@ -4,19 +4,19 @@ The call runs ahead of the callbacks and records each epoch's logs and variables
 one by one, and when one of them stops the run or changes the learning rate, the model is put back to that epoch.
 """
 
+import enum
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from graphdsl.engine.libraries import replaced, tf
-from graphdsl.engine.meter import Layout, Logs, as_logs, flattened, results
+from graphdsl.engine import Nest, keras_internals
+from graphdsl.engine.libraries import keras, replaced, tf
 from graphdsl.engine.passes import ArrayPass, Pass, run_batches, split_batches
-from graphdsl.engine.programs import Program, kept
-from graphdsl.engine.state import changing_variables, read, write
+from graphdsl.engine.programs import Program, cached
+from graphdsl.engine.state import Layout, Logs, as_logs, changing_variables, flattened, read, results, write
 from graphdsl.engine.strategy import Strategy
 
 _SECONDS_PER_CALL = 0.5
@@ -36,19 +36,19 @@ class EpochLoop:
     """`capacity` epochs fit in a call. The variables are recorded only if the loop is `rewindable`."""
 
     def __init__(self, passes: list[ArrayPass], capacity: int, rewindable: bool) -> None:
+        self._passes = [(each.step, each.rows, each.batch_size, len(each.columns)) for each in passes]
         self.capacity, self.steps = capacity, math.ceil(passes[0].rows / passes[0].batch_size)
         model = self._model = passes[0].step.model
         self._variables = changing_variables(model) if rewindable else []
         self._state_layout = Layout(self._variables)
         self._weight_count = len(model.weights)
         self._rates = [variable for variable in model.optimizer.variables if variable.name == "learning_rate"]
-        self._passes = [(each.step, each.rows, each.batch_size, len(each.columns)) for each in passes]
         columns = [tf.TensorSpec.from_tensor(column) for each in passes for column in each.columns]
         signature = [tf.TensorSpec([capacity, passes[0].rows], tf.int32), tf.TensorSpec([], tf.int32), *columns]
         self._program = Program(self._trace, signature, xla=True)
 
     @classmethod
-    def suiting(cls, passes: list[Pass], rewindable: bool) -> "EpochLoop | None":
+    def if_short(cls, passes: list[Pass], rewindable: bool) -> "EpochLoop | None":
         """The loop for a training pass and perhaps a validation pass, if their epochs are short enough."""
         arrays = [each for each in passes if isinstance(each, ArrayPass) and each.step.strategy is Strategy.XLA_LOOP]
         seconds = sum(each.step.workload.seconds * math.ceil(each.rows / each.batch_size) for each in arrays)
@@ -59,13 +59,14 @@ class EpochLoop:
         capacity = max(1, min(_MOST_EPOCHS, _MOST_NUMBERS // numbers, int(_SECONDS_PER_CALL / seconds)))
         rewindable = rewindable and capacity > 1
         key = rewindable, capacity, *((each.step, each.rows) for each in arrays)
-        return kept(model, key, lambda: cls(arrays, capacity, rewindable))
+        return cached(model, key, lambda: cls(arrays, capacity, rewindable))
 
-    def run(self, passes: list[Any], first: int, count: int) -> list[Record]:
+    def run(self, passes: Sequence[Pass], first: int, count: int) -> list[Record]:
+        assert isinstance(passes[0], ArrayPass)
         orders = np.zeros((self.capacity, passes[0].rows), np.int32)
         for index in range(count):
             orders[index] = passes[0].order(first + index)
-        columns = (column for each in passes for column in each.columns)
+        columns = (column for each in passes if isinstance(each, ArrayPass) for column in each.columns)
         rows = self._program(tf.constant(orders), tf.constant(count), *columns).numpy()[:count]
         edge, last = self._log_layout.size, count - 1
         return [
@@ -77,7 +78,7 @@ class EpochLoop:
         ]
 
     def replay(self, record: Record, end_epoch: Callable[[], None]) -> bool:
-        """Call `end_epoch` with the model seeming as that epoch left it. False if later epochs no longer stand."""
+        """Call `end_epoch` with `get_weights` giving that epoch's. False if later epochs had to be rolled back."""
         if record.variables is None:
             end_epoch()
             return True
@@ -92,8 +93,8 @@ class EpochLoop:
         write(self._rates, new_rates)
         return False
 
-    def _trace(self, orders: Any, count: Any, *columns: Any) -> Any:
-        def run_epoch(index: Any, records: Any) -> list[Any]:
+    def _trace(self, orders: tf.Tensor, count: tf.Tensor, *columns: tf.Tensor) -> tf.Tensor:
+        def run_epoch(index: tf.Tensor, records: tf.TensorArray) -> Nest:
             logs = self._trace_epoch(tf.gather(orders, index), list(columns))
             self._log_names, self._log_layout = list(logs), Layout(list(logs.values()))
             record = flattened([*logs.values(), *(variable.value for variable in self._variables)])
@@ -102,7 +103,7 @@ class EpochLoop:
         records = tf.TensorArray(tf.float64, size=self.capacity)
         return tf.while_loop(lambda index, _: index < count, run_epoch, [0, records], parallel_iterations=1)[1].stack()
 
-    def _trace_epoch(self, order: Any, columns: list[Any]) -> dict[str, Any]:
+    def _trace_epoch(self, order: tf.Tensor, columns: list[tf.Tensor]) -> Logs:
         logs: Logs = {}
         for prefix, (step, rows, batch_size, width) in zip(("", "val_"), self._passes, strict=False):
             self._model.reset_metrics()
@@ -111,3 +112,52 @@ class EpochLoop:
                 run_batches(step, batches, 0, batches.shape[0], *own_columns)
             logs |= {prefix + name: value for name, value in results(self._model).items()}
         return logs
+
+
+_BATCH_HOOKS = [f"on_{phase}batch_{edge}" for phase in ("", "train_", "test_") for edge in ("begin", "end")]
+_stock = keras.callbacks
+
+
+class Granularity(enum.IntEnum):
+    """How often a callback needs the compiled loop to return to Python, from least to most."""
+
+    LOGS = enum.auto()
+    """Reads each epoch's logs, and may do so after later epochs have run."""
+    DECISIONS = enum.auto()
+    """The same, but may stop the run, change the learning rate or ask for the weights."""
+    EPOCHS = enum.auto()
+    """May do anything to the model between epochs."""
+    PASSES = enum.auto()
+    """Also acts between training and validation."""
+    BATCHES = enum.auto()
+
+
+def granularity_of(callbacks: Iterable[keras.callbacks.Callback]) -> Granularity:
+    return max(map(_granularity, callbacks), default=Granularity.LOGS)
+
+
+def _granularity(callback: keras.callbacks.Callback) -> Granularity:
+    # Exact types: a subclass may do anything.
+    kind = type(callback)
+    if kind in (_stock.History, _stock.CSVLogger, _stock.ProgbarLogger):
+        return Granularity.LOGS
+    # TerminateOnNaN may look late, since the running mean of the loss stays NaN for the rest of its epoch.
+    if kind in (_stock.EarlyStopping, _stock.ReduceLROnPlateau, _stock.TerminateOnNaN):
+        return Granularity.DECISIONS
+    if kind in (_stock.ModelCheckpoint, _stock.BackupAndRestore) and callback.save_freq == "epoch":
+        return Granularity.EPOCHS
+    if (
+        kind is _stock.TensorBoard
+        and callback.update_freq == "epoch"
+        and not keras_internals.profiles_batches(callback)
+    ):
+        return Granularity.PASSES
+    if _overrides(callback, _BATCH_HOOKS):
+        return Granularity.BATCHES
+    return Granularity.PASSES if _overrides(callback, ["on_test_begin", "on_test_end"]) else Granularity.EPOCHS
+
+
+def _overrides(callback: keras.callbacks.Callback, hooks: list[str]) -> bool:
+    return any(
+        getattr(getattr(callback, hook), "__func__", None) is not getattr(_stock.Callback, hook) for hook in hooks
+    )

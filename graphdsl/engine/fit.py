@@ -1,47 +1,54 @@
 """`fit(model, ...)`: `model.fit(...)` on the engine."""
 
+import contextlib
 import random
-from typing import Any
+from collections.abc import Sequence
+from types import SimpleNamespace
 
-import numpy as np
-
-from graphdsl.engine.hooks import Attention
+from graphdsl.engine import Arrays, Nest, Source, Stream, keras_internals
+from graphdsl.engine.epochs import Granularity
 from graphdsl.engine.libraries import keras, tf
-from graphdsl.engine.meter import Logs
-from graphdsl.engine.sources import Arrays, Source, Stream
-from graphdsl.engine.steps import tensors_of
+from graphdsl.engine.state import Logs
 from graphdsl.engine.trainer import Trainer
 
 
 def fit(
-    model: Any,
-    x: Any = None,
-    y: Any = None,
+    model: keras.Model,
+    x: Nest = None,
+    y: Nest = None,
     batch_size: int | None = None,
     epochs: int = 1,
     verbose: int | str = "auto",
-    callbacks: Any = None,
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
     validation_split: float = 0.0,
-    validation_data: Any = None,
+    validation_data: Nest = None,
     shuffle: bool = True,
     class_weight: dict[int, float] | None = None,
-    sample_weight: Any = None,
+    sample_weight: Nest = None,
     initial_epoch: int = 0,
     steps_per_epoch: int | None = None,
     validation_steps: int | None = None,
     validation_batch_size: int | None = None,
     validation_freq: int | list[int] = 1,
-) -> Any:
+) -> keras.callbacks.History:
     """Train a compiled Keras model as `model.fit` does, only quicker, and return its `History`.
 
-    Where the engine cannot help, this calls `model.fit` itself.
+    The arguments, and the errors for wrong ones, are those of `keras.Model.fit`. Where the engine cannot help, as with
+    a generator or `steps_per_epoch`, this calls `model.fit` itself.
+
+    Example:
+        history = graphdsl.fit(model, x, y, epochs=50, validation_split=0.2)
     """
     arguments = {name: value for name, value in locals().items() if name != "model"}
-    trainer = _trainer(model, arguments) if _suits_engine(model, arguments) else None
+    trainer = None
+    if _suits_engine(model, arguments):
+        # Nothing has been trained yet. `model.fit` either copes, or gives the error that its user knows.
+        with contextlib.suppress(Exception):
+            trainer = _KerasFit(model, SimpleNamespace(**arguments))
     return trainer.train(epochs) if trainer else model.fit(**arguments)
 
 
-def _suits_engine(model: Any, arguments: dict[str, Any]) -> bool:
+def _suits_engine(model: keras.Model, arguments: dict[str, object]) -> bool:
     return (
         keras.backend.backend() == "tensorflow"
         and model.compiled
@@ -50,76 +57,53 @@ def _suits_engine(model: Any, arguments: dict[str, Any]) -> bool:
         and all(getattr(type(model), name) is getattr(keras.Model, name) for name in ("fit", "evaluate"))
         and arguments["steps_per_epoch"] is None
         and arguments["validation_steps"] is None
+        and isinstance(arguments["validation_freq"], int | list)
         and arguments["shuffle"] in (True, False)
         and not isinstance(arguments["callbacks"], keras.callbacks.CallbackList)
     )
 
 
-def _trainer(model: Any, arguments: dict[str, Any]) -> Trainer | None:
-    try:
-        return _KerasFit(model, *_sources(arguments), arguments)
-    except Exception:
-        # Nothing has been trained yet. `model.fit` either copes, or gives the error that its user knows.
-        return None
-
-
-def _sources(arguments: dict[str, Any]) -> tuple[Source, Source | None]:
-    from keras.src.trainers.data_adapters.array_slicing import train_validation_split
-
-    training = arguments["x"], arguments["y"], arguments["sample_weight"]
-    validation = arguments["validation_data"]
-    if arguments["validation_split"] and validation is None:
-        training, validation = train_validation_split(training, arguments["validation_split"])
-    return (
-        _source(training, arguments["class_weight"]),
-        None if validation is None else _source(validation, class_weight=None),
-    )
-
-
-def _source(data: Any, class_weight: Any) -> Source:
-    """Keras' own adapters check the arguments, turn class weights into sample weights, and settle the dtypes."""
-    from keras.src.trainers import data_adapters
-
-    x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-    adapter = data_adapters.get_data_adapter(x, y, sample_weight, class_weight=class_weight)
-    if isinstance(adapter, data_adapters.ArrayDataAdapter):
-        columns = data_adapters.array_slicing.convert_to_sliceable(adapter._inputs, target_backend="tensorflow")
-        if all(isinstance(column, np.ndarray | tf.Tensor) for column in tensors_of(columns)):
-            return Arrays(columns)
-    if isinstance(x, tf.data.Dataset):
-        dataset = adapter.get_tf_dataset()
-        if all(isinstance(spec, tf.TensorSpec) for spec in keras.tree.flatten(dataset.element_spec)):
-            return Stream(lambda epoch: dataset, rows=None)
+def _source(data: Nest, class_weight: dict[int, float] | None = None) -> Source:
+    adapted = keras_internals.adapted(data, class_weight)
+    if isinstance(adapted, tf.data.Dataset):
+        if all(isinstance(spec, tf.TensorSpec) for spec in keras.tree.flatten(adapted.element_spec)):
+            return Stream(lambda epoch: adapted, rows=None)
+    elif adapted is not None:
+        return Arrays(adapted)
     raise TypeError("The engine reads only dense arrays, and datasets of them")
 
 
 class _KerasFit(Trainer):
     """Where `model.fit` differs from a run: it prints, may skip validation, and goes on after a NaN."""
 
-    def __init__(self, model: Any, training: Source, validation: Source | None, arguments: dict[str, Any]) -> None:
-        callbacks = keras.tree.flatten(arguments["callbacks"] or [])
-        self._verbose, self._frequency = arguments["verbose"], arguments["validation_freq"]
+    def __init__(self, model: keras.Model, given: SimpleNamespace) -> None:
+        training, validation = (given.x, given.y, given.sample_weight), given.validation_data
+        if given.validation_split and validation is None:
+            training, validation = keras_internals.train_validation_split(training, given.validation_split)
+        callbacks = keras.tree.flatten(given.callbacks or [])
+        self._verbose, self._frequency = given.verbose, given.validation_freq
         if self._verbose != 0 and not any(isinstance(each, keras.callbacks.ProgbarLogger) for each in callbacks):
             callbacks.append(keras.callbacks.ProgbarLogger())
         super().__init__(
             model,
-            training,
-            validation,
-            batch_size=arguments["batch_size"] or 32,
-            validation_batch_size=arguments["validation_batch_size"],
+            _source(training, given.class_weight),
+            None if validation is None else _source(validation),
+            batch_size=given.batch_size or 32,
+            validation_batch_size=given.validation_batch_size,
             # `keras.utils.set_random_seed` seeds this generator.
-            seed=random.getrandbits(32) if arguments["shuffle"] else None,
+            seed=random.getrandbits(32) if given.shuffle else None,
             callbacks=callbacks,
         )
-        self.epoch = arguments["initial_epoch"]
+        self.epoch = given.initial_epoch
         if self._frequency != 1:
-            self._attention = max(self._attention, Attention.PASSES)
+            self._granularity = max(self._granularity, Granularity.PASSES)
 
-    def _callback_params(self, epochs: int) -> dict[str, Any]:
+    def _callback_params(self, epochs: int) -> dict[str, object]:
         return super()._callback_params(epochs) | {"verbose": self._verbose}
 
     def _validates(self, epoch: int) -> bool:
-        return super()._validates(epoch) and self.model._should_eval(epoch, self._frequency)
+        count, every = epoch + 1, self._frequency
+        return super()._validates(epoch) and (count in every if isinstance(every, list) else count % every == 0)
 
     def _on_non_finite_loss(self, logs: Logs) -> None:
         pass

@@ -1,15 +1,15 @@
 """Data-parallel training on `tf.distribute`: every replica takes a share of each batch."""
 
 import contextlib
-import importlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
+from graphdsl.engine import keras_internals
+from graphdsl.engine.keras_internals import all_layers
 from graphdsl.engine.libraries import keras, replaced, tf
-from graphdsl.engine.programs import trace
+from graphdsl.engine.tensorflow_internals import ConcreteFunction, trace
 
 _BROKEN_EXCHANGE = (
     tf.errors.AbortedError,
@@ -27,7 +27,7 @@ class WorkerLost(Exception):
 class Cluster:
     """The devices that train together. The default is this process on one device."""
 
-    strategy: Any = None
+    strategy: tf.distribute.Strategy | None = None
     is_chief: bool = True
     workers: int = 1
 
@@ -36,7 +36,8 @@ class Cluster:
         """The workers that `TF_CONFIG` names, or else `devices` local ones. Call it before any TensorFlow operation."""
         if os.environ.get("TF_CONFIG"):
             strategy = tf.distribute.MultiWorkerMirroredStrategy()
-            return cls(strategy, strategy.extended.should_checkpoint, strategy.extended._num_workers)
+            workers = strategy.num_replicas_in_sync // len(strategy.extended.worker_devices)
+            return cls(strategy, strategy.extended.should_checkpoint, workers)
         if devices == 1:
             return cls()
         return cls(tf.distribute.MirroredStrategy(_local_devices(devices)))
@@ -45,12 +46,12 @@ class Cluster:
     def replicas(self) -> int:
         return self.strategy.num_replicas_in_sync if self.strategy else 1
 
-    def scope(self) -> contextlib.AbstractContextManager[Any]:
+    def scope(self) -> contextlib.AbstractContextManager[object]:
         """Build and compile the model inside this."""
         return self.strategy.scope() if self.strategy else contextlib.nullcontext()
 
     @contextlib.contextmanager
-    def watched(self) -> Iterator[None]:
+    def reporting_lost_workers(self) -> Iterator[None]:
         """Turn the errors of a broken exchange between workers into `WorkerLost`."""
         try:
             yield
@@ -66,16 +67,19 @@ class Cluster:
         return int(self._exchange(tf.constant(float(value))).numpy().min())
 
     @cached_property
-    def _exchange(self) -> Any:
-        def in_own_place(value: Any) -> Any:
+    def _exchange(self) -> ConcreteFunction:
+        strategy = self.strategy
+        assert strategy
+
+        def in_own_place(value: tf.Tensor) -> tf.Tensor:
             return tf.one_hot(tf.distribute.get_replica_context().replica_id_in_sync_group, self.replicas) * value
 
-        def gather(value: Any) -> Any:
-            return self.strategy.reduce("SUM", self.strategy.run(in_own_place, (value,)), axis=None)
+        def gather(value: tf.Tensor) -> tf.Tensor:
+            return strategy.reduce("SUM", strategy.run(in_own_place, (value,)), axis=None)
 
         return trace(gather, [tf.TensorSpec([])])
 
-    def run(self, step: Callable[[Any], None], model: Any, batch: Sequence[Any]) -> None:
+    def run(self, step: Callable[[Sequence[tf.Tensor]], None], model: keras.Model, batch: Sequence[tf.Tensor]) -> None:
         """Run `step` on each replica's share of a batch."""
         if self.strategy:
             self.strategy.run(lambda *tensors: _run_share(step, model, tensors), args=tuple(batch))
@@ -83,28 +87,23 @@ class Cluster:
             step(batch)
 
     @contextlib.contextmanager
-    def tracing(self, model: Any) -> Iterator[None]:
+    def tracing(self, model: keras.Model) -> Iterator[None]:
         """Make the replicas' steps add up to one step on the whole batch.
 
         Keras takes the shares to be equal, and lets each replica normalise by the statistics of its own.
         """
 
-        def share(value: Any) -> Any:
+        def share(value: tf.Tensor) -> tf.Tensor:
             return tf.cast(tf.distribute.get_replica_context().share_of_batch, value.dtype)
 
-        keras_losses = importlib.import_module("keras.src.losses.loss")
-        with contextlib.ExitStack() as swaps:
-            swaps.enter_context(replaced(keras_losses, "scale_loss_for_distribution", lambda loss: loss * share(loss)))
-            swaps.enter_context(
-                replaced(keras_losses, "unscale_loss_for_distribution", lambda loss: loss / share(loss))
-            )
-            for layer in model._flatten_layers():
+        with keras_internals.losses_scaled_by(share), contextlib.ExitStack() as swaps:
+            for layer in all_layers(model):
                 if isinstance(layer, keras.layers.BatchNormalization):
                     swaps.enter_context(replaced(layer, "synchronized", True))
             yield
 
 
-def _run_share(step: Callable[[Any], None], model: Any, batch: Sequence[Any]) -> None:
+def _run_share(step: Callable[[Sequence[tf.Tensor]], None], model: keras.Model, batch: Sequence[tf.Tensor]) -> None:
     context = tf.distribute.get_replica_context()
     rows, replica = tf.shape(batch[0])[0], tf.cast(context.replica_id_in_sync_group, tf.int32)
     start, stop = (rows * edge // context.num_replicas_in_sync for edge in (replica, replica + 1))
@@ -117,7 +116,7 @@ def _run_share(step: Callable[[Any], None], model: Any, batch: Sequence[Any]) ->
         variable.assign(tf.where(stop > start, variable, value))
 
 
-def _local_devices(count: int) -> list[Any]:
+def _local_devices(count: int) -> list[tf.config.LogicalDevice]:
     if gpus := tf.config.list_physical_devices("GPU"):
         if len(gpus) < count:
             raise ValueError(f"{count} devices were asked for, and this machine has {len(gpus)} GPUs")

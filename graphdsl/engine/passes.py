@@ -3,19 +3,20 @@
 import contextlib
 import copy
 import math
+import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from graphdsl.engine import Arrays, Encode, Nest, Source, Stream
 from graphdsl.engine.libraries import keras, tf
 from graphdsl.engine.parallel import Cluster
-from graphdsl.engine.programs import Program, kept, trace
-from graphdsl.engine.sources import Arrays, Encode, Source, Stream
+from graphdsl.engine.programs import Program, cached
 from graphdsl.engine.state import changing_variables, read, write
 from graphdsl.engine.steps import Method, Step, in_graph, tensors_of
 from graphdsl.engine.strategy import Strategy
+from graphdsl.engine.tensorflow_internals import ConcreteFunction, trace
 
 # Rows that are no larger than this once encoded are encoded once, not in every epoch.
 _ENCODE_AHEAD_BYTES = 32 * 2**20
@@ -28,7 +29,7 @@ class ArrayPass:
     """Batches are gathered by index from tensors. `seed` fixes each epoch's order; with None the rows keep theirs."""
 
     def __init__(
-        self, model: Any, method: Method, source: Arrays, batch_size: int, cluster: Cluster, seed: int | None
+        self, model: keras.Model, method: Method, source: Arrays, batch_size: int, cluster: Cluster, seed: int | None
     ) -> None:
         with tf.device("CPU:0"):
             columns = keras.tree.map_structure(_as_tensor, source.columns)
@@ -39,7 +40,7 @@ class ArrayPass:
         self.steps: int | None = math.ceil(self.rows / self.batch_size)
         length = None if self.rows % self.batch_size else self.batch_size
         spec = keras.tree.map_structure(partial(_batch_spec, length), columns)
-        self.step = _kept_step(model, method, spec, encode, self.batch_size, cluster)
+        self.step = _cached_step(model, method, spec, encode, self.batch_size, cluster)
         row_bytes = sum(math.prod(column.shape[1:]) * column.dtype.size for column in self.columns)
         self._most_on_gpu = None
         if tf.config.list_logical_devices("GPU") and self.rows * row_bytes > _BYTES_SENT_TO_GPU:
@@ -64,13 +65,13 @@ class ArrayPass:
                 arguments = self._arguments(batches, start, count)
                 # One short batch an epoch is not worth compiling the step a second time.
                 with in_graph(self.step) if batches.shape[1] < self.batch_size else contextlib.nullcontext():
-                    _run_or_leave_xla(self.step, partial(self._run, arguments))
+                    _run_with_fallback(self.step, partial(self._run, arguments))
                 self._position += count
                 return count
             start -= len(batches)
         return 0
 
-    def _arguments(self, batches: Any, start: int, count: int) -> tuple[Any, ...]:
+    def _arguments(self, batches: tf.Tensor, start: int, count: int) -> tuple[tf.Tensor, ...]:
         if self._most_on_gpu is None:
             return batches, tf.constant(start), tf.constant(start + count), *self.columns
         # TensorFlow copies a whole tensor to the device that gathers from it, so this call's rows are picked here.
@@ -79,7 +80,7 @@ class ArrayPass:
             columns = [tf.gather(column, rows) for column in self.columns]
             return tf.reshape(tf.range(len(rows)), [count, -1]), tf.constant(0), tf.constant(count), *columns
 
-    def _run(self, arguments: tuple[Any, ...]) -> None:
+    def _run(self, arguments: tuple[tf.Tensor, ...]) -> None:
         step = self.step
 
         def make() -> Program:
@@ -87,19 +88,19 @@ class ArrayPass:
             signature = [tf.TensorSpec([None, None], tf.int32), _COUNT, _COUNT, *columns]
             return Program(partial(run_batches, step), signature, xla=step.strategy is Strategy.XLA_LOOP)
 
-        kept(step.model, (step, step.strategy), make)(*arguments)
+        cached(step.model, (step, step.strategy), make)(*arguments)
 
 
 class StreamPass:
     """Batches come from a `tf.data` iterator, which XLA cannot read, so the loop itself is always a graph."""
 
-    def __init__(self, model: Any, method: Method, source: Stream, batch_size: int, cluster: Cluster) -> None:
+    def __init__(self, model: keras.Model, method: Method, source: Stream, batch_size: int, cluster: Cluster) -> None:
         self._batches = source.batches
         dataset = source.batches(0)
         self._length = int(dataset.cardinality())
         expected = None if source.rows is None else math.ceil(source.rows / batch_size)
         self.steps = self._length if self._length >= 0 else expected
-        self.step = _kept_step(model, method, dataset.element_spec, source.encode, batch_size, cluster)
+        self.step = _cached_step(model, method, dataset.element_spec, source.encode, batch_size, cluster)
         # XLA would compile again for every length that it met.
         if not all(spec.shape[1:].is_fully_defined() for spec in self.step.signature):
             self.step.strategy = Strategy.GRAPH
@@ -118,17 +119,17 @@ class StreamPass:
         step = self.step
         if not self._is_new:
             return int(
-                kept(step.model, (step, step.strategy, "stream"), self._loop)(self._iterator, tf.constant(count))
+                cached(step.model, (step, step.strategy, "stream"), self._loop)(self._iterator, tf.constant(count))
             )
         # The first batch is held here, so that it can be run again should XLA refuse the step.
         self._is_new = False
         batch = next(self._iterator, None)
         if batch is None:
             return 0
-        _run_or_leave_xla(step, lambda: _compiled(step)(*tensors_of(batch)))
+        _run_with_fallback(step, lambda: _compiled(step)(*tensors_of(batch)))
         return 1
 
-    def _loop(self) -> Any:
+    def _loop(self) -> ConcreteFunction:
         return trace(partial(_read, _compiled(self.step)), [tf.data.IteratorSpec(self._iterator.element_spec), _COUNT])
 
 
@@ -136,15 +137,15 @@ Pass = ArrayPass | StreamPass
 
 
 def make_pass(
-    model: Any, method: Method, source: Source, batch_size: int, cluster: Cluster, seed: int | None = None
+    model: keras.Model, method: Method, source: Source, batch_size: int, cluster: Cluster, seed: int | None = None
 ) -> Pass:
     if isinstance(source, Stream):
         return StreamPass(model, method, source, batch_size, cluster)
     return ArrayPass(model, method, source, batch_size, cluster, seed)
 
 
-def raise_what_xla_hides(batches: Pass, epoch: int) -> None:
-    """Under XLA an id or a label out of range gives a NaN. Meet the rows again in a graph, for TensorFlow's error."""
+def raise_on_bad_ids(batches: Pass, epoch: int) -> None:
+    """Under XLA an id or a label out of range gives a NaN. Run the rows again in a graph, to get TensorFlow's error."""
     step = batches.step
     if step.strategy is Strategy.GRAPH or not step.workload.has("Gather", "ResourceGather", "SparseSoftmax"):
         return
@@ -158,18 +159,18 @@ def raise_what_xla_hides(batches: Pass, epoch: int) -> None:
     write(variables, values)
 
 
-def split_batches(order: Any, batch_size: int) -> list[Any]:
+def split_batches(order: tf.Tensor, batch_size: int) -> list[tf.Tensor]:
     """The full batches and then the short one, each as a matrix of indices with a row per batch."""
     edge = order.shape[0] - order.shape[0] % batch_size
     full = tf.reshape(order[:edge], [-1, batch_size])
     return [full, order[None, edge:]] if edge < order.shape[0] else [full]
 
 
-def run_batches(step: Step, batches: Any, start: Any, stop: Any, *columns: Any) -> None:
+def run_batches(step: Step, batches: tf.Tensor, start: tf.Tensor, stop: tf.Tensor, *columns: tf.Tensor) -> None:
     """Inside a trace: run `step` on rows `start` to `stop` of a matrix of indices into `columns`."""
     function = _compiled(step) if step.strategy is Strategy.XLA_STEP else step.function
 
-    def run_one(position: Any) -> list[Any]:
+    def run_one(position: tf.Tensor) -> Nest:
         indices = tf.gather(batches, position)
         function(*(tf.gather(column, indices) for column in columns))
         return [position + 1]
@@ -177,11 +178,11 @@ def run_batches(step: Step, batches: Any, start: Any, stop: Any, *columns: Any) 
     tf.while_loop(lambda position: position < stop, run_one, [start], parallel_iterations=1)
 
 
-def _read(function: Any, iterator: Any, count: Any) -> Any:
-    def run_one(done: Any, _: Any) -> list[Any]:
+def _read(function: ConcreteFunction, iterator: tf.data.Iterator, count: tf.Tensor) -> tf.Tensor:
+    def run_one(done: tf.Tensor, _: tf.Tensor) -> Nest:
         batch = iterator.get_next_as_optional()
 
-        def run() -> Any:
+        def run() -> tf.Tensor:
             function(*tensors_of(batch.get_value()))
             return done + 1
 
@@ -190,15 +191,15 @@ def _read(function: Any, iterator: Any, count: Any) -> Any:
     return tf.while_loop(lambda done, more: more & (done < count), run_one, [0, True], parallel_iterations=1)[0]
 
 
-def _compiled(step: Step) -> Any:
+def _compiled(step: Step) -> ConcreteFunction:
     if step.strategy is Strategy.GRAPH:
         return step.function
-    return kept(
+    return cached(
         step.model, (step, "xla"), lambda: trace(lambda *batch: step.function(*batch), step.signature, xla=True)
     )
 
 
-def _run_or_leave_xla(step: Step, run: Callable[[], object]) -> None:
+def _run_with_fallback(step: Step, run: Callable[[], object]) -> None:
     """XLA refuses a step before running any of it, so the same batches can go to the graph loop."""
     try:
         run()
@@ -209,30 +210,55 @@ def _run_or_leave_xla(step: Step, run: Callable[[], object]) -> None:
         run()
 
 
-def _kept_step(model: Any, method: Method, spec: Any, encode: Encode | None, batch_size: int, cluster: Cluster) -> Step:
+def _cached_step(
+    model: keras.Model, method: Method, spec: Nest, encode: Encode | None, batch_size: int, cluster: Cluster
+) -> Step:
     key = method, repr(spec), encode, batch_size, cluster
-    return kept(model, key, lambda: Step(model, method, spec, encode, batch_size, cluster))
+    return cached(model, key, lambda: Step(model, method, spec, encode, batch_size, cluster))
 
 
-def _as_tensor(array: Any) -> Any:
+def _as_tensor(array: np.ndarray | None) -> tf.Tensor | None:
     return None if array is None else tf.convert_to_tensor(array)
 
 
-def _batch_spec(length: int | None, column: Any) -> Any:
+def _batch_spec(length: int | None, column: tf.Tensor | None) -> tf.TensorSpec | None:
     return None if column is None else tf.TensorSpec([length, *column.shape[1:]], column.dtype)
 
 
-def _count_rows(columns: Any) -> int:
+def _count_rows(columns: Nest) -> int:
     lengths = {len(column) for column in tensors_of(columns)}
     if len(lengths) != 1 or 0 in lengths:
         raise ValueError(f"Every array needs the same number of rows, at least one; these have {sorted(lengths)}")
     return lengths.pop()
 
 
-def _encoded_if_small(columns: Any, encode: Encode | None, rows: int) -> tuple[Any, Encode | None]:
+def _encoded_if_small(columns: Nest, encode: Encode | None, rows: int) -> tuple[Nest, Encode | None]:
     if encode is None:
         return columns, None
     first_row = encode(keras.tree.map_structure(lambda column: None if column is None else column[:1], columns))
     if rows * sum(np.asarray(tensor).nbytes for tensor in tensors_of(first_row)) > _ENCODE_AHEAD_BYTES:
         return columns, encode
     return keras.tree.map_structure(_as_tensor, encode(columns)), None
+
+
+_SECONDS_PER_CALL = 0.3
+_MOST_GROWTH = 16
+_MOST_STEPS = 2**20
+
+
+class StepsPerCall:
+    """Runs as many batches per call as take a moment, since a call cannot be interrupted. The result is the same."""
+
+    def __init__(self, batches: Pass, cluster: Cluster) -> None:
+        self._batches, self._cluster, self._count = batches, cluster, 1
+
+    def advance(self) -> int:
+        start = time.perf_counter()
+        done = self._batches.advance(self._count)
+        if done:
+            fitting = int(done * _SECONDS_PER_CALL / (time.perf_counter() - start))
+            # A call that ran out of batches says little about how many more would have fitted.
+            if done == self._count or fitting < done:
+                self._count = max(1, min(fitting, done * _MOST_GROWTH, _MOST_STEPS))
+            self._count = self._cluster.least(self._count)
+        return done

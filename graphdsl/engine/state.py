@@ -1,39 +1,44 @@
-"""Everything that training changes, as plain arrays that `numpy.savez` stores without pickling."""
+"""Reading and writing what training changes: variables, metrics and callbacks."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-Snapshot = dict[str, np.ndarray]
+from graphdsl.engine.libraries import keras, tf
+from graphdsl.engine.programs import Program
+
+Snapshot = dict[str, np.ndarray]  # which `numpy.savez` stores without pickling
+Logs = dict[str, Any]  # a float for each metric, or an array for one with several results
 
 # Keras derives these again when it sets a callback up.
 _DERIVED = {"min_delta", "append_header"}
 
 
-def changing_variables(model: Any) -> list[Any]:
+def changing_variables(model: keras.Model) -> list[keras.Variable]:
     """The weights first, in their order; then the seeds of random layers, and the optimizer's variables."""
     variables = [*model.weights, *model.variables, *model.optimizer.variables]
     metrics = {id(variable) for variable in model.metrics_variables}
     return list({id(variable): variable for variable in variables if id(variable) not in metrics}.values())
 
 
-def read(variables: Iterable[Any]) -> list[np.ndarray]:
+def read(variables: Iterable[keras.Variable]) -> list[np.ndarray]:
     return [np.asarray(variable.numpy()) for variable in variables]
 
 
-def write(variables: Sequence[Any], values: Sequence[np.ndarray]) -> None:
+def write(variables: Sequence[keras.Variable], values: Sequence[np.ndarray]) -> None:
     if [tuple(variable.shape) for variable in variables] != [value.shape for value in values]:
         raise ValueError("The snapshot was taken from another model or optimizer")
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)
 
 
-def callback_state(callback: Any) -> dict[str, Any]:
+def callback_state(callback: keras.callbacks.Callback) -> dict[str, object]:
     """A callback's public numbers and lists of numbers or arrays: its counters, best value and best weights."""
 
-    def is_state(value: Any) -> bool:
+    def is_state(value: object) -> bool:
         if isinstance(value, list):
             return all(map(is_state, value))
         return isinstance(value, int | float | np.number) or (isinstance(value, np.ndarray) and value.dtype != object)
@@ -42,15 +47,15 @@ def callback_state(callback: Any) -> dict[str, Any]:
     return {name: value for name, value in attributes if name[0] != "_" and name not in _DERIVED and is_state(value)}
 
 
-def restore_callback(callback: Any, state: Mapping[str, Any]) -> None:
+def restore_callback(callback: keras.callbacks.Callback, state: Mapping[str, object]) -> None:
     vars(callback).update({name: value for name, value in state.items() if name in vars(callback)})
 
 
-def pack(contents: Mapping[str, Any]) -> Snapshot:
+def pack(contents: Mapping[str, object]) -> Snapshot:
     """Nested dicts and lists as one JSON text, which refers to its arrays by name."""
     arrays: Snapshot = {}
 
-    def set_aside(value: Any) -> Any:
+    def set_aside(value: object) -> object:
         name = str(len(arrays))
         arrays[name] = np.asarray(value)
         return {"$array": name}
@@ -60,7 +65,54 @@ def pack(contents: Mapping[str, Any]) -> Snapshot:
 
 
 def unpack(snapshot: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    def fetch(value: dict[str, Any]) -> Any:
+    def fetch(value: dict[str, str]) -> object:
         return snapshot[value["$array"]] if "$array" in value else value
 
     return json.loads(snapshot["contents"].tobytes(), object_hook=fetch)
+
+
+def flattened(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    """One row of float64, which holds float32s, counts and seeds exactly. Each output of a compiled call costs time."""
+    return tf.concat([tf.cast(tf.reshape(tensor, [-1]), tf.float64) for tensor in tensors], axis=0)
+
+
+class Layout:
+    """Where each tensor lies in a row made by `flattened`."""
+
+    def __init__(self, tensors: Sequence[tf.Tensor]) -> None:
+        self._parts = []
+        self.size = 0
+        for tensor in tensors:
+            start, self.size = self.size, self.size + math.prod(tensor.shape)
+            self._parts.append((start, self.size, tuple(tensor.shape), tf.as_dtype(tensor.dtype).as_numpy_dtype))
+
+    def unpack(self, row: np.ndarray, count: int | None = None) -> list[np.ndarray]:
+        return [row[start:stop].reshape(shape).astype(dtype) for start, stop, shape, dtype in self._parts[:count]]
+
+
+def results(model: keras.Model) -> Logs:
+    return {name: tf.convert_to_tensor(value) for name, value in model.get_metrics_result().items()}
+
+
+def as_logs(names: Sequence[str], values: Sequence[np.ndarray]) -> Logs:
+    return {name: value if value.ndim else float(value) for name, value in zip(names, values, strict=True)}
+
+
+class MetricReader:
+    """Resets and reads the metrics of a model whose steps have been traced."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self._model = model
+        self.reset = Program(model.reset_metrics, [])
+        self._read = Program(self._trace, [])
+
+    def read(self) -> tuple[Logs, list[np.ndarray]]:
+        """The metrics' results, and the values of the variables behind them."""
+        logs, variables = self._read()
+        values = [value.numpy() for value in logs.values()]
+        return as_logs(list(logs), values), self._layout.unpack(variables.numpy())
+
+    def _trace(self) -> tuple[Logs, tf.Tensor]:
+        variables = [tf.convert_to_tensor(variable.value) for variable in self._model.metrics_variables]
+        self._layout = Layout(variables)
+        return results(self._model), flattened(variables)

@@ -1,21 +1,19 @@
 """Keras' own `train_step` or `test_step`, traced once for every batch size."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Literal
 
+from graphdsl.engine import Encode, Nest, keras_internals, tensorflow_internals
 from graphdsl.engine.libraries import keras, replaced, tf
 from graphdsl.engine.parallel import Cluster
-from graphdsl.engine.portable import portable_operations
-from graphdsl.engine.programs import trace
-from graphdsl.engine.shortcuts import fused_kernels
-from graphdsl.engine.sources import Encode
+from graphdsl.engine.rewrites import fused_kernels, has_small_windows, portable_operations, windows_unrolled
 from graphdsl.engine.strategy import Strategy, Workload, choose_strategy
-from graphdsl.engine.unrolling import has_small_windows, windows_unrolled
+from graphdsl.engine.tensorflow_internals import ConcreteFunction, trace
 
 Method = Literal["train_step", "test_step"]
-Swap = Callable[[Any], contextlib.AbstractContextManager[None]]
+Rewrite = Callable[[keras.Model], contextlib.AbstractContextManager[object]]
 
 
 class UntraceableStep(Exception):
@@ -26,13 +24,14 @@ class Step:
     """One step on a batch, given as the flat list of its tensors. `spec` is the batch's nest of `TensorSpec`s."""
 
     def __init__(
-        self, model: Any, method: Method, spec: Any, encode: Encode | None, batch_size: int, cluster: Cluster
+        self, model: keras.Model, method: Method, spec: Nest, encode: Encode | None, batch_size: int, cluster: Cluster
     ) -> None:
         self.model, self._method, self._spec, self._encode, self._cluster = model, method, spec, encode, cluster
         self.signature = tensors_of(spec)
-        self._steps_asked = 0.0
-        with cluster.scope():
-            self._build_variables()
+        self._steps_planned = 0.0
+        if not self._is_custom():
+            with cluster.scope():  # TensorFlow would trace a step twice if it made variables
+                keras_internals.build_for_training(model, self._symbolic_batch)
         self._unrolled = None
         if cluster.replicas == 1 and has_small_windows(model, batch_size):
             self._unrolled = self._trace(windows_unrolled)
@@ -42,46 +41,41 @@ class Step:
             self._choose(self._plain, batch_size)
 
     @property
-    def function(self) -> Any:
+    def function(self) -> ConcreteFunction:
         """The trace for the present strategy. Only XLA gains by unrolled windows; a graph is much slower with them."""
         return self._plain if self._unrolled is None or self.strategy is Strategy.GRAPH else self._unrolled
 
-    def asked_for(self, steps: float) -> contextlib.AbstractContextManager[None]:
-        """Stay in a graph for a job of so many steps, unless it and the earlier jobs together repay compiling."""
-        self._steps_asked += steps
-        return contextlib.nullcontext() if self.workload.repays_compiling(self._steps_asked) else in_graph(self)
+    def planning(self, steps: float) -> contextlib.AbstractContextManager[None]:
+        """A context to run `steps` in. It avoids XLA unless they and all earlier steps together repay compiling."""
+        self._steps_planned += steps
+        return contextlib.nullcontext() if self.workload.repays_compiling(self._steps_planned) else in_graph(self)
 
     @cached_property
-    def _plain(self) -> Any:
+    def _plain(self) -> ConcreteFunction:
         return self._trace()
 
-    def _trace(self, *more_swaps: Swap) -> Any:
-        swaps = [self._cluster.tracing] if self._cluster.replicas > 1 else [fused_kernels, portable_operations]
+    def _trace(self, *more: Rewrite) -> ConcreteFunction:
+        rewrites = [self._cluster.tracing] if self._cluster.replicas > 1 else [fused_kernels, portable_operations]
         with contextlib.ExitStack() as stack:
-            for swap in [*swaps, *more_swaps]:
-                stack.enter_context(swap(self.model))
+            for rewrite in [*rewrites, *more]:
+                stack.enter_context(rewrite(self.model))
             return trace(self._run, self.signature)
 
-    def _choose(self, function: Any, batch_size: int) -> None:
+    def _choose(self, function: ConcreteFunction, batch_size: int) -> None:
         self.workload = Workload.of(function.graph, batch_size)
         self.strategy = Strategy.GRAPH if self._cluster.replicas > 1 else choose_strategy(self.model, self.workload)
 
-    def _build_variables(self) -> None:
-        """TensorFlow traces a function twice if it makes variables."""
-        if not any(self.model._get_unbuilt_components()) or self._is_custom():
-            return
-        with tf.__internal__.FuncGraph("shapes").as_default():
-            batch = [tf.compat.v1.placeholder(spec.dtype, spec.shape) for spec in self.signature]
-            data = self._keras_data(batch)
-        self.model._symbolic_build(data_batch=data)
+    def _symbolic_batch(self) -> Nest:
+        with tensorflow_internals.symbolic_graph():
+            return self._keras_data([tf.compat.v1.placeholder(spec.dtype, spec.shape) for spec in self.signature])
 
     def _is_custom(self) -> bool:
         return getattr(getattr(self.model, self._method), "__func__", None) is not getattr(keras.Model, self._method)
 
-    def _run(self, *batch: Any) -> None:
+    def _run(self, *batch: tf.Tensor) -> None:
         self._cluster.run(self._run_share, self.model, batch)
 
-    def _run_share(self, batch: list[Any]) -> None:
+    def _run_share(self, batch: Sequence[tf.Tensor]) -> None:
         with _losses_weighted_by_rows(self.model, tf.shape(batch[0])[0]):
             logs = getattr(self.model, self._method)(self._keras_data(batch))
         if not all(tf.TensorShape(value.shape).is_fully_defined() for value in keras.tree.flatten(logs)):
@@ -89,7 +83,7 @@ class Step:
         if self._is_custom() and not (isinstance(logs, dict) and logs.keys() == self.model.get_metrics_result().keys()):
             raise UntraceableStep(f"`{self._method}` must return the results of the model's metrics")
 
-    def _keras_data(self, batch: list[Any]) -> Any:
+    def _keras_data(self, batch: Sequence[tf.Tensor]) -> Nest:
         tensors = iter(batch)
         data = keras.tree.map_structure(lambda spec: None if spec is None else next(tensors), self._spec)
         if self._encode:
@@ -97,9 +91,8 @@ class Step:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         return keras.utils.pack_x_y_sample_weight(x, self._for_every_output(y), self._for_every_output(sample_weight))
 
-    def _for_every_output(self, values: Any) -> Any:
-        outputs = getattr(self.model, "_outputs_struct", None)
-        if isinstance(values, dict) and isinstance(outputs, dict):
+    def _for_every_output(self, values: Nest) -> Nest:
+        if isinstance(values, dict) and (outputs := keras_internals.output_keys(self.model)):
             return dict.fromkeys(outputs) | values if values else None
         return values
 
@@ -109,18 +102,18 @@ def in_graph(step: Step) -> contextlib.AbstractContextManager[None]:
     return replaced(step, "strategy", Strategy.GRAPH)
 
 
-def tensors_of(nest: Any) -> list[Any]:
+def tensors_of(nest: Nest) -> list[tf.Tensor]:
     return [leaf for leaf in keras.tree.flatten(nest) if leaf is not None]
 
 
 @contextlib.contextmanager
-def _losses_weighted_by_rows(model: Any, rows: Any) -> Iterator[None]:
+def _losses_weighted_by_rows(model: keras.Model, rows: tf.Tensor) -> Iterator[None]:
     """Keras weights each output's logged loss by the static batch size, which a trace for every size lacks."""
 
-    def update(tracker: Any, value: Any, sample_weight: Any = None) -> None:
+    def update(tracker: keras.metrics.Mean, value: tf.Tensor, sample_weight: object = None) -> None:
         type(tracker).update_state(tracker, value, sample_weight=rows)
 
     with contextlib.ExitStack() as swaps:
-        for tracker in model._compile_loss.metrics if model._compile_loss else []:
+        for tracker in keras_internals.loss_trackers(model):
             swaps.enter_context(replaced(tracker, "update_state", partial(update, tracker)))
         yield

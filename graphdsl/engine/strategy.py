@@ -1,13 +1,16 @@
-"""How a step is best run. This is read from its operations and never timed: XLA rounds in its own way, so a
-choice that hung on a timing would make one seed give two results."""
+"""Choose between XLA and a graph from a step's operations.
+
+It is never timed: XLA rounds differently, so a choice by timing would let one seed give two results.
+"""
 
 import enum
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
+from graphdsl.engine.keras_internals import all_layers
 from graphdsl.engine.libraries import keras, tf
+from graphdsl.engine.tensorflow_internals import called_graph
 
 _WINDOWED = ("Conv2D", "Conv3D", "DepthwiseConv2d", "MaxPool", "AvgPool", "Resize")
 _RECURRENT = (keras.layers.LSTM, keras.layers.GRU, keras.layers.Bidirectional)
@@ -33,7 +36,7 @@ class Strategy(enum.Enum):
 
 @dataclass(frozen=True)
 class Workload:
-    """What one traced step does: which operations, how many, and a high guess at how long they take."""
+    """What one traced step does: which operations, how many, and an upper estimate of how long they take."""
 
     operations: frozenset[str]
     length: int
@@ -41,7 +44,7 @@ class Workload:
     largest_per_row: int
 
     @classmethod
-    def of(cls, graph: Any, batch_size: int) -> "Workload":
+    def of(cls, graph: tf.Graph, batch_size: int) -> "Workload":
         kinds, seconds, largest = [], 0.0, 1
         lengths = [tensor.shape[1] or 0 for tensor in graph.inputs if (tensor.shape.rank or 0) > 1]
         timesteps = max([_UNKNOWN_LENGTH, *lengths])
@@ -70,7 +73,7 @@ class Workload:
         return any(kind.startswith(prefixes) for kind in self.operations)
 
 
-def choose_strategy(model: Any, workload: Workload) -> Strategy:
+def choose_strategy(model: keras.Model, workload: Workload) -> Strategy:
     # XLA drops these without a word.
     if workload.has("Print", "CheckNumerics", "Write"):
         return Strategy.GRAPH
@@ -78,7 +81,7 @@ def choose_strategy(model: Any, workload: Workload) -> Strategy:
         # The rows stay in the host's memory, and Keras has already decided whether XLA suits this model.
         return Strategy.XLA_STEP if model.jit_compile else Strategy.GRAPH
     # Recurrent layers opt out only for the sake of cuDNN, which a processor does not have.
-    if not all(layer.supports_jit or type(layer) in _RECURRENT for layer in model._flatten_layers()):
+    if not all(layer.supports_jit or type(layer) in _RECURRENT for layer in all_layers(model)):
         return Strategy.GRAPH
     # On a processor, oneDNN slides a window over an image faster than XLA does, and far faster than an XLA loop.
     if workload.has(*_WINDOWED):
@@ -86,19 +89,19 @@ def choose_strategy(model: Any, workload: Workload) -> Strategy:
     return Strategy.XLA_LOOP
 
 
-def _operations(graph: Any, timesteps: int, repeats: int = 1) -> Iterator[tuple[Any, int]]:
+def _operations(graph: tf.Graph, timesteps: int, repeats: int = 1) -> Iterator[tuple[tf.Operation, int]]:
     """Every operation, those in called functions and loop bodies too, with a guess at how often a step runs it."""
     for operation in graph.get_operations():
         yield operation, repeats
         for attribute in operation.op_def.attr:
             if attribute.type == "func":
-                function = graph._get_function(operation.get_attr(attribute.name).name)
+                body = called_graph(graph, operation.get_attr(attribute.name).name)
                 inner_repeats = repeats * (timesteps if "While" in operation.type else 1)
-                if function is not None and function.graph is not None:
-                    yield from _operations(function.graph, timesteps, inner_repeats)
+                if body is not None:
+                    yield from _operations(body, timesteps, inner_repeats)
 
 
-def _size(tensor: Any, batch_size: int) -> int:
+def _size(tensor: tf.Tensor, batch_size: int) -> int:
     if not tensor.shape.rank:
         return 1
     first, *rest = tensor.shape.as_list()

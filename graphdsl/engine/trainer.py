@@ -1,4 +1,4 @@
-"""The training loop: `model.fit`'s order of events, around compiled stretches of Keras' own steps."""
+"""The training loop: `model.fit`'s order of events, around compiled runs of Keras' own steps."""
 
 import contextlib
 import math
@@ -9,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.engine import state
-from graphdsl.engine.epochs import EpochLoop
-from graphdsl.engine.hooks import Attention, attention_needed
+from graphdsl.engine import Source, keras_internals, state
+from graphdsl.engine.epochs import EpochLoop, Granularity, granularity_of
 from graphdsl.engine.libraries import keras, tf
-from graphdsl.engine.meter import Logs, Meter
-from graphdsl.engine.pacing import Pace
 from graphdsl.engine.parallel import Cluster
-from graphdsl.engine.passes import Pass, make_pass, raise_what_xla_hides
-from graphdsl.engine.sources import Source
+from graphdsl.engine.passes import Pass, StepsPerCall, make_pass, raise_on_bad_ids
+from graphdsl.engine.programs import cached
+from graphdsl.engine.state import Logs, MetricReader
 from graphdsl.engine.strategy import Strategy
 
 
@@ -44,14 +42,14 @@ class Trainer:
 
     def __init__(
         self,
-        model: Any,
+        model: keras.Model,
         training: Source,
         validation: Source | None = None,
         *,
         batch_size: int = 32,
         validation_batch_size: int | None = None,
         seed: int | None = 0,
-        callbacks: Sequence[Any] = (),
+        callbacks: Sequence[keras.callbacks.Callback] = (),
         cluster: Cluster | None = None,
     ) -> None:
         self.model, self._cluster = model, cluster or Cluster()
@@ -59,13 +57,11 @@ class Trainer:
         if validation is not None:
             size = validation_batch_size or batch_size
             self._passes.append(make_pass(model, "test_step", validation, size, self._cluster))
-        self._paces = {each: Pace(each, self._cluster) for each in self._passes}
-        self._meter = Meter.of(model)
-        self._callbacks = keras.callbacks.CallbackList(list(callbacks), add_history=True, model=model)
-        # Keras would hand batch hooks to a pool of threads, which pays only when Python runs between all batches.
-        self._callbacks._async_train = self._callbacks._async_test = self._callbacks._async_predict = False
+        self._calls = {each: StepsPerCall(each, self._cluster) for each in self._passes}
+        self._metrics = cached(model, "metrics", lambda: MetricReader(model))
+        self._callbacks = keras_internals.synchronous_callbacks(list(callbacks), model)
         self._history = model.history
-        self._attention = attention_needed(self._callbacks.callbacks)
+        self._granularity = granularity_of(self._callbacks.callbacks)
         self.epoch = 0
         self.interrupted = False
         self._step = 0
@@ -85,7 +81,7 @@ class Trainer:
 
     def train(
         self, epochs: int, on_progress: Callable[[Progress], object] | None = None, pauses: Sequence[int] = ()
-    ) -> Any:
+    ) -> keras.callbacks.History:
         """Train until `epochs` are finished, and return the `History`.
 
         `on_progress` runs between compiled calls, and no call runs past one of the epoch counts in `pauses`.
@@ -94,17 +90,16 @@ class Trainer:
         self._callbacks.set_params(self._callback_params(epochs))
         self.model.stop_training = False
         self._callbacks.on_train_begin()
-        # BackupAndRestore says here where to go on from.
-        self.epoch = self.model._initial_epoch or self.epoch
+        self.epoch = keras_internals.restored_epoch(self.model) or self.epoch
         self._apply_restored()
-        with self._cluster.watched(), contextlib.ExitStack() as choices:
+        with self._cluster.reporting_lost_workers(), contextlib.ExitStack() as choices:
             for batches in self._passes:
-                choices.enter_context(batches.step.asked_for(epochs * batches.steps if batches.steps else math.inf))
+                choices.enter_context(batches.step.planning(epochs * batches.steps if batches.steps else math.inf))
             loop = self._epoch_loop()
             while self.epoch < epochs and not (self.model.stop_training or self.interrupted):
                 if loop is None:
                     self._run_epoch()
-                elif not self._run_ahead(loop, min([epochs, *(pause for pause in pauses if pause > self.epoch)])):
+                elif not self._run_many_epochs(loop, min([epochs, *(pause for pause in pauses if pause > self.epoch)])):
                     loop = None
         self.interrupted &= self.epoch < epochs and not self.model.stop_training
         if self.interrupted:
@@ -139,32 +134,32 @@ class Trainer:
         self._apply_restored()
 
     def _apply_restored(self) -> None:
-        """As a run or an epoch begins, callbacks reset themselves and set the learning rate. This comes after."""
+        """Call this after `on_train_begin` and `on_epoch_begin`, in which callbacks reset their state and the rate."""
         if self._restored:
             state.write(state.changing_variables(self.model), self._restored["variables"])
             for callback, saved in zip(self._callbacks.callbacks, self._restored["callbacks"], strict=True):
                 state.restore_callback(callback, saved)
             self.model.stop_training = self._restored["finished"]
 
-    def _callback_params(self, epochs: int) -> dict[str, Any]:
+    def _callback_params(self, epochs: int) -> dict[str, object]:
         return {"verbose": 0, "epochs": epochs, "steps": self._passes[0].steps}
 
     def _validates(self, epoch: int) -> bool:
         return len(self._passes) > 1
 
     def _epoch_loop(self) -> EpochLoop | None:
-        if self._attention > Attention.EPOCHS or self._step:
+        if self._granularity > Granularity.EPOCHS or self._step:
             return None
-        return EpochLoop.suiting(self._passes, rewindable=self._attention is Attention.VERDICTS)
+        return EpochLoop.if_short(self._passes, rewindable=self._granularity is Granularity.DECISIONS)
 
-    def _run_ahead(self, loop: EpochLoop, epochs: int) -> bool:
+    def _run_many_epochs(self, loop: EpochLoop, epochs: int) -> bool:
         """Run as many epochs as fit in a call, then show them to the callbacks. False if XLA refuses the loop."""
-        count = 1 if self._attention is Attention.EPOCHS else min(loop.capacity, epochs - self.epoch)
+        count = 1 if self._granularity is Granularity.EPOCHS else min(loop.capacity, epochs - self.epoch)
         self._callbacks.on_epoch_begin(self.epoch)
         try:
             records = loop.run(self._passes, self.epoch, count)
         except tf.errors.OpError:
-            self._run_begun_epoch()
+            self._run_passes()
             return False
         for record in records:
             if record is not records[0]:
@@ -178,10 +173,10 @@ class Trainer:
 
     def _run_epoch(self) -> None:
         self._callbacks.on_epoch_begin(self.epoch)
-        self._run_begun_epoch()
+        self._run_passes()
 
-    def _run_begun_epoch(self) -> None:
-        self._meter.reset()
+    def _run_passes(self) -> None:
+        self._metrics.reset()
         if self._step:
             self._apply_restored()
             state.write(self.model.metrics_variables, self._running_metrics)
@@ -201,36 +196,36 @@ class Trainer:
             if not done:
                 break
             self._step += done
-            logs, self._running_metrics = self._meter.read()
+            logs, self._running_metrics = self._metrics.read()
             self._is_finite(logs)
             self._callbacks.on_train_batch_end(self._step - 1, logs)
             if self.model.stop_training:
                 break
             if not batches.is_over(self._step):
                 self._report()
-        return self._meter.read()[0]
+        return self._metrics.read()[0]
 
     def _validation_pass(self) -> Logs:
         batches, step = self._passes[1], 0
         self.model.stop_evaluating = False
         self._callbacks.on_test_begin()
-        self._meter.reset()
+        self._metrics.reset()
         batches.begin(self.epoch)
         while not (batches.is_over(step) or self.interrupted or self.model.stop_evaluating):
             done = self._advance(batches, self._callbacks.on_test_batch_begin, step)
             if not done:
                 break
             step += done
-            if self._attention is Attention.BATCHES:
-                self._callbacks.on_test_batch_end(step - 1, self._meter.read()[0])
-            self._heed_stop_request()
-        logs = self._meter.read()[0]
+            if self._granularity is Granularity.BATCHES:
+                self._callbacks.on_test_batch_end(step - 1, self._metrics.read()[0])
+            self._check_for_stop()
+        logs = self._metrics.read()[0]
         self._callbacks.on_test_end(logs)
         return logs
 
     def _advance(self, batches: Pass, on_batch_begin: Callable[[int], None], step: int) -> int:
-        if self._attention is not Attention.BATCHES:
-            return self._paces[batches].advance()
+        if self._granularity is not Granularity.BATCHES:
+            return self._calls[batches].advance()
         on_batch_begin(step)
         return batches.advance(1)
 
@@ -241,9 +236,9 @@ class Trainer:
     def _report(self) -> None:
         if self._on_progress:
             self._on_progress(Progress(self.epoch, self._step, self._passes[0].steps, self._logs))
-        self._heed_stop_request()
+        self._check_for_stop()
 
-    def _heed_stop_request(self) -> None:
+    def _check_for_stop(self) -> None:
         self.interrupted = not self._cluster.least(int(not self._stop_requested))
 
     def _is_finite(self, logs: Logs) -> bool:
@@ -251,7 +246,7 @@ class Trainer:
         if not math.isfinite(loss + logs.get("val_loss", 0.0)) and not self._has_looked_for_bad_ids:
             self._has_looked_for_bad_ids = True
             for batches in self._passes:
-                raise_what_xla_hides(batches, self.epoch)
+                raise_on_bad_ids(batches, self.epoch)
         if not math.isfinite(loss):
             self._on_non_finite_loss(logs)
         return math.isfinite(loss)

@@ -13,11 +13,12 @@ import numpy as np
 
 from graphdsl.check import check
 from graphdsl.codegen import python_source
-from graphdsl.compiler.keras_state import complaint, deep_graphs
+from graphdsl.compiler.keras_state import complaint
 from graphdsl.compiler.model import answering_outputs
 from graphdsl.core.config import Formula
 from graphdsl.core.diagnostics import Diagnostic, GraphdslError, SpecError, error, listing, warning
 from graphdsl.core.graph import Yaml
+from graphdsl.core.process import deep_graphs
 from graphdsl.core.writing import replacing
 from graphdsl.engine.libraries import keras
 from graphdsl.export.comparison import Answers, Probes, differences, predictions, probes_for

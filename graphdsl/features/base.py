@@ -50,7 +50,7 @@ OnGap = Literal["fill", "drop", "error"]
 
 
 def keras_ops() -> Any:
-    from graphdsl.engine.startup import load_keras
+    from graphdsl.engine.libraries import load_keras
 
     return load_keras().ops
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphdsl.analysis import analyse
-from graphdsl.compiler.keras_state import deep_graphs, fresh_names, keras
+from graphdsl.compiler.keras_state import fresh_names, keras
 from graphdsl.compiler.model import trace
 from graphdsl.compiler.model_files import open_model, read_compile_config, saved_by
 from graphdsl.compiler.naming import chosen_name, end_names, model_name
@@ -16,6 +16,7 @@ from graphdsl.compiler.uses import functional
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, has_errors, warning
 from graphdsl.core.graph import DataSizes, Yaml
+from graphdsl.core.process import deep_graphs
 from graphdsl.importer.compile_settings import CompileSettings
 from graphdsl.importer.model_reader import read_model
 from graphdsl.importer.patterns import condense

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.compiler.keras_state import complaint, deep_graphs, fresh_names, keras
+from graphdsl.compiler.keras_state import complaint, fresh_names, keras
 from graphdsl.compiler.objects import scorer
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.graph import Graph, Obj, Output
 from graphdsl.core.losses import MINIMIZE
+from graphdsl.core.process import deep_graphs
 from graphdsl.datasets.split import Split
 from graphdsl.engine.inference import Predictor
 from graphdsl.engine.libraries import tf

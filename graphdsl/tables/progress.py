@@ -58,6 +58,9 @@ class _Forgiving:
         with silenced_on(OSError, self._stream):
             self._stream.flush()
 
+    def close(self) -> None:
+        """absl closes the stream that it saw on import, at exit, and the real one is not its to close."""
+
     def __getattr__(self, name: str) -> object:
         return getattr(self._stream, name)
 

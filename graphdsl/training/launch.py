@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphdsl.check import check, check_statically
-from graphdsl.compiler.random_state import keeping_random_state
 from graphdsl.core.config import Data, Definition
 from graphdsl.core.diagnostics import Span, SpecError, error
-from graphdsl.engine.startup import preload_keras
+from graphdsl.engine.libraries import keeping_random_state, preload_keras
 from graphdsl.runs import folder
 from graphdsl.runs.record import read_record
 from graphdsl.tables.progress import ignoring_closed_pipes, silenced

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.compiler.keras_state import deep_graphs
 from graphdsl.core.diagnostics import SpecError, error
+from graphdsl.core.process import deep_graphs
 from graphdsl.core.writing import WriteError, replacing, strict_json, write_text
 from graphdsl.diagram import svg
 from graphdsl.engine.parallel import Cluster, WorkerLost

@@ -10,11 +10,12 @@ import numpy as np
 
 from graphdsl.check import Checked, require_room
 from graphdsl.compiler.freezing import freeze
-from graphdsl.compiler.keras_state import complaint, deep_graphs, keras
+from graphdsl.compiler.keras_state import complaint, keras
 from graphdsl.compiler.model import Built, build_model
 from graphdsl.compiler.objects import compile_model, implied_targets
 from graphdsl.core.config import Stage
 from graphdsl.core.diagnostics import SpecError, error
+from graphdsl.core.process import deep_graphs
 from graphdsl.datasets.dataset import Prepared
 from graphdsl.engine.libraries import tf
 from graphdsl.engine.parallel import Cluster
@@ -91,6 +92,7 @@ class TrainingJob:
                     # Keras takes the layers of an output that is only computed for a forgotten loss.
                     warnings.filterwarnings("ignore", "Gradients do not exist")
                     warnings.filterwarnings("ignore", "The model does not have any trainable weights")
+                    warnings.filterwarnings("ignore", ".*does not support masking")
                     trainer = self._trainer(callbacks)
                     supervisor.run_stage(self, trainer)
             except NonFiniteLoss as fault:

@@ -1,9 +1,8 @@
-"""Trials can be ranked only if they answer the same question about the same rows."""
+"""Refuse trials that cannot be ranked together: those with another metric, other targets or other held-out rows."""
 
 from __future__ import annotations
 
 from dataclasses import fields, is_dataclass
-from typing import Any
 
 from graphdsl.analysis import log_names
 from graphdsl.core.config import Definition
@@ -52,7 +51,7 @@ def refuse_unfair(space: Space, variant: Definition, subject: str, place: Place)
         hint = "set `tune.metric` to a metric that every trial has under `metrics`, such as `val_mae` or `val_accuracy`"
         raise SpecError(error("incomparable-trials", message, place, hint))
     for (output, _), (other, _) in zip(ours, theirs, strict=True):
-        if _question(base.graph, output) != _question(variant.graph, other):
+        if _targets(base.graph, output) != _targets(variant.graph, other):
             message = f"{subject} changes what `{output.name}` has to predict, so trials could not be ranked by it"
             raise SpecError(error("incomparable-trials", message, place, "train each such variant with --set"))
 
@@ -62,7 +61,7 @@ def other_rows(subject: str, place: Place) -> SpecError:
     return SpecError(error("incomparable-trials", message, place, "train each such variant with --set"))
 
 
-def unplaced(value: Any) -> Any:
+def unplaced(value: object) -> object:
     """A setting without the places where it was written."""
     if isinstance(value, dict):
         return {key: unplaced(item) for key, item in value.items()}
@@ -74,12 +73,12 @@ def unplaced(value: Any) -> Any:
     return value
 
 
-def _measures(scores: list[tuple[Output, int | None]]) -> list[Any]:
+def _measures(scores: list[tuple[Output, int | None]]) -> list[object]:
     return [(output.name, output.loss if at is None else output.metrics[at]) for output, at in scores]
 
 
-def _question(graph: Graph, output: Output) -> list[Feature]:
-    """Numbers are scored in their own units, so their scale is no part of it."""
+def _targets(graph: Graph, output: Output) -> list[Feature]:
+    """What an output predicts. A number's `scale` is left out, since numbers are scored in their own units."""
     features: tuple[Feature, ...] = (output.target,) if output.target else ()
     if output.target and (copied := output.target.copied_input):
         features = next(node.read for node in graph.inputs if node.name == copied)

@@ -8,16 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from graphdsl.core.diagnostics import SpecError
 from graphdsl.core.graph import Graph
+from graphdsl.engine.libraries import keras
 from graphdsl.scoring.baselines import guess_for, scaled_targets
 from graphdsl.scoring.evaluator import Evaluator, metric_labels
 from graphdsl.training.callbacks import higher_is_better
 from graphdsl.training.run_plan import Plan
 from graphdsl.tune.fairness import DEFAULT_METRIC, ranked_scores
-from graphdsl.tune.trial_data import Round
+from graphdsl.tune.trial_data import Fold
 
 
 class Objective:
@@ -39,7 +39,7 @@ class Objective:
             hint = 'give the metric a class with `_direction = "up"` or `"down"`, as Keras\' own have'
             raise SpecError(replace(fault.diagnostics[0], hint=hint)) from None
 
-    def measure(self, graph: Graph, model: Any, rows: Round) -> Callable[[], float]:
+    def measure(self, graph: Graph, model: keras.Model, rows: Fold) -> Callable[[], float]:
         """A function that gives the model's value as it stands."""
         scores = ranked_scores(graph, self._metric)
         evaluator = Evaluator(graph, model, rows.prepared.preprocessor)

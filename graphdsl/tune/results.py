@@ -1,4 +1,4 @@
-"""What a search leaves in its run: `search.json`, by which it is known again, and `trials.csv` for people."""
+"""What a search leaves in its run: `search.json`, which identifies it for resuming, and `trials.csv` for people."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def read_identity(run: Path) -> Identity:
         return Identity(**{field.name: saved[field.name] for field in fields(Identity)})
 
 
-def table_of(search: Search) -> list[dict[str, Any]]:
+def table_of(search: Search) -> list[dict[str, object]]:
     return [
         {"trial": it.number, "state": it.state, search.metric: it.value, **it.parameters}
         | {"seconds": it.seconds, "note": it.note}

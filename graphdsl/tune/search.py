@@ -2,36 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import optuna
+from optuna.storages import RDBStorage
 from optuna.trial import TrialState
 
 from graphdsl.check import check
-from graphdsl.core.diagnostics import Diagnostic, SpecError, error, listing
+from graphdsl.core.diagnostics import Diagnostic, GraphdslError, SpecError, error, listing
 from graphdsl.engine.parallel import Cluster
+from graphdsl.language import read_spec
 from graphdsl.report.content import Search, Trial
 from graphdsl.runs import folder
 from graphdsl.runs.record import read_record
 from graphdsl.runs.run import Run, open_run
-from graphdsl.tables.progress import announce
+from graphdsl.tables.progress import announce, silenced
 from graphdsl.training.run_plan import Plan, make_plan
 from graphdsl.training.session import Session
 from graphdsl.training.stages import TrainingJob
-from graphdsl.tune.heartbeats import Heartbeats, SoleWorker
-from graphdsl.tune.ledger import Ledger
 from graphdsl.tune.objective import Objective
 from graphdsl.tune.results import Identity, read_identity, write_search
 from graphdsl.tune.space import Space, described
 from graphdsl.tune.storage import Database, embedded
+from graphdsl.tune.study import TrialStore
 from graphdsl.tune.trial_data import TrialData
-from graphdsl.tune.worker import SECONDS_BETWEEN_LOOKS, Worker
+from graphdsl.tune.tuning import Paused
+from graphdsl.tune.worker import SECONDS_BETWEEN_POLLS, Worker
 
 _TOTAL, _IS_CLOSED = "trials", "closed"
 _SECONDS_BETWEEN_TABLES = 5.0
@@ -50,13 +52,24 @@ class Result:
 
 
 class Searcher:
-    def __init__(self, space: Space, data: TrialData, trials: int, verbose: bool) -> None:
+    """`wants_pause` is asked between trials. `was_paused` goes on from a pause as if there had been none."""
+
+    def __init__(
+        self,
+        space: Space,
+        data: TrialData,
+        trials: int,
+        verbose: bool,
+        wants_pause: Callable[[], bool] | None,
+        was_paused: bool,
+    ) -> None:
         self._space, self._data, self._verbose = space, data, verbose
+        self._wants_pause, self._was_paused = wants_pause, was_paused
         self._objective, self._identity = Objective(data.plan), Identity.of(data.plan, data.folds)
         self._total = space.at_most(trials)
 
     def alone(self, place: Path | None, resume: bool) -> Result:
-        """The study is a file in the run."""
+        """Search in this process only, with the study as a file in the run."""
         name = self._space.base.name
         place = place or (folder.latest_run(name, folder.SEARCH) if resume else None)
         resuming = resume and place is not None and (place / folder.SEARCH).is_file()
@@ -67,7 +80,7 @@ class Searcher:
             else:
                 write_search(path, self._identity, Search(self._objective.name, []))
             with embedded(path / folder.STUDY) as storage:
-                search = self._search(storage, SoleWorker(), path)
+                search = self._search(storage, path)
             return Result.of(search, self._train_winner(search, path))
 
     def together(self, database: Database, place: Path | None, resume: bool) -> Result:
@@ -75,48 +88,60 @@ class Searcher:
         if place and (place / folder.SEARCH).is_file():
             self._identity.refuse_changes(place)
         with database.opened() as storage:
-            self._look_for_other_studies(storage, database, resume)
-            search = self._search(storage, Heartbeats(), None)
+            if not self._was_paused:
+                self._look_for_other_studies(storage, database, resume)
+            search = self._search(storage, None)
             # The right to train the winner is the one place in a study of its own.
-            claims = Ledger(storage, f"{self._identity.study_name}/winner", Heartbeats())
+            claims = TrialStore(storage, f"{self._identity.study_name}/winner")
             while not (held := claims.trials()) or held[0].state != TrialState.COMPLETE:
                 if held:
-                    time.sleep(SECONDS_BETWEEN_LOOKS)
+                    time.sleep(SECONDS_BETWEEN_POLLS)
                     continue
-                with claims.taking({}, {}, most=1) as job:
-                    if job:
+                with claims.start({}, {}, most=1) as claim:
+                    if claim:
                         run = self._write_shared_run(search, place)
-                        job.finish(TrialState.COMPLETE, 0.0, path=str(run.path.resolve()), host=socket.gethostname())
+                        claim.finish(TrialState.COMPLETE, 0.0, path=str(run.path.resolve()), host=socket.gethostname())
                         return Result.of(search, run)
         path, host = Path(held[0].user_attrs["path"]), held[0].user_attrs["host"]
         if visible := next((it for it in (place, path) if it and self._holds_this_search(it)), None):
             return Result.of(search, open_run(visible))
         return Result(search, None, f"{host}:{path}", self._data.plan.diagnostics)
 
-    def _search(self, storage: Any, heartbeats: Heartbeats, path: Path | None) -> Search:
+    def _search(self, storage: RDBStorage, path: Path | None) -> Search:
         objective = self._objective
-        ledger = Ledger(storage, self._identity.study_name, heartbeats, objective.maximise)
-        worker = Worker(self._space, self._data, objective, ledger, self._verbose)
-        self._join(ledger, len(worker.so_far().trials))
+        store = TrialStore(storage, self._identity.study_name, objective.maximise)
+        worker = Worker(self._space, self._data, objective, store, self._verbose)
+        if not self._was_paused:
+            self._join(store, len(worker.so_far().trials))
         due = 0.0
         try:
-            while worker.advance(ledger.study.user_attrs[_TOTAL]):
+            while worker.advance(store.study.user_attrs[_TOTAL]):
                 if path and time.monotonic() > due:
                     write_search(path, self._identity, worker.so_far())
                     due = time.monotonic() + _SECONDS_BETWEEN_TABLES
+                if self._wants_pause and self._wants_pause() and self._can_resume():
+                    raise Paused(path)
         finally:
             if path:
                 write_search(path, self._identity, worker.so_far())
         search = worker.so_far()
         if not search.has_winner:
             raise worker.all_failed()
-        ledger.study.set_user_attr(_IS_CLOSED, True)
+        store.study.set_user_attr(_IS_CLOSED, True)
         return search
 
-    def _join(self, ledger: Ledger, done: int) -> None:
+    def _can_resume(self) -> bool:
+        """Whether the spec and the data are still as they were read. If not, the search never pauses."""
+        self._wants_pause, base = None, self._space.base
+        with contextlib.suppress(GraphdslError, OSError), silenced():
+            plan = make_plan(check(read_spec(base.source, base.overrides)).raise_on_error(), self._data.plan.data)
+            return Identity.of(plan, self._data.folds) == self._identity
+        return False
+
+    def _join(self, store: TrialStore, done: int) -> None:
         """The number of trials is that of the worker who came last."""
-        if not ledger.study.user_attrs.get(_IS_CLOSED):
-            ledger.study.set_user_attr(_TOTAL, self._total)
+        if not store.study.user_attrs.get(_IS_CLOSED):
+            store.study.set_user_attr(_TOTAL, self._total)
         elif self._total > done:
             message = f"this search ended after {done:,} trials, and its winner was chosen for the test rows"
             hint = "start a new one: without --resume, or in a shared storage under another `name`"
@@ -126,7 +151,7 @@ class Searcher:
         whole = ", which is every combination," if self._space.at_most(self._total + 1) == self._total else ""
         self._say(f"trials: {self._total:,}{whole} for {aim}" + (f"; {done:,} done" if done else ""))
 
-    def _look_for_other_studies(self, storage: Any, database: Database, resume: bool) -> None:
+    def _look_for_other_studies(self, storage: RDBStorage, database: Database, resume: bool) -> None:
         ours, name = self._identity.study_name, self._space.base.name
         namesake = re.compile(f"{re.escape(name)}-[0-9a-f]{{{len(ours) - len(name) - 1}}}")
         studies = list(filter(namesake.fullmatch, optuna.get_all_study_names(storage)))

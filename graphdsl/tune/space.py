@@ -15,7 +15,7 @@ from graphdsl.language import read_spec
 
 # A number from each range, and a choice as its JSON text: a study can hold neither lists nor mappings.
 Point = Mapping[str, Any]
-Values = dict[str, Any]  # by path, as `--set` would give them
+Values = dict[str, object]  # by path, as `--set` would give them
 
 
 class Space:
@@ -24,7 +24,7 @@ class Space:
     def __init__(self, base: Definition, settings: TuneConfig) -> None:
         self.base, self.settings = base, settings
         given = {path: (base.overrides[path],) for path in settings.space if path in base.overrides}
-        self.axes: dict[str, Range | dict[str, Any]] = {
+        self.axes: dict[str, Range | dict[str, object]] = {
             path: axis
             if isinstance(axis, Range)
             else {json.dumps(choice, ensure_ascii=False): choice for choice in axis}
@@ -32,9 +32,9 @@ class Space:
         }
 
     @property
-    def grid(self) -> dict[str, Sequence[Any]] | None:
-        """Every axis' points, unless one has no end of them."""
-        grid: dict[str, Sequence[Any]] = {}
+    def grid(self) -> dict[str, Sequence[object]] | None:
+        """The values of each axis, or None if any is continuous."""
+        grid: dict[str, Sequence[object]] = {}
         for path, axis in self.axes.items():
             if not isinstance(axis, Range):
                 grid[path] = list(axis)
@@ -53,7 +53,7 @@ class Space:
     def values_at(self, point: Point) -> Values:
         return {path: point[path] if isinstance(axis, Range) else axis[point[path]] for path, axis in self.axes.items()}
 
-    def extremes(self) -> Iterator[tuple[str, Any]]:
+    def extremes(self) -> Iterator[tuple[str, object]]:
         """Each choice, and both ends of each range, with its path."""
         for path, axis in self.axes.items():
             for value in (axis.low, axis.high) if isinstance(axis, Range) else axis.values():
@@ -63,8 +63,8 @@ class Space:
         source, overrides = self._source()
         return read_spec(source, {path: value for path, value in overrides.items() if path not in values} | values)
 
-    def _source(self) -> tuple[Path | Mapping[str, Any], Mapping[str, Any]]:
-        """The file gives messages their places. Once it is edited or gone, the spec as it was first read stands in."""
+    def _source(self) -> tuple[Path | Mapping[str, object], Mapping[str, object]]:
+        """The file, so that messages have places; or, once it is edited or gone, the spec as it was first read."""
         base = self.base
         with contextlib.suppress(SpecError, OSError):
             if read_spec(base.source, base.overrides).document == base.document:
@@ -73,14 +73,14 @@ class Space:
         return {"name": base.name, **base.document, "data": data}, {}
 
 
-def shown(value: Any) -> str:
+def shown(value: object) -> str:
     """A value on one line, in a form that `--set` takes."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def shown_briefly(value: Any) -> str:
+def shown_briefly(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else shown(value)
 
 
-def described(values: Mapping[str, Any]) -> str:
+def described(values: Mapping[str, object]) -> str:
     return "  ".join(f"{path}={shown_briefly(value)}" for path, value in values.items())

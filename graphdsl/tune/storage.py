@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 import sqlite3
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import optuna
@@ -16,6 +17,9 @@ from optuna.storages import RDBStorage
 
 from graphdsl.core.diagnostics import DataError, Span, SpecError, error
 from graphdsl.core.extras import require_extra
+from graphdsl.core.process import log_level
+
+HEARTBEAT = {"heartbeat_interval": 2, "grace_period": 30}  # seconds between beats, and until a worker counts as dead
 
 _FAULTS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError)
 _SECRET_WORDS = ("pass", "pwd", "secret", "token")
@@ -30,7 +34,7 @@ def embedded(path: Path) -> Iterator[RDBStorage]:
     # Not by a URL, in which a folder's `?` or `{` would mean something.
     options = {"creator": lambda: sqlite3.connect(path), "poolclass": sqlalchemy.pool.StaticPool}
     try:
-        with _in_use(_opened("sqlite://", options)) as storage:
+        with _connected("sqlite://", engine_kwargs=options) as storage:
             yield storage
     except _FAULTS as fault:
         message = f"cannot use the study in `{path}`: {_gist(fault)}"
@@ -64,8 +68,9 @@ class Database:
 
     @contextmanager
     def opened(self) -> Iterator[RDBStorage]:
+        url = self._url.render_as_string(hide_password=False)
         try:
-            with _in_use(_opened(self._url.render_as_string(hide_password=False), {"pool_pre_ping": True})) as storage:
+            with _connected(url, engine_kwargs={"pool_pre_ping": True}, **HEARTBEAT) as storage:
                 yield storage
         except _FAULTS as fault:
             cause = _gist(fault)
@@ -75,7 +80,7 @@ class Database:
             raise DataError(error("storage-failed", f"cannot use `{self}`: {cause}", hint=hint)) from None
 
 
-def _parsed(text: str) -> Any:
+def _parsed(text: str) -> sqlalchemy.URL:
     """No message quotes the text. Where an `@` is ambiguous, a part of the password would pass for the host."""
     before_host = text.rpartition("@")[0]
     try:
@@ -86,34 +91,28 @@ def _parsed(text: str) -> Any:
         raise SpecError(error("bad-storage", "the storage is not a database's URL", hint=_URL_HINT)) from None
 
 
-def _opened(url: str, options: dict[str, Any]) -> RDBStorage:
-    for _ in range(_SETUP_ATTEMPTS - 1):
+@contextmanager
+def _connected(url: str, **options: object) -> Iterator[RDBStorage]:
+    # Optuna would announce every study that it makes, and it sets Alembic's level.
+    with log_level("optuna", logging.ERROR), log_level("alembic", logging.WARNING):
+        storage = _storage(url, options, _SETUP_ATTEMPTS)
         try:
-            return _storage(url, options)
-        except sqlalchemy.exc.DBAPIError as fault:
-            if fault.statement is None:  # it was the connection that failed
-                raise
-        time.sleep(_SECONDS_BETWEEN_ATTEMPTS)  # workers that start together race to make the tables
-    return _storage(url, options)
+            yield storage
+        finally:
+            storage.engine.dispose()
 
 
-def _storage(url: str, options: dict[str, Any]) -> RDBStorage:
+def _storage(url: str, options: dict[str, object], attempts: int) -> RDBStorage:
     try:
-        return RDBStorage(url, options)
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            return RDBStorage(url, **options)
     except (RuntimeError, TypeError) as fault:  # tables from another release of Optuna, or an unknown option
         raise optuna.exceptions.StorageInternalError(str(fault)) from None
-
-
-@contextmanager
-def _in_use(storage: RDBStorage) -> Iterator[RDBStorage]:
-    """Optuna would announce every study that it makes."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        yield storage
-    finally:
-        optuna.logging.set_verbosity(verbosity)
-        storage.engine.dispose()
+    except sqlalchemy.exc.DBAPIError as fault:
+        if fault.statement is None or attempts == 1:  # with no statement, it was the connection that failed
+            raise
+    time.sleep(_SECONDS_BETWEEN_ATTEMPTS)  # workers that start together race to make the tables
+    return _storage(url, options, attempts - 1)
 
 
 def _gist(fault: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""One trial: check its spec, train it, and give it up once it has fallen behind."""
+"""One trial: check its spec, train it, and stop it early if it is pruned."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+
+from optuna import TrialPruned
+from optuna.trial import TrialState
 
 from graphdsl.check import check
 from graphdsl.compiler.keras_state import complaint
@@ -18,79 +20,78 @@ from graphdsl.training.history import epochs_in
 from graphdsl.training.stages import Supervisor, TrainingJob
 from graphdsl.tune.fairness import refuse_unfair
 from graphdsl.tune.objective import Objective
-from graphdsl.tune.pruning import judged_epochs
+from graphdsl.tune.sampling import judged_epochs
 from graphdsl.tune.space import Space, Values
 from graphdsl.tune.trial_data import TrialData
 
-# Told how far a trial has come, in epochs or folds, and its value there. Says whether it has fallen behind.
-Referee = Callable[[int, float], bool]
+# Takes the epochs or folds done so far, and the trial's value after them.
+ShouldPrune = Callable[[int, float], bool]
 
 
 @dataclass(frozen=True)
-class Ending:
-    state: Literal["complete", "pruned", "failed"]
+class TrialResult:
+    state: TrialState
     value: float | None = None
     cause: Diagnostic | None = None
 
 
-class _FallenBehindError(Exception):
-    def __init__(self, value: float) -> None:
-        self.value = value
-
-
+@dataclass(frozen=True)
 class TrialRunner:
-    def __init__(self, space: Space, data: TrialData, objective: Objective) -> None:
-        self._space, self._data, self._objective = space, data, objective
+    space: Space
+    data: TrialData
+    objective: Objective
 
-    def run(self, values: Values, referee: Referee, title: str, display: Display | None) -> Ending:
+    def run(self, values: Values, should_prune: ShouldPrune, title: str, display: Display | None) -> TrialResult:
         try:
-            return Ending("complete", self._train(values, referee, title, display))
-        except _FallenBehindError as behind:
-            return Ending("pruned", behind.value)
+            return TrialResult(TrialState.COMPLETE, self._train(values, should_prune, title, display))
+        except TrialPruned as pruned:
+            return TrialResult(TrialState.PRUNED, pruned.args[0])
         except GraphdslError as fault:
-            return Ending("failed", cause=next(found for found in fault.diagnostics if found.severity == "error"))
+            cause = next(found for found in fault.diagnostics if found.severity == "error")
         except (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError) as fault:
-            return Ending("failed", cause=error("training-failed", f"Keras stopped the training: {complaint(fault)}"))
+            cause = error("training-failed", f"Keras stopped the training: {complaint(fault)}")
+        return TrialResult(TrialState.FAIL, cause=cause)
 
-    def _train(self, values: Values, referee: Referee, title: str, display: Display | None) -> float:
-        definition = self._space.spec_with(values)
+    def _train(self, values: Values, should_prune: ShouldPrune, title: str, display: Display | None) -> float:
+        definition = self.space.spec_with(values)
         checked = check(definition).raise_on_error()
-        refuse_unfair(self._space, definition, "this trial", self._space.settings.origin.at("space"))
-        rounds, scores = self._data.rounds(checked), []
-        for number, rows in enumerate(rounds, 1):
+        refuse_unfair(self.space, definition, "this trial", self.space.settings.origin.at("space"))
+        folds, scores = self.data.folds_for(checked), []
+        for number, rows in enumerate(folds, 1):
             fit = TrainingJob(check(definition, rows.prepared.preprocessor.sizes()).raise_on_error(), rows.prepared)
-            measure = self._objective.measure(definition.graph, fit.built.model, rows)
-            fold = f"fold {number}/{len(rounds)}  " if len(rounds) > 1 else ""
-            fit.train(_TrialSupervisor(title + fold, display, measure, None if fold else referee))
+            measure = self.objective.measure(definition.graph, fit.built.model, rows)
+            fold = f"fold {number}/{len(folds)}  " if len(folds) > 1 else ""
+            fit.train(_TrialSupervisor(title + fold, display, measure, None if fold else should_prune))
             scores.append(measure())
             if not math.isfinite(scores[-1]):
-                raise SpecError(error("non-finite-loss", f"`{self._objective.name}` came out as {scores[-1]}"))
-            if number < len(rounds) and referee(number, statistics.fmean(scores)):
-                raise _FallenBehindError(statistics.fmean(scores))
+                raise SpecError(error("non-finite-loss", f"`{self.objective.name}` came out as {scores[-1]}"))
+            if number < len(folds) and should_prune(number, statistics.fmean(scores)):
+                raise TrialPruned(statistics.fmean(scores))
         return statistics.fmean(scores)
 
 
+@dataclass
 class _TrialSupervisor(Supervisor):
-    """Looks at the model after a few epochs only. Between them the engine runs as it would for `train`."""
+    """Scores the model after a few epochs only. Between them the engine runs as it would for `train`."""
 
-    def __init__(
-        self, title: str, display: Display | None, measure: Callable[[], float], referee: Referee | None
-    ) -> None:
-        self._title, self._display, self._measure, self._referee = title, display, measure, referee
+    title: str
+    display: Display | None
+    measure: Callable[[], float]
+    should_prune: ShouldPrune | None
 
     def run_stage(self, fit: TrainingJob, trainer: Trainer) -> None:
-        stages, referee = fit.checked.definition.train.stages, self._referee
+        stages, should_prune = fit.checked.definition.train.stages, self.should_prune
         before = sum(map(epochs_in, fit.stages))
-        pauses = [epoch - before for epoch in judged_epochs(stages) if epoch > before] if referee else []
+        pauses = [epoch - before for epoch in judged_epochs(stages) if epoch > before] if should_prune else []
         most = before + sum(stage.epochs for stage in stages[len(fit.stages) :])
-        progress = Progress(self._title, most, True, self._display) if self._display else None
+        progress = Progress(self.title, most, True, self.display) if self.display else None
 
         def on_progress(position: Position) -> None:
             if progress:
                 progress.update(before + position.epoch + position.step / (position.steps or 1), position.logs)
-            if referee and position.epoch in pauses and not position.step and not trainer.model.stop_training:
-                value = self._measure()
-                if referee(before + position.epoch, value):
-                    raise _FallenBehindError(value)
+            if should_prune and position.epoch in pauses and not position.step and not trainer.model.stop_training:
+                value = self.measure()
+                if should_prune(before + position.epoch, value):
+                    raise TrialPruned(value)
 
         trainer.train(fit.stage.epochs, on_progress, pauses)

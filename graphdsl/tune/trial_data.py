@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from graphdsl.analysis import data_slots
 from graphdsl.check import Checked
-from graphdsl.core.config import Definition
+from graphdsl.core.config import Data, Definition
 from graphdsl.datasets.dataset import Dataset, Prepared
 from graphdsl.datasets.split import Split
 from graphdsl.features.preprocessor import parsed_bytes
@@ -22,8 +21,8 @@ _MOST_VARIANTS = 8
 
 
 @dataclass(frozen=True)
-class Round:
-    """One model's rows. `ranked` are the validation rows or a fold, and never test rows."""
+class Fold:
+    """The rows that one model trains on, and those that it is ranked on: validation rows, never test rows."""
 
     prepared: Prepared
     ranked: Split
@@ -31,49 +30,49 @@ class Round:
 
 @dataclass
 class _Variant:
-    asked: Any
+    settings: object
     dataset: Dataset
     # By whether there are callbacks, for which a fold sets rows aside.
-    rounds: dict[bool, list[Round]] = field(default_factory=dict)
+    folds: dict[bool, list[Fold]] = field(default_factory=dict)
 
 
 class TrialData:
     """`plan` is that of the spec as it was written."""
 
-    def __init__(self, base: Checked, data: Any, folds: int | None) -> None:
+    def __init__(self, base: Checked, data: Data | None, folds: int | None) -> None:
         self.plan, self.folds = make_plan(base, data), folds
-        self._base = _Variant(_asked_by(base), self.plan.dataset)
+        self._base = _Variant(_data_settings(base), self.plan.dataset)
         self._others: list[_Variant] = []  # the one last used comes last
         size = len(self.plan.dataset) * parsed_bytes(self.plan.prepared.preprocessor.encoders)
         self._most_others = max(1, min(_MOST_VARIANTS, memory_budget() // max(1, size) - 1))
-        self.rounds(base)  # too few rows for the folds is no one trial's fault
+        self.folds_for(base)  # too few rows for the folds is no one trial's fault
 
     def dataset(self, checked: Checked) -> Dataset:
         return self._variant(checked).dataset
 
-    def rounds(self, checked: Checked) -> list[Round]:
+    def folds_for(self, checked: Checked) -> list[Fold]:
         variant = self._variant(checked)
-        is_watched = self.folds is not None and any(stage.callbacks for stage in checked.definition.train.stages)
-        if is_watched not in variant.rounds:
-            variant.rounds[is_watched] = self._prepare(checked.definition, variant.dataset)
-        return variant.rounds[is_watched]
+        has_callbacks = self.folds is not None and any(stage.callbacks for stage in checked.definition.train.stages)
+        if has_callbacks not in variant.folds:
+            variant.folds[has_callbacks] = self._prepare(checked.definition, variant.dataset)
+        return variant.folds[has_callbacks]
 
-    def _prepare(self, definition: Definition, dataset: Dataset) -> list[Round]:
+    def _prepare(self, definition: Definition, dataset: Dataset) -> list[Fold]:
         if self.folds is None:
             prepared = self.plan.prepared if dataset is self.plan.dataset else dataset.prepare()
-            return [Round(prepared, prepared.validation)]
+            return [Fold(prepared, prepared.validation)]
         folds = map(dataset.prepare, scored_folds(definition, dataset, self.folds))
-        return [Round(prepared, prepared.test) for prepared in folds]  # a scored fold's `test` is the fold itself
+        return [Fold(prepared, prepared.test) for prepared in folds]  # a scored fold's `test` is the fold itself
 
     def _variant(self, checked: Checked) -> _Variant:
-        asked = _asked_by(checked)
-        if asked == self._base.asked:
+        settings = _data_settings(checked)
+        if settings == self._base.settings:
             return self._base
-        found = next((variant for variant in self._others if variant.asked == asked), None)
+        found = next((variant for variant in self._others if variant.settings == settings), None)
         self._others = [variant for variant in self._others if variant is not found]
         if found is None:
             del self._others[: max(0, len(self._others) + 1 - self._most_others)]
-            found = _Variant(asked, self._read(checked))
+            found = _Variant(settings, self._read(checked))
         self._others.append(found)
         return found
 
@@ -86,7 +85,7 @@ class TrialData:
         return dataset
 
 
-def _asked_by(checked: Checked) -> Any:
+def _data_settings(checked: Checked) -> object:
     definition = checked.definition
     return unplaced((definition.data, data_slots(definition, checked.analysis)))
 

@@ -1,17 +1,17 @@
-"""`tune`: everything that can be refused is refused first, while TensorFlow loads; then the search is carried out."""
+"""`tune`: refuse what cannot be searched before TensorFlow has loaded, then run the search."""
 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from graphdsl.check import check, check_statically
-from graphdsl.compiler.random_state import keeping_random_state
-from graphdsl.core.config import Definition, TuneConfig
+from graphdsl.core.config import Data, Definition, TuneConfig
 from graphdsl.core.diagnostics import Span, SpecError, error
 from graphdsl.core.extras import require_extra
-from graphdsl.engine.startup import preload_keras
+from graphdsl.engine.libraries import keeping_random_state, preload_keras
 from graphdsl.runs import folder
 from graphdsl.tables.progress import ignoring_closed_pipes, silenced
 from graphdsl.training.devices import announce_device
@@ -23,17 +23,26 @@ if TYPE_CHECKING:
     from graphdsl.tune.search import Result
 
 
+class Paused(Exception):
+    """The search stopped between two trials, on request. Another process can resume it in `path`, if it has one."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+
+
 @ignoring_closed_pipes()
 @keeping_random_state()
 def tune(
     definition: Definition,
-    data: Any = None,
+    data: Data | None = None,
     output: str | Path | None = None,
     trials: int | None = None,
     folds: int | None = None,
     resume: bool = False,
     storage: str | None = None,
     verbose: bool = True,
+    wants_pause: Callable[[], bool] | None = None,
+    was_paused: bool = False,
 ) -> Result:
     """`trials` and `folds` replace those under `tune`. `storage` is the URL of a database that workers share."""
     check_statically(definition).raise_on_error()
@@ -48,7 +57,7 @@ def tune(
         raise SpecError(error("no-validation", message, definition.data.origin.at("validation"), hint))
     space = Space(definition, settings)
     refuse_unfair_space(space)
-    require_extra("tune", ["optuna"], "tuning")
+    require_extra("tune", ["optuna", "psutil"], "tuning")
     place = Path(output) if output is not None else None
     if place:
         _refuse_taken(place, resume, is_shared=storage is not None)
@@ -62,13 +71,13 @@ def tune(
 
     with contextlib.nullcontext() if verbose else silenced():
         trial_data = TrialData(check(definition).raise_on_error(), data, folds)
-    if verbose:
+    if verbose and not was_paused:
         trial_data.plan.announce()
         announce_device()
 
     from graphdsl.tune.search import Searcher
 
-    searcher = Searcher(space, trial_data, trials, verbose)
+    searcher = Searcher(space, trial_data, trials, verbose, wants_pause, was_paused)
     return searcher.together(database, place, resume) if database else searcher.alone(place, resume)
 
 

@@ -6,7 +6,7 @@ import json
 
 from graphdsl import catalog
 from graphdsl.analysis.rules.backbones import REDUCTION, TABLE
-from graphdsl.engine.startup import load_keras
+from graphdsl.engine.libraries import load_keras
 
 keras = load_keras()
 

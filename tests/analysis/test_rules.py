@@ -13,7 +13,7 @@ from graphdsl import catalog
 from graphdsl.analysis import analyse
 from graphdsl.analysis.rules import RULES, arithmetic, core, merging, sequences, spatial
 from graphdsl.core.graph import Ref
-from graphdsl.engine.startup import load_keras
+from graphdsl.engine.libraries import load_keras
 from graphdsl.language import read_spec
 
 keras = load_keras()

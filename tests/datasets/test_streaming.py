@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import graphdsl
 from graphdsl.core.diagnostics import DataError
 from graphdsl.datasets.value_store import ValueStore
-from graphdsl.engine.sources import Arrays, Stream
+from graphdsl.engine import Arrays, Stream
 from graphdsl.features.base import RawValues
 from graphdsl.tables.machine import memory_budget
 from tests.features.samples import classifier, dataset_of, prepare, slots_of, spec_of

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from graphdsl.engine import inference
-from graphdsl.engine.inference import Predictor, evaluate
-from graphdsl.engine.libraries import keras, tf
-from graphdsl.engine.sources import Arrays, Stream
+from graphdsl.engine import Arrays, inference
+from graphdsl.engine.inference import Predictor
+from graphdsl.engine.libraries import keras
+from graphdsl.engine.trainer import Trainer
 from tests.engine.models import layers, regression, table
 
 X, Y = table(rows=70)
@@ -15,15 +15,9 @@ def model():
     return regression(layers.BatchNormalization(), layers.Dropout(0.5), metrics=["mae"])
 
 
-def test_evaluate_gives_keras_scores(model):
-    expected = pytest.approx(model.evaluate(X, Y, return_dict=True, verbose=0), rel=1e-5)
-    assert evaluate(model, Arrays((X, Y))) == expected
-    assert evaluate(model, Stream(lambda _: tf.data.Dataset.from_tensor_slices((X, Y)).batch(32), None)) == expected
-
-
 def test_rows_of_unequal_number_are_refused(model):
     with pytest.raises(ValueError, match=r"same number of rows.*\[3, 70\]"):
-        evaluate(model, Arrays((X, Y[:3])))
+        Trainer(model, Arrays((X, Y[:3])))
 
 
 def test_predictions_are_keras_for_any_number_of_rows(model, monkeypatch):

@@ -20,7 +20,7 @@ from tests.engine.models import assert_same_history
 def alone():
     trainer = worker.make_trainer(Cluster())
     trainer.train(worker.EPOCHS)
-    return worker.outcome(trainer, Cluster())
+    return worker.outcome(trainer)
 
 
 def loopback_cluster(workers):
@@ -47,13 +47,13 @@ def run_together(commands, environments):
 
 def run_workers(folder, environments, *arguments):
     command = [sys.executable, "-m", "tests.engine.worker", folder]
-    return run_together([[*command, str(index), *arguments] for index in range(len(environments))], environments)
+    quiet = [each | {"TF_ENABLE_ONEDNN_OPTS": "0"} for each in environments]  # or it prints a notice
+    return run_together([[*command, str(index), *arguments] for index in range(len(environments))], quiet)
 
 
 def assert_matches(path, alone):
     outcome = json.loads(path.read_text())
     assert_same_history(outcome["history"], alone["history"])
-    assert outcome["scores"] == pytest.approx(alone["scores"], rel=1e-4)
     np.testing.assert_allclose(outcome["weights"], alone["weights"], atol=2e-5)
     return outcome
 

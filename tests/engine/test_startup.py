@@ -7,8 +7,11 @@ import pytest
 
 SCRIPT = """
 import gc, sys
-from graphdsl.engine.startup import load_keras, preload_keras
+from graphdsl.engine.libraries import load_keras
+from graphdsl.engine.libraries import preload_keras
+from graphdsl_cli.program import take_over_process
 
+take_over_process()
 preload_keras()
 print("the user's own", file=sys.stderr)
 import scipy.sparse
@@ -30,7 +33,7 @@ model.summary()
 """
 
 
-def test_keras_loads_in_silence_without_extras_that_still_work_later():
+def test_the_program_loads_keras_in_silence_without_extras_that_still_work_later():
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     process = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, env=environment)
     assert process.stderr == "the user's own\n"

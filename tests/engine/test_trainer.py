@@ -1,12 +1,10 @@
 import io
-from functools import partial
 
 import numpy as np
 import pytest
 
-from graphdsl.engine import epochs, passes, programs
+from graphdsl.engine import Arrays, Stream, epochs, passes
 from graphdsl.engine.libraries import keras, tf
-from graphdsl.engine.sources import Arrays, Stream
 from graphdsl.engine.strategy import Strategy, Workload
 from graphdsl.engine.trainer import NonFiniteLoss, Trainer
 from tests.engine.models import assert_same_history, assert_same_weights, chain, layers, regression, seeded, table
@@ -132,19 +130,6 @@ def test_twins_share_compiled_code_and_keep_their_own_weights():
     trainer.train(1)
     assert np.array_equal(first.get_weights()[0], first_before)
     assert not np.array_equal(twin.get_weights()[0], twin_before)
-
-
-def test_released_code_leaves_tensorflows_cache_and_is_compiled_again_when_needed(monkeypatch):
-    model = regression()
-    Trainer(model, ROWS, batch_size=16).train(1)
-    monkeypatch.setattr(programs, "_MOST_SHARED", 1)
-    # Only a handle that names the cache rightly gets past this.
-    monkeypatch.setattr(
-        tf.raw_ops, "DestroyResourceOp", partial(tf.raw_ops.DestroyResourceOp, ignore_lookup_error=False)
-    )
-    programs.release_compiled_code()
-    Trainer(model, ROWS, batch_size=16).train(1)
-    assert model.optimizer.iterations.numpy() == 6
 
 
 @pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="the choices for a processor")

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from graphdsl.engine.inference import evaluate
+from graphdsl.engine import Arrays
 from graphdsl.engine.libraries import keras
 from graphdsl.engine.parallel import Cluster, WorkerLost
-from graphdsl.engine.sources import Arrays
 from graphdsl.engine.trainer import Trainer
 from tests.engine.models import layers, regression, seeded, table
 
@@ -30,10 +29,9 @@ def make_trainer(cluster):
     return Trainer(model, TRAINING, VALIDATION, batch_size=7, cluster=cluster)
 
 
-def outcome(trainer, cluster):
+def outcome(trainer):
     return {
         "history": trainer.model.history.history,
-        "scores": evaluate(trainer.model, VALIDATION, 7, cluster),
         "weights": np.concatenate([weight.ravel() for weight in trainer.model.get_weights()]).tolist(),
     }
 
@@ -54,7 +52,7 @@ def main(folder, index, devices, dying_epoch=None):
         trainer.train(EPOCHS, on_progress)
     except WorkerLost as error:
         sys.exit(str(error))
-    Path(folder, f"{index}.json").write_text(json.dumps(outcome(trainer, cluster) | {"chief": cluster.is_chief}))
+    Path(folder, f"{index}.json").write_text(json.dumps(outcome(trainer) | {"chief": cluster.is_chief}))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from graphdsl.engine.startup import load_keras
+from graphdsl.engine.libraries import load_keras
 from graphdsl.features.kinds.date import DateEncoder
 from graphdsl.features.kinds.text import tokens_in
 from tests.features.samples import UNSPLIT, counts, fault, inputs, new_inputs, parse, prepare, spec_of

@@ -10,7 +10,7 @@ from tests.language.specs import diagnostics, sound, steps, with_steps, written
 
 @pytest.fixture
 def keras():
-    from graphdsl.engine.startup import load_keras
+    from graphdsl.engine.libraries import load_keras
 
     return load_keras()
 

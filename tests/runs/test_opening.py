@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import graphdsl
-from graphdsl.engine.startup import load_keras
+from graphdsl.engine.libraries import load_keras
 from graphdsl.runs.folder import default_places
 from tests.runs.examples import flats, flats_spec
 

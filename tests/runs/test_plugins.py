@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 
-from graphdsl.engine.startup import load_keras
+from graphdsl.engine.libraries import load_keras
 from tests.runs.examples import cli, cli_json, flats, one_output, write_project
 
 LAYERS = """

@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score, log_loss
 from sklearn.utils.class_weight import compute_sample_weight
 
 import graphdsl
-from graphdsl.engine.startup import load_keras
+from graphdsl.engine.libraries import load_keras
 from graphdsl.training.callbacks import higher_is_better
 from tests.runs.examples import cli, cli_json, flats, flats_spec, one_output, rows_in, same_weights, write_project
 

@@ -17,19 +17,19 @@ PASSWORD = "swordfish{@}/%marlin"
 # The command as it is, but for a signal in the middle of the trial that the first argument counts to.
 _DYING = """
 import os, signal, sys
-from graphdsl.tune.ledger import Job
+from graphdsl.tune.study import RunningTrial
 from graphdsl_cli.main import main
 
-left, report = int(sys.argv.pop(1)), Job.has_fallen_behind
+left, report = int(sys.argv.pop(1)), RunningTrial.should_prune
 jobs = set()
 
 def report_or_die(self, step, value):
-    jobs.add(self)
+    jobs.add(self.number)
     if len(jobs) == left:
         os.kill(os.getpid(), signal.SIGKILL)
     return report(self, step, value)
 
-Job.has_fallen_behind = report_or_die
+RunningTrial.should_prune = report_or_die
 main()
 """
 
@@ -47,6 +47,22 @@ def search_of(space, **settings):
 def worker(*arguments, dies_in_trial=0):
     command = [sys.executable, "-c", _DYING, str(dies_in_trial), "tune", *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def renewing(*arguments, first=""):
+    """The command, set to renew its process after every second trial. Each process says that it has started."""
+    code = f"""
+import sys
+from graphdsl_cli import tune
+from graphdsl_cli.main import main
+
+print("a new process", file=sys.stderr)
+answers = iter([False, True])
+tune._Growth.__call__ = lambda self: next(answers)
+{first}
+main()
+"""
+    return subprocess.run([sys.executable, "-c", code, "tune", *map(str, arguments)], capture_output=True, text=True)
 
 
 def without_seconds(trials):

@@ -15,7 +15,7 @@ from graphdsl.scoring.evaluator import Evaluator
 from graphdsl.training.session import Session
 from graphdsl.tune.trial import TrialRunner
 from tests.runs.examples import cli, cli_json, flats, flats_spec, rows_in, same_weights, write_project
-from tests.tune.searches import RATES, search_of, without_seconds, worker
+from tests.tune.searches import RATES, renewing, search_of, without_seconds, worker
 
 SPEC = search_of(RATES, trials=8)
 
@@ -103,6 +103,21 @@ def test_a_killed_search_goes_on_to_the_same_result(searched, here):
 
     assert "the winner is trial" in cli("tune", spec, "--resume").stdout
     assert "ended after 8 trials" in refusal("--resume", "--trials", 9)["message"]
+
+
+def test_a_search_whose_process_is_renewed_ends_as_one_that_is_not(searched, here):
+    process = renewing(write_project(here, SPEC), "--json", "--trials", 5)
+    assert process.stderr.count("a new process") == 3
+    assert process.stderr.count("trials: 5") == 1
+    answer = json.loads(process.stdout)
+    assert without_seconds(answer["trials"]) == without_seconds(searched["answer"]["trials"][:5])
+    assert [path.name for path in (here / "runs").iterdir()] == ["flats"]
+
+
+def test_the_process_is_kept_once_the_data_is_no_longer_what_was_read(here):
+    remove_data = "import os; answers = (not os.remove('flats.csv') for _ in [1])"
+    process = renewing(write_project(here, SPEC), "--trials", 2, first=remove_data)
+    assert (process.returncode, process.stderr.count("a new process")) == (0, 1)
 
 
 def test_ctrl_c_in_a_trial_or_in_the_winners_training_loses_no_finished_trial(here, monkeypatch):

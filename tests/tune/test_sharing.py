@@ -13,13 +13,11 @@ import pytest
 
 import graphdsl
 from graphdsl.training.session import Session
-from graphdsl.tune import heartbeats
-from graphdsl.tune.heartbeats import Heartbeats
-from graphdsl.tune.ledger import Ledger
-from graphdsl.tune.storage import Database
+from graphdsl.tune.storage import HEARTBEAT, Database
+from graphdsl.tune.study import TrialStore
 from graphdsl.tune.trial import TrialRunner
 from tests.runs.examples import cli, cli_json, write_project
-from tests.tune.searches import RATES, search_of, worker
+from tests.tune.searches import RATES, renewing, search_of, worker
 
 
 def shows_password(text):
@@ -32,32 +30,31 @@ def test_workers_that_start_together_make_the_tables_and_fill_each_place_once(po
     def work(_):
         done = []
         with Database(postgres).opened() as storage:
-            ledger = Ledger(storage, "race", Heartbeats())
-            while len(trials := ledger.trials()) < 12:
+            store = TrialStore(storage, "race")
+            while len(trials := store.trials()) < 12:
                 point = {"x": min(set(range(99)) - {trial.params["x"] for trial in trials})}
-                with ledger.taking(point, distributions, most=12) as job:
+                with store.start(point, distributions, most=12) as job:
                     if job:
                         done.append(point["x"])
                         job.finish(optuna.trial.TrialState.COMPLETE, 0.0)
         return done
 
-    verbosity = optuna.logging.get_verbosity()
     with ThreadPoolExecutor(3) as pool:
         done = [x for each in pool.map(work, range(3)) for x in each]
-    optuna.logging.set_verbosity(verbosity)
     assert len(done) == len(set(done)) == 12
 
 
-def test_a_worker_is_lost_only_once_its_beats_stop(postgres, monkeypatch):
-    monkeypatch.setattr(heartbeats, "SECONDS_BETWEEN_BEATS", 0.01)
-    monkeypatch.setattr(heartbeats, "SECONDS_UNTIL_LOST", 0.0)
+def test_a_trial_is_run_again_only_once_its_heartbeat_stops_or_if_it_never_had_one(postgres, monkeypatch):
+    monkeypatch.setitem(HEARTBEAT, "heartbeat_interval", 1)
+    monkeypatch.setitem(HEARTBEAT, "grace_period", 4)
     with Database(postgres).opened() as storage:
-        ledger, watcher = Ledger(storage, "beats", Heartbeats()), Heartbeats()
-        with ledger.taking({}, {}, most=1):
-            first = ledger.study.trials[0]
-            while (later := ledger.study.trials[0]).user_attrs == first.user_attrs:
-                time.sleep(0.01)
-            assert [watcher.is_lost(trial) for trial in (first, later, later)] == [False, False, True]
+        busy, watcher = TrialStore(storage, "beats"), TrialStore(storage, "beats")
+        with busy.start({}, {}, most=1):
+            watcher.study.ask()  # as a worker that dies before its first beat
+            assert [trial.number for trial in watcher.trials()] == [0, 1]
+            while len(left := watcher.trials()) == 2:
+                time.sleep(0.1)
+            assert [trial.number for trial in left] == [0]
 
 
 def test_the_trials_of_a_killed_worker_are_made_up_and_the_test_rows_are_scored_once(postgres, here, monkeypatch):
@@ -69,11 +66,11 @@ def test_the_trials_of_a_killed_worker_are_made_up_and_the_test_rows_are_scored_
 
     def once_the_other_is_dead(*arguments):
         """This worker holds its first trial while the other finishes one and is killed in the next."""
-        if killed.wait() == -signal.SIGKILL:
-            monkeypatch.setattr(heartbeats, "SECONDS_UNTIL_LOST", 1.0)
+        killed.wait()
         trials_run.append(arguments)
         return run_trial(*arguments)
 
+    monkeypatch.setitem(HEARTBEAT, "grace_period", 5)
     monkeypatch.setattr(TrialRunner, "run", once_the_other_is_dead)
     monkeypatch.setattr(Session, "run", lambda *arguments: winners.append(1) or run_winner(*arguments))
     survivor = cli("tune", spec, *options, "--json")
@@ -95,6 +92,13 @@ def test_the_trials_of_a_killed_worker_are_made_up_and_the_test_rows_are_scored_
     assert cli_json("tune", spec, "--storage", postgres)["run"] == f"{socket.gethostname()}:{here / 'shared'}"
     changed = cli("tune", spec, "--storage", postgres, "--resume", "--set", "train.epochs=2", status=1)
     assert "from another spec" in changed.stderr
+
+
+@pytest.mark.slow
+def test_a_worker_renews_its_process_and_stays_in_its_study(postgres, here):
+    process = renewing(write_project(here, search_of(RATES, trials=3) | {"name": "renewed"}), "--storage", postgres)
+    assert (process.stderr.count("a new process"), process.stderr.count("study renewed-")) == (2, 1)
+    assert len(pd.read_csv("runs/renewed/trials.csv")) == 3
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from graphdsl.check import check
 from graphdsl.datasets import dataset
 from graphdsl.language import read_spec
 from graphdsl.tune.fairness import refuse_unfair_space
-from graphdsl.tune.proposals import distributions_of, propose
+from graphdsl.tune.sampling import distributions_of, propose
 from graphdsl.tune.space import Space
 from graphdsl.tune.trial_data import TrialData
 from tests.runs.examples import cli, flats_spec, write_project
@@ -130,7 +130,7 @@ def test_rows_are_read_again_only_for_other_data_settings_and_stay_in_their_part
     monkeypatch.setattr(dataset, "read_chunks", lambda *arguments: reads.append(1) or read(*arguments))
 
     def ranked_rows(values):
-        return data.rounds(check(space.spec_with(values)))[0].ranked.rows.tolist()
+        return data.folds_for(check(space.spec_with(values)))[0].ranked.rows.tolist()
 
     usual = ranked_rows({})
     assert ranked_rows({"params.power": 1, "data.validation": 0.2, "train.seed": 9}) == usual

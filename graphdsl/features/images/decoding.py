@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,9 +31,6 @@ MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 # `classes`: each pixel is an id. `shades`: a picture, unless it is a two-valued mask, which becomes 0 and 255.
 Content = Literal["picture", "classes", "shades"]
-
-# These speak of odd EXIF tags, without naming the file. A filter around each call would not be safe among threads.
-warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ import pyarrow.csv
 
 from graphdsl.core.config import Table
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error
+from graphdsl.core.process import long_csv_cells
 from graphdsl.tables.rows import Rows
 from graphdsl.tables.sources.dialect import Layout, find_layout
 from graphdsl.tables.sources.header import is_empty
@@ -117,6 +118,7 @@ class _Parser:
         closed = all(len(_blank_cells(field)) == len(field) for field in fields[self.named :])
         return fields[: self.named] if whole and closed else None
 
+    @long_csv_cells()
     def _parse_with_csv(self, block: str, rest: IO[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
         own = io.StringIO(block).readlines()
         taken: list[str] = []  # the lines of the row in hand, which may run on past the block

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 import pyarrow as pa
 
 from graphdsl.core.config import Table
+from graphdsl.core.process import long_csv_cells
 from graphdsl.tables import notation
 from graphdsl.tables.sources.header import Header, Record, find_header, is_empty, line_below
 from graphdsl.tables.sources.request import Request
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 _SPACES = " "
-_LONGEST_CELL = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,6 @@ class Dialect:
     quote: str | None = '"'
 
     def reader(self, lines: Iterable[str], strict: bool = False) -> Reader:
-        csv.field_size_limit(_LONGEST_CELL)
         if self.separator == _SPACES:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
         quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
@@ -36,6 +35,7 @@ class Dialect:
             lines, delimiter=self.separator, quotechar=self.quote, quoting=quoting, skipinitialspace=True, strict=strict
         )
 
+    @long_csv_cells()
     def records(self, lines: Sequence[str]) -> list[Record]:
         """Parse the lines, leaving out empty rows."""
         reader = self.reader(lines)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import filecmp
 import hashlib
-import logging
 import lzma
 import re
 import shutil
@@ -20,6 +19,7 @@ from urllib.parse import unquote, urlsplit
 
 from graphdsl.core.config import Download
 from graphdsl.core.diagnostics import DataError, error
+from graphdsl.engine.libraries import replaced
 from graphdsl.tables.machine import cache_folder
 from graphdsl.tables.progress import announce, progress
 
@@ -85,10 +85,10 @@ def _fetch(download: Download, folder: Path, wanted: Collection[str]) -> Path:
                     advance(file.write(block))
 
     announce(f"Downloading {shown}")
-    pooch.get_logger().setLevel(logging.WARNING)
     fetcher = pooch.create(folder, "", registry={".file": None}, urls={".file": download.url}, retry_if_failed=_RETRIES)
     try:
-        file = Path(fetcher.fetch(".file", downloader=save))
+        with replaced(pooch.get_logger(), "disabled", True):
+            file = Path(fetcher.fetch(".file", downloader=save))
     except requests.HTTPError as fault:
         raise failure(str(fault)) from None
     except ValueError:

@@ -75,7 +75,7 @@ def _sklearn(source: LibraryDataset) -> Mapping[str, np.ndarray]:
 
 
 def _keras(source: LibraryDataset) -> Mapping[str, np.ndarray]:
-    from graphdsl.engine.startup import load_keras
+    from graphdsl.engine.libraries import load_keras
 
     name, slash, part = source.name.removeprefix("keras/").partition("/")
     announce(f"Loading keras/{name}, which Keras downloads unless it has done so before")

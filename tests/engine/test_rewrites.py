@@ -4,11 +4,11 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from graphdsl.engine import Arrays
 from graphdsl.engine.libraries import tf
-from graphdsl.engine.sources import Arrays
+from graphdsl.engine.rewrites import windows_unrolled
 from graphdsl.engine.strategy import Workload
 from graphdsl.engine.trainer import Trainer
-from graphdsl.engine.unrolling import windows_unrolled
 from tests.engine.models import assert_same_weights, chain, layers, seeded, table
 
 

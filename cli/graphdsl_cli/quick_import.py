@@ -1,4 +1,4 @@
-"""Import TensorFlow and Keras quietly, and without the libraries that they load just in case."""
+"""Import Keras and TensorFlow quietly, and without the libraries that they load just in case."""
 
 import builtins
 import contextlib
@@ -7,21 +7,12 @@ import importlib
 import importlib.util
 import os
 import re
-import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
-_ENVIRONMENT = {
-    "KERAS_BACKEND": "tensorflow",
-    # Errors still arrive, as exceptions; the log holds only notes about drivers and compilers.
-    "TF_CPP_MIN_LOG_LEVEL": "3",
-    # TensorFlow leaves oneDNN off on some processors where its convolutions are the quicker ones.
-    "TF_ENABLE_ONEDNN_OPTS": "1",
-}
 # What Keras and TensorFlow import for features that are seldom used. Each loads when it is first touched.
 _DEFERRED = ("scipy", "jax", "matplotlib", "IPython", "requests", "rich", "keras.wrappers", "keras._tf_keras")
 # This module would load JAX at once, only to patch old releases of it, and does without if it is missing.
@@ -30,65 +21,17 @@ _PATCHES_JAX = "keras.src.callbacks.orbax_checkpoint"
 _NOISY_LIBRARIES = {"_pywrap_cpu_feature_guard", "_pywrap_profiler_plugin"}
 _NOISE = re.compile(rb"^(WARNING: All log messages before absl|I0000 ).*\n", re.MULTILINE)
 
-_loading = threading.RLock()
 
-
-class TensorFlowUnavailable(ImportError):
-    """TensorFlow or Keras cannot be imported."""
-
-    def __init__(self, cause: str, hint: str) -> None:
-        super().__init__(f"TensorFlow cannot be loaded: {cause}")
-        self.add_note(hint)
-
-
-# Kept, since a second try meets half-imported modules and fails for some other reason.
-_failure: TensorFlowUnavailable | None = None
-
-
-def load_keras() -> Any:
-    """Return the `keras` module, importing it and TensorFlow if that has not happened yet."""
-    global _failure
-    with _loading:
-        if "keras" not in sys.modules and not _failure:
-            for name, value in _ENVIRONMENT.items():
-                os.environ.setdefault(name, value)
-            _failure = _try_import()
-        if _failure:
-            raise _failure
-        return importlib.import_module("keras")
-
-
-def _try_import() -> TensorFlowUnavailable | None:
-    # Without AVX, the official x86 wheels kill the process as they load. Other builds may not need it.
-    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-    trial = [sys.executable, "-c", "import tensorflow"]
-    if features["SSE2"] and not features["AVX"] and subprocess.run(trial, capture_output=True).returncode:
-        hint = "use another machine, or let this virtual machine use its host's processor type"
-        return TensorFlowUnavailable("this processor has no AVX instructions", hint)
+@contextlib.contextmanager
+def quick_import() -> Iterator[None]:
+    """The import makes a million objects that live for ever, so looking through them for garbage is wasted time."""
+    gc.disable()
     try:
-        with _collector_paused(), _imports_trimmed():
-            importlib.import_module("keras")
-    except Exception as fault:
-        # TensorFlow puts a traceback and a page of advice around a library that will not load.
-        cause = fault.__context__ if "Traceback" in str(fault) and fault.__context__ else fault
-        hint = "install graphdsl in a new virtual environment: `pip install .` in the folder of its source"
-        failure = TensorFlowUnavailable(f"{type(cause).__name__}: {cause}", hint)
-        failure.__cause__ = cause
-        return failure
-    return None
-
-
-def preload_keras() -> None:
-    """Start importing Keras on another thread. `load_keras` waits for it."""
-    # NumPy's modules import each other in a circle, which two threads must not enter from different sides.
-    importlib.import_module("numpy")
-    threading.Thread(target=_load_or_leave, name="load-keras").start()
-
-
-def _load_or_leave() -> None:
-    # The caller's own `load_keras` meets the same failure, where it can be reported.
-    with contextlib.suppress(Exception):
-        load_keras()
+        with _imports_trimmed():
+            yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _member(module: ModuleType, name: str) -> Any:
@@ -121,9 +64,6 @@ class _Deferred:
 
 
 def _is_deferred(module: str) -> bool:
-    # The other backends are built on JAX and SciPy.
-    if os.environ["KERAS_BACKEND"] != "tensorflow":
-        return False
     if module in sys.modules or not any(f"{module}.".startswith(f"{name}.") for name in _DEFERRED):
         return False
     return importlib.util.find_spec(module.partition(".")[0]) is not None
@@ -179,16 +119,3 @@ def _native_noise_dropped() -> Iterator[None]:
             captured.seek(0)
             with contextlib.suppress(OSError):  # a closed pipe
                 os.write(2, _NOISE.sub(b"", captured.read()))
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The import makes a million objects that live for ever; looking through them for garbage is wasted time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        if was_enabled:
-            gc.enable()

@@ -1,0 +1,51 @@
+"""Settings of the whole process that the library changes for the length of one call, and then puts back."""
+
+import contextlib
+import csv
+import logging
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+_DEEPEST_GRAPH = 100_000
+_LONGEST_CELL = 2**31 - 1
+
+_lock = threading.Lock()
+_users: Counter[str] = Counter()
+_usual: dict[str, int] = {}
+
+
+@contextlib.contextmanager
+def _setting(name: str, read: Callable[[], int], write: Callable[[int], object], value: int) -> Iterator[None]:
+    """The first thread to enter changes the setting, and the last to leave restores it."""
+    with _lock:
+        if not _users[name]:
+            _usual[name] = read()
+            write(value)
+        _users[name] += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users[name] -= 1
+            if not _users[name]:
+                write(_usual[name])
+
+
+def deep_graphs() -> AbstractContextManager[None]:
+    """Keras sorts a model's layers by recursion, which Python would cut off at a thousand in a row."""
+    return _setting("recursion", sys.getrecursionlimit, sys.setrecursionlimit, sys.getrecursionlimit() + _DEEPEST_GRAPH)
+
+
+@contextlib.contextmanager
+def long_csv_cells() -> Iterator[None]:
+    """The `csv` module refuses a cell of over 128 KiB."""
+    with _setting("csv", csv.field_size_limit, csv.field_size_limit, _LONGEST_CELL):
+        yield
+
+
+def log_level(name: str, level: int) -> AbstractContextManager[None]:
+    logger = logging.getLogger(name)
+    return _setting(f"logger {name}", lambda: logger.level, logger.setLevel, level)

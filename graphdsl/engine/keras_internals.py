@@ -1,0 +1,125 @@
+"""Every private part of Keras that graphdsl uses, each with its reason. `test_internals.py` checks them."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from graphdsl.engine import Nest
+from graphdsl.engine.libraries import keras, replaced, tf
+
+_src = keras.src
+_adapters = _src.trainers.data_adapters
+_state = _src.backend.common.global_state
+_SEED, _GENERATOR = _src.utils.rng_utils.GLOBAL_RANDOM_SEED, _src.random.seed_generator.GLOBAL_SEED_GENERATOR
+
+# `graphdsl.fit` must hold out the very rows that `model.fit` does.
+train_validation_split = _adapters.array_slicing.train_validation_split
+
+
+def all_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """The layer itself, then every layer inside it. `Model.layers` leaves out those in wrappers and cells."""
+    return layer._flatten_layers()
+
+
+def nodes_of(operation: keras.Operation) -> list[keras.src.ops.node.Node]:
+    """Each call of a layer, with its tensors. `layer.input` tells of the first call only."""
+    return operation._inbound_nodes
+
+
+@contextlib.contextmanager
+def weights_skipped() -> Iterator[None]:
+    """Build an application without its download. `weights=None` lifts checks on sizes, and changes EfficientNet."""
+    with (
+        replaced(_src.utils.file_utils, "get_file", lambda *_, **__: None),
+        replaced(keras.Model, "load_weights", lambda *_, **__: None),
+    ):
+        yield
+
+
+def seed_state() -> tuple[int | None, keras.random.SeedGenerator | None]:
+    """The global seed and its generator. `set_random_seed` has no inverse."""
+    return _state.get_global_attribute(_SEED), _state.get_global_attribute(_GENERATOR)
+
+
+def set_seed_state(seed: int | None = None, generator: keras.random.SeedGenerator | None = None) -> None:
+    _state.set_global_attribute(_SEED, seed)
+    _state.set_global_attribute(_GENERATOR, generator)
+
+
+def adapted(data: Nest, class_weight: dict[int, float] | None) -> Nest:
+    """The `(x, y, sample_weight)` or the dataset that `model.fit` would train on, or None for other kinds of data.
+
+    Keras' adapters check the arguments, turn class weights into sample weights, and settle the dtypes.
+    """
+    x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+    adapter = _adapters.get_data_adapter(x, y, sample_weight, class_weight=class_weight)
+    if isinstance(adapter, _adapters.ArrayDataAdapter):
+        columns = _adapters.array_slicing.convert_to_sliceable(adapter._inputs, target_backend="tensorflow")
+        is_dense = all(isinstance(column, np.ndarray | tf.Tensor | None) for column in keras.tree.flatten(columns))
+        return columns if is_dense else None
+    return adapter.get_tf_dataset() if isinstance(x, tf.data.Dataset) else None
+
+
+def compilation_of(model: keras.Model) -> object:
+    """An object that every `compile` replaces. The optimizer is not one, since it may be passed again."""
+    return model._loss_tracker
+
+
+def build_for_training(model: keras.Model, make_batch: Callable[[], Nest]) -> None:
+    """Create the variables of the model, its losses, metrics and optimizer, as `fit` does before its first step."""
+    if any(model._get_unbuilt_components()):
+        model._symbolic_build(data_batch=make_batch())
+
+
+def output_keys(model: keras.Model) -> list[str] | None:
+    """The keys of a functional model's outputs, if they are a dict. `model.output` raises for other models."""
+    outputs = getattr(model, "_outputs_struct", None)
+    return list(outputs) if isinstance(outputs, dict) else None
+
+
+def loss_trackers(model: keras.Model) -> list[keras.metrics.Mean]:
+    """The metrics that log each output's loss. `model.metrics` does not tell them from the user's."""
+    return model._compile_loss.metrics if model._compile_loss else []
+
+
+def synchronous_callbacks(
+    callbacks: list[keras.callbacks.Callback], model: keras.Model
+) -> keras.callbacks.CallbackList:
+    """Keras would hand batch hooks to a pool of threads, which pays only when Python runs between all batches."""
+    found = keras.callbacks.CallbackList(callbacks, add_history=True, model=model)
+    found._async_train = found._async_test = found._async_predict = False
+    return found
+
+
+def restored_epoch(model: keras.Model) -> int | None:
+    """The epoch to go on from, which `BackupAndRestore` leaves on the model for `fit`."""
+    return model._initial_epoch
+
+
+def profiles_batches(callback: keras.callbacks.TensorBoard) -> bool:
+    """The callback keeps no public record of its `profile_batch`."""
+    return callback._should_trace
+
+
+def adam_moments(optimizer: keras.optimizers.Adam, variable: keras.Variable) -> tuple[keras.Variable, keras.Variable]:
+    """For TensorFlow's fused update. `optimizer.variables` does not say whose each one is."""
+    index = optimizer._get_variable_index(variable)
+    return optimizer._momentums[index], optimizer._velocities[index]
+
+
+def gradients_not_summed(optimizer: keras.optimizers.Optimizer) -> contextlib.AbstractContextManager[None]:
+    """On one device the sum over replicas does nothing, but TensorFlow keeps each trace of it for ever."""
+    return replaced(optimizer, "_all_reduce_sum_gradients", list)
+
+
+@contextlib.contextmanager
+def losses_scaled_by(share: Callable[[tf.Tensor], tf.Tensor]) -> Iterator[None]:
+    """Keras divides each replica's loss by the number of replicas, which is wrong where their shares differ."""
+    patch = partial(replaced, _src.losses.loss)
+    with (
+        patch("scale_loss_for_distribution", lambda loss: loss * share(loss)),
+        patch("unscale_loss_for_distribution", lambda loss: loss / share(loss)),
+    ):
+        yield

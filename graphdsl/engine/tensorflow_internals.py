@@ -1,0 +1,66 @@
+"""Every private part of TensorFlow that graphdsl uses, each with its reason. `test_internals.py` checks them."""
+
+import contextlib
+import random
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import TypeAlias
+
+from graphdsl.engine import Nest
+from graphdsl.engine.libraries import replaced, tf
+
+# isort: split
+# These come after `libraries`, which must be the first to import TensorFlow.
+from tensorflow.python.eager import context
+from tensorflow.python.framework import ops
+from tensorflow.python.ops import stateless_random_ops, while_v2
+
+ConcreteFunction: TypeAlias = tf.types.experimental.ConcreteFunction
+
+# Attributes of an operation that only name it, so that two graphs which differ in them alone compute the same.
+NAMING_ATTRIBUTES = {"_user_specified_name", "_class", "_XlaScope", "_gradient_op_type"}
+
+
+def trace(function: Callable[..., Nest], signature: Sequence[tf.TypeSpec], *, xla: bool = False) -> ConcreteFunction:
+    """The concrete function. Its operations carry no Python stacks: TensorFlow would never free them."""
+    with replaced(ops, "_create_c_op", partial(ops._create_c_op, extract_traceback=False)):
+        return tf.function(function, autograph=False, jit_compile=xla or None).get_concrete_function(*signature)
+
+
+def call_with(function: ConcreteFunction, arguments: Sequence[tf.Tensor], captured: Sequence[tf.Tensor]) -> Nest:
+    """Call a function on other variables than those that it captured, and without the cost of binding arguments."""
+    return function._call_flat(list(arguments), captured)
+
+
+def called_graph(graph: tf.Graph, name: str) -> tf.Graph | None:
+    """The body of a function that the graph calls. The public way serialises the whole graph first."""
+    function = graph._get_function(name)
+    return None if function is None else function.graph
+
+
+def symbolic_graph() -> contextlib.AbstractContextManager[tf.Graph]:
+    """A graph to work out shapes in. Unlike in a `tf.Graph`, eager tensors can be read in it."""
+    return tf.__internal__.FuncGraph("shapes").as_default()
+
+
+def loops_fit_for_xla() -> contextlib.AbstractContextManager[None]:
+    """Outside XLA a loop's gradient takes its shapes from a list, and XLA needs them as constants."""
+    checks = SimpleNamespace(**vars(while_v2.util_v1) | {"GraphOrParentsInXlaContext": lambda graph: True})
+    return replaced(while_v2, "util_v1", checks)
+
+
+def dropout_drawn_by(uniform: Callable[..., tf.Tensor]) -> contextlib.AbstractContextManager[None]:
+    """Stateless dropout takes no generator of noise, so the one that it calls is replaced."""
+    return replaced(stateless_random_ops, "stateless_random_uniform", uniform)
+
+
+def seed_state() -> tuple[int | None, random.Random | None]:
+    """`tf.random.set_seed` has no getter, and setting the same seed again would repeat the numbers drawn so far."""
+    return context.context()._seed, getattr(context.context(), "_rng", None)
+
+
+def set_seed_state(seed: int | None = None, generator: random.Random | None = None) -> None:
+    if seed_state() != (seed, generator):
+        tf.random.set_seed(seed)
+        context.context()._rng = generator or random.Random()
