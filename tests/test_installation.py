@@ -57,7 +57,9 @@ def imported_packages():
             match node:
                 case ast.Import(names):
                     yield from (each.name.partition(".")[0] for each in names)
-                case ast.ImportFrom(str(name)) | ast.Call(ast.Attribute(attr="import_module"), [ast.Constant(name)]):
+                case ast.ImportFrom(str(name)):
+                    yield name.partition(".")[0]
+                case ast.Call(ast.Attribute(attr="import_module") | ast.Name("LazyModule"), [ast.Constant(name)]):
                     yield name.partition(".")[0]
 
 
