@@ -85,7 +85,7 @@ def main(uses_library):
     import optuna  # noqa: F401
     import sklearn.metrics  # noqa: F401
     import sqlalchemy  # noqa: F401
-    import tf2onnx.convert  # noqa: F401
+    import tf2onnx  # noqa: F401
 
     keras.utils.set_random_seed(7)
     before = everything()

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 
 from graphdsl import catalog
 from graphdsl.codegen.syntax import invocation
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.objects import api_path
 from graphdsl.compiler.signatures import constructor_arguments
 from graphdsl.core.graph import Graph, Obj, Value
 from graphdsl.core.losses import MINIMIZE, PINBALL, Loss
+from graphdsl.engine.libraries import keras
 
 # Modules that the file imports by name, when it uses them.
 SHORT = ("layers", "ops")

@@ -11,7 +11,6 @@ from graphdsl.codegen.syntax import INDENT, WIDTH, arithmetic, comment, invocati
 from graphdsl.codegen.variables import LayerNames, Variables
 from graphdsl.compiler.applications import family
 from graphdsl.compiler.freezing import leaves
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model import Built
 from graphdsl.compiler.naming import model_name
 from graphdsl.compiler.padding.masks import ADDED, KERAS_MASK
@@ -36,6 +35,8 @@ from graphdsl.core.graph import (
     upstream,
     walk,
 )
+from graphdsl.engine.keras_internals import MASK, Functional
+from graphdsl.engine.libraries import keras
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +172,7 @@ class Script:
 
     def _op(self, op: Obj, arguments: dict[str, Value]) -> ast.expr:
         if op.name == f"ops.{KERAS_MASK}":
-            return ast.Attribute(arguments["x"], "_keras_mask")
+            return ast.Attribute(arguments["x"], MASK)
         if op.name.startswith(PREPROCESS):
             module = family(op.name.removeprefix(PREPROCESS))
             return invocation(f"keras.applications.{module}.preprocess_input", [arguments["x"]])
@@ -224,7 +225,7 @@ def _freezing(layer: keras.Layer, variable: str) -> Iterator[str]:
         yield f"{variable}.trainable = False"
     elif isinstance(layer, keras.layers.TimeDistributed):
         yield from _freezing(layer.layer, f"{variable}.layer")
-    elif isinstance(layer, keras.src.models.functional.Functional):
+    elif isinstance(layer, Functional):
         for trainable, run in itertools.groupby(enumerate(layer.layers), lambda pair: pair[1].trainable):
             places = [at for at, _ in run]
             if not trainable:

@@ -5,10 +5,11 @@ import keyword
 from collections import Counter
 
 from graphdsl.codegen.constructors import SHORT
-from graphdsl.compiler.keras_state import class_word, keras, name_stem
 from graphdsl.compiler.model import Built
 from graphdsl.compiler.naming import identifier, unique
 from graphdsl.core.graph import Ref
+from graphdsl.engine.keras_internals import class_word, name_stem
+from graphdsl.engine.libraries import keras
 
 # Ruff calls the single letters ambiguous.
 _RESERVED = {*keyword.kwlist, *dir(builtins), *SHORT, "keras", "model", "layer", "with_mask", "l", "I", "O", "_"}

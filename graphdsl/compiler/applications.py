@@ -4,12 +4,12 @@ import contextlib
 import sys
 from collections.abc import Callable
 
-from graphdsl.compiler.keras_state import fresh_names, keras
 from graphdsl.compiler.objects import construct, factory, make
 from graphdsl.compiler.uses import Use
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.graph import Obj, Value
-from graphdsl.engine.keras_internals import weights_skipped
+from graphdsl.engine.keras_internals import fresh_names, is_defined_in, weights_skipped
+from graphdsl.engine.libraries import keras
 
 # Keras reports a failed download as a bare Exception with one of these in its text.
 _DOWNLOAD_FAULTS = ("URL fetch failure", "Incomplete or corrupted file")
@@ -46,7 +46,7 @@ def make_application(op: Obj, shape: tuple[int | None, ...], name: str, pretrain
 
 
 def private_name(layer: keras.Layer) -> str | None:
-    return type(layer).__name__ if type(layer).__module__.startswith("keras.src.applications.") else None
+    return type(layer).__name__ if is_defined_in(layer, "applications") else None
 
 
 def public_layer(use: Use) -> keras.Layer:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from graphdsl.analysis.freeze_patterns import Trail, globs_of, matches, matches_nothing, scope_trails
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model import Built
 from graphdsl.core.diagnostics import Place, SpecError
 from graphdsl.core.graph import in_order
+from graphdsl.engine.libraries import keras
 
 
 def freeze(built: Built, patterns: Sequence[str], place: Place = None) -> None:

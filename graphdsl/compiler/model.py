@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from graphdsl.compiler.applications import make_application, preprocessor
-from graphdsl.compiler.keras_state import complaint, fresh_names, keras
 from graphdsl.compiler.naming import model_name
 from graphdsl.compiler.objects import construct, factory, make
 from graphdsl.compiler.padding import mask_output, wire_masks
@@ -34,6 +33,8 @@ from graphdsl.core.graph import (
 from graphdsl.core.losses import MINIMIZE
 from graphdsl.core.process import deep_graphs
 from graphdsl.core.slots import needs_last_axis
+from graphdsl.engine.keras_internals import all_layers, complaint, fresh_names, history_of, mask_of, nodes_of
+from graphdsl.engine.libraries import keras
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,8 @@ def build_model(graph: Graph, sizes: DataSizes | None = None, seed: int = 0, pre
         model = keras.Model(inputs, outputs, name=model_name(graph.name))
     if builder.crossing:
         keep_sharing_when_saved(model)
-    untrainable = (layer for layer in model._flatten_layers() if not layer.trainable)
-    fixed = frozenset(part for layer in untrainable for part in layer._flatten_layers())
+    untrainable = (layer for layer in all_layers(model) if not layer.trainable)
+    fixed = frozenset(part for layer in untrainable for part in all_layers(layer))
     return Built(graph, model, builder.layers, tensors, fixed, frozenset(builder.nesting), rewritten)
 
 
@@ -130,7 +131,7 @@ def _as_output(output: Output, ends: Mapping[str, keras.KerasTensor]) -> keras.K
     tensor, mask = ends[output.name], ends.get(mask_output(output.name))
     for position, (op, arguments) in enumerate(closing_ops(output, tensor)):
         tensor = factory("op", op)(tensor, *arguments)
-        tensor._keras_history.operation.name = f"{output.name}-{op}" + (f"-{position}" if position else "")
+        history_of(tensor).operation.name = f"{output.name}-{op}" + (f"-{position}" if position else "")
     return tensor if mask is None else mask_carrier(output.name)(tensor, mask=mask)
 
 
@@ -211,7 +212,7 @@ class _Builder:
 
     def _compute(self, call: Call, op: Obj, arguments: dict[str, Value]) -> list[keras.KerasTensor]:
         if op.name == f"ops.{KERAS_MASK}":
-            return [arguments["x"]._keras_mask]
+            return [mask_of(arguments["x"])]
         preprocessing = op.name.startswith(PREPROCESS)
         function = preprocessor(op.name.removeprefix(PREPROCESS)) if preprocessing else factory("op", op.name)
         positional, keywords = spread(function, arguments)
@@ -223,14 +224,14 @@ class _Builder:
         """Keras would call them `add` or `sum`, as a node may be called too. One function can make several."""
         pending, count = [tensor for tensor in results if isinstance(tensor, keras.KerasTensor)], 0
         while pending:
-            operation = pending.pop()._keras_history.operation
+            operation = history_of(pending.pop()).operation
             if not isinstance(operation, keras.layers.Layer) and operation not in self.named:
                 # An op inside a shared step has one name and many operations.
                 while (unique := f"{name}-{count}" if count else name) in self.named:
                     count += 1
                 operation.name = unique
                 self.named.update((operation, unique))
-                pending += operation._inbound_nodes[0].input_tensors
+                pending += nodes_of(operation)[0].input_tensors
 
     def _call_layer(
         self, call: Call, op: Obj, arguments: dict[str, Value], tensors: list[keras.KerasTensor]

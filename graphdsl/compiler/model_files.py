@@ -12,13 +12,13 @@ from pathlib import Path
 import h5py
 
 from graphdsl import catalog
-from graphdsl.compiler.keras_state import complaint, fresh_names, keras
 from graphdsl.compiler.uses import SUBCLASSED
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, warning
 from graphdsl.core.graph import Yaml
 from graphdsl.core.process import deep_graphs, log_level
+from graphdsl.engine.keras_internals import complaint, fresh_names, keras_2_configs
+from graphdsl.engine.libraries import keras
 
-_keras_2 = keras.src.legacy.saving.saving_utils
 _BARE_TRAINING = {"optimizer_config": {"class_name": "SGD", "config": {}}, "loss_weights": None}
 _SUFFIXES = (".keras", ".h5", ".hdf5", ".json")
 _LARGEST_CONFIG = 256 * 2**20
@@ -57,7 +57,7 @@ def open_model(path: Path, compiled: bool = True) -> keras.Model:
         unplaced = json.loads(
             json.dumps(config), object_hook=lambda entry: {k: entry[k] for k in entry if k != "module"}
         )
-        return _keras_2.model_from_config(unplaced)
+        return keras_2_configs.model_from_config(unplaced)
 
 
 def read_compile_config(path: Path) -> tuple[dict[str, object], list[Diagnostic]]:
@@ -71,7 +71,7 @@ def read_compile_config(path: Path) -> tuple[dict[str, object], list[Diagnostic]
             with _reading(place):
                 _vet(given.get(key), place)
                 settings[name] = (
-                    _keras_2.compile_args_from_training_config(_BARE_TRAINING | {key: given.get(key)})[name]
+                    keras_2_configs.compile_args_from_training_config(_BARE_TRAINING | {key: given.get(key)})[name]
                     if training
                     else keras.saving.deserialize_keras_object(given.get(key))
                 )

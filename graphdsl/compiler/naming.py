@@ -4,7 +4,8 @@ import re
 import unicodedata
 from collections.abc import Container
 
-from graphdsl.compiler.keras_state import keras
+from graphdsl.engine.keras_internals import history_of
+from graphdsl.engine.libraries import keras
 
 
 def chosen_name(operation: keras.Operation) -> str | None:
@@ -21,11 +22,11 @@ def end_names(graph: keras.Model) -> tuple[list[str], list[str]]:
     for ends, lone in ((graph.input, "x"), (graph.output, "output")):
         flat = keras.tree.flatten_with_path(ends)
         for path, tensor in flat:
-            operation = tensor._keras_history.operation
+            operation = history_of(tensor).operation
             is_keyed = path and isinstance(path[-1], str)
             # Where there are several, even a numbered name is one that the owner's code knows them by.
             wish = path[-1] if is_keyed else operation.name if len(flat) > 1 else chosen_name(operation) or lone
-            index = 0 if is_keyed else tensor._keras_history.tensor_index
+            index = 0 if is_keyed else history_of(tensor).tensor_index
             names.append(unique(node_identifier(f"{wish}_{index}" if index else wish), names))
     return names[: len(graph.inputs)], names[len(graph.inputs) :]
 

@@ -7,12 +7,13 @@ from typing import Any
 from graphdsl import catalog
 from graphdsl.analysis.logs import metrics_of
 from graphdsl.analysis.sizes import answer_of
-from graphdsl.compiler.keras_state import complaint, fresh_names, keras
 from graphdsl.compiler.signatures import constructor_arguments
 from graphdsl.core.config import Stage
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.graph import Graph, Obj, Output, Value
 from graphdsl.core.losses import MINIMIZE, PINBALL, Loss
+from graphdsl.engine.keras_internals import complaint, fresh_names
+from graphdsl.engine.libraries import keras
 
 
 def api_path(kind: str, name: str) -> str:

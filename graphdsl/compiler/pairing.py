@@ -6,10 +6,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from graphdsl.compiler.applications import public_layer
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.naming import end_names
 from graphdsl.compiler.uses import Use, functional, maker, outputs_of, uses, wrapped
 from graphdsl.core.diagnostics import listing
+from graphdsl.engine.keras_internals import history_of
+from graphdsl.engine.libraries import keras
 
 
 class Mismatch(Exception):
@@ -54,7 +55,7 @@ class _Pairing:
 
         def flow(tensor: keras.KerasTensor) -> _Flow:
             made = results[maker(tensor)]
-            return made[min(tensor._keras_history.tensor_index, len(made) - 1)]
+            return made[min(history_of(tensor).tensor_index, len(made) - 1)]
 
         for node, use in uses(graph).items():
             sources = [flow(tensor) for tensor in use.tensors]

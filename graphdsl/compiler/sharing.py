@@ -6,9 +6,9 @@ Keras builds any such model, but loads one only where each shared layer is wired
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from graphdsl.compiler.keras_state import keras
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.graph import Graph, Layer, Obj, Ref, Value, find
+from graphdsl.engine.libraries import keras
 
 
 def crossing_layers(graph: Graph) -> set[Layer]:

@@ -5,10 +5,11 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.padding.masks import is_added
 from graphdsl.core.diagnostics import Place, SpecError, error
 from graphdsl.core.graph import Value, in_order
+from graphdsl.engine.keras_internals import Functional, functional_in, history_of, mask_of, nodes_of
+from graphdsl.engine.libraries import keras
 
 KerasNode: TypeAlias = Any  # Keras' record of one call, whose class is private
 
@@ -31,13 +32,13 @@ def tensors_in(values: Iterable[Value]) -> list[keras.KerasTensor]:
 
 def maker(tensor: keras.KerasTensor) -> KerasNode:
     """The Keras node that made a tensor."""
-    operation, at, _ = tensor._keras_history
-    return operation._inbound_nodes[at]
+    operation, at, _ = history_of(tensor)
+    return nodes_of(operation)[at]
 
 
 def functional(model: keras.Model, place: Place = None) -> keras.Model:
     """The functional model that this model is or holds. Only that kind records its wiring."""
-    kinds = keras.src.models.functional.Functional, keras.Sequential
+    kinds = Functional, keras.Sequential
     if not isinstance(model, keras.Model):
         raise SpecError(error("not-a-model", f"this is a {type(model).__name__}, not a Keras model", place))
     if not any(type(model).call is kind.call for kind in kinds):
@@ -45,10 +46,10 @@ def functional(model: keras.Model, place: Place = None) -> keras.Model:
         raise SpecError(error("custom-object", message, place, SUBCLASSED))
     if not isinstance(model, keras.Sequential):
         return model
-    if model._functional is None:
+    if functional_in(model) is None:
         message = f"the Sequential model `{model.name}` does not know the shape of its input"
         raise SpecError(error("no-spec-form", message, place, "start it with `keras.Input(shape)`"))
-    return model._functional
+    return functional_in(model)
 
 
 def wrapped(layer: keras.Layer) -> list[keras.Layer]:
@@ -62,7 +63,7 @@ def wrapped(layer: keras.Layer) -> list[keras.Layer]:
 
 def before_masking(value: Value) -> Value:
     """A tensor as it was before the steps that the compiler added for masks. Any other value as it is."""
-    while isinstance(value, keras.KerasTensor) and is_added(value._keras_history.operation):
+    while isinstance(value, keras.KerasTensor) and is_added(history_of(value).operation):
         value = tensors_in(item for name, item in _bound(maker(value)).items() if name != "condition")[0]
     return value
 
@@ -72,7 +73,7 @@ def outputs_of(model: keras.Model) -> list[keras.KerasTensor]:
 
 
 def _is_added_mask(value: Value) -> bool:
-    return any(is_added(tensor._keras_history.operation) for tensor in tensors_in([value]))
+    return any(is_added(history_of(tensor).operation) for tensor in tensors_in([value]))
 
 
 def uses(model: keras.Model) -> dict[KerasNode, Use]:
@@ -114,14 +115,14 @@ class _Recipes:
         owner = next(iter(arguments)) if name == "mask" else name.removesuffix("_mask")
         if owner == name or owner not in arguments:
             return False
-        carried = [getattr(tensor, "_keras_mask", None) for tensor in keras.tree.flatten(arguments[owner])]
+        carried = [mask_of(tensor) for tensor in keras.tree.flatten(arguments[owner])]
         given = keras.tree.flatten(arguments[name])
         return all(mask is None for mask in given) or list(map(self.of, given)) == list(map(self.of, carried))
 
     def of(self, value: Value) -> Hashable:
         if not isinstance(value, keras.KerasTensor):
             return repr(value)
-        history = value._keras_history
+        history = history_of(value)
         if history not in self.by_tensor:
             node = maker(value)
             recipe = history

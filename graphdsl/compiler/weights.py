@@ -8,7 +8,6 @@ from pathlib import Path
 
 import h5py
 
-from graphdsl.compiler.keras_state import class_word, complaint, keras, name_stem
 from graphdsl.compiler.model import Built
 from graphdsl.compiler.model_files import holds_weights_alone, open_model
 from graphdsl.compiler.naming import node_identifier
@@ -17,8 +16,18 @@ from graphdsl.compiler.pairing import Mismatch, assign, copy_weights
 from graphdsl.compiler.uses import KerasNode, functional, maker, uses
 from graphdsl.core.diagnostics import Span, SpecError, error, listing
 from graphdsl.core.process import deep_graphs
+from graphdsl.engine.keras_internals import (
+    class_word,
+    complaint,
+    depths_in,
+    keras_2_order,
+    keras_2_weights,
+    load_layer,
+    name_stem,
+    saving,
+)
+from graphdsl.engine.libraries import keras
 
-_saving, _keras_2 = keras.src.saving.saving_lib, keras.src.legacy.saving.legacy_h5_format
 _IMPORT = "`graphdsl import` writes the spec that fits a model; layers without weights may then be changed"
 _SAVE_THE_MODEL = "load them into the original model, save that as `.keras`, and give that file"
 
@@ -61,13 +70,13 @@ def _load_loose(model: keras.Model, path: Path, applications: Collection[keras.L
 
     `applications` are the layers whose insides Keras wires itself, and so always in one order.
     """
-    store = _saving.H5IOStore(path, mode="r")
+    store = saving.H5IOStore(path, mode="r")
     try:
         if "layer_names" in store.h5_file.attrs:
             _load_keras_2(model, store.h5_file)
         elif "layers" in store.h5_file:
             for layer, group in list(_groups(model, store.h5_file, applications)):
-                _saving._load_state(layer, store, None, group.name.lstrip("/"), visited_saveables=set())
+                load_layer(layer, store, group.name.lstrip("/"))
         else:
             raise Mismatch("it holds no layers of a Sequential or functional model")
     except (KeyError, ValueError) as fault:
@@ -78,15 +87,15 @@ def _load_loose(model: keras.Model, path: Path, applications: Collection[keras.L
 
 def _load_keras_2(model: keras.Model, file: h5py.File) -> None:
     """That format has all layers in one order, and does not record their classes."""
-    names = _keras_2.load_attributes_from_hdf5_group(file, "layer_names")
-    groups = [_saving.safe_get_h5_group(file, name) for name in names]
-    arrays = {group: _keras_2.load_subset_weights_from_hdf5_group(group) for group in groups}
+    names = keras_2_weights.load_attributes_from_hdf5_group(file, "layer_names")
+    groups = [saving.safe_get_h5_group(file, name) for name in names]
+    arrays = {group: keras_2_weights.load_subset_weights_from_hdf5_group(group) for group in groups}
     stored = [
         _Stored(group, name, tuple(array.shape for array in arrays[group]), (("", turn),))
         for turn, (name, group) in enumerate(zip(names, groups, strict=True))
         if arrays[group]
     ]
-    weights = {layer: _keras_2._legacy_weights(layer) for layer in model.layers if layer.weights}
+    weights = {layer: keras_2_order(layer) for layer in model.layers if layer.weights}
     forms = {layer: tuple(tuple(weight.shape) for weight in some) for layer, some in weights.items()}
     for layer, found in _pairs(model, forms, stored, len(names) == len(model.layers)).items():
         assign(layer, weights[layer], arrays[found.group])
@@ -96,7 +105,7 @@ def _groups(
     model: keras.Model, holder: h5py.Group, applications: Collection[keras.Layer]
 ) -> Iterator[tuple[keras.Layer, h5py.Group]]:
     """Each layer with weights, and its group in the file."""
-    layers = _saving.safe_get_h5_group(holder, "layers")
+    layers = saving.safe_get_h5_group(holder, "layers")
     # Sets of shapes, since Keras saves the kernel of a wrapped layer more than once.
     forms = {
         layer: (class_word(layer), frozenset(tuple(weight.shape) for weight in layer.weights))
@@ -115,10 +124,10 @@ def _groups(
 def _stored(layers: h5py.Group, wanted: Collection[Hashable], turns: tuple = ()) -> Iterator[_Stored]:
     """A nested model is opened unless the spec has its like, since a block's layers lie among the others."""
     for key in layers:
-        group, kind = _saving.safe_get_h5_group(layers, key), name_stem(key)
+        group, kind = saving.safe_get_h5_group(layers, key), name_stem(key)
         form, here = (kind, _shapes(group)), (*turns, (kind, int(key[len(kind) + 1 :] or 0)))
         if "layers" in group and form not in wanted:
-            yield from _stored(_saving.safe_get_h5_group(group, "layers"), wanted, here)
+            yield from _stored(saving.safe_get_h5_group(group, "layers"), wanted, here)
         elif form[1]:
             yield _Stored(group, str(group["vars"].attrs.get("name", key)), form, here)
 
@@ -173,7 +182,7 @@ class _Order:
 
     def __init__(self, model: keras.Model, same_classes: bool) -> None:
         self.same_classes = same_classes and not any(map(is_added, model.operations))
-        self.depths = {layer: depth for depth, layers in model._operations_by_depth.items() for layer in layers}
+        self.depths = depths_in(model)
         self.bits = {layer: 1 << at for at, layer in enumerate(model.layers)}
         self.upstream: dict[keras.Layer, int] = {}  # the bits of the layers that every use of a layer comes after
         passed: dict[KerasNode, int] = defaultdict(int)

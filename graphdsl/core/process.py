@@ -3,11 +3,14 @@
 import contextlib
 import csv
 import logging
+import os
 import sys
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 _DEEPEST_GRAPH = 100_000
 _LONGEST_CELL = 2**31 - 1
@@ -49,3 +52,28 @@ def long_csv_cells() -> Iterator[None]:
 def log_level(name: str, level: int) -> AbstractContextManager[None]:
     logger = logging.getLogger(name)
     return _setting(f"logger {name}", lambda: logger.level, logger.setLevel, level)
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Drop all output. Model converters print from Python and from native code, even when all is well."""
+    with contextlib.ExitStack() as stack:
+        nowhere = stack.enter_context(Path(os.devnull).open("w"))
+        for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
+            stream.flush()
+            kept = os.dup(descriptor)
+            stack.callback(os.close, kept)
+            stack.callback(os.dup2, kept, descriptor)
+            stack.callback(stream.flush)
+            os.dup2(nowhere.fileno(), descriptor)
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable()
+        # A first message to the root logger gives it a handler, which would outlive the export.
+        stack.callback(setattr, logging.root, "handlers", list(logging.root.handlers))
+        stack.enter_context(log_level("absl", logging.CRITICAL))  # they set this level, and the variable below
+        if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+            stack.callback(os.environ.update, TF_CPP_MIN_LOG_LEVEL=os.environ["TF_CPP_MIN_LOG_LEVEL"])
+        else:
+            stack.callback(os.environ.pop, "TF_CPP_MIN_LOG_LEVEL", None)
+        yield

@@ -1,6 +1,8 @@
 """Every private part of Keras that graphdsl uses, each with its reason. `test_internals.py` checks them."""
 
+import collections
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -9,13 +11,37 @@ import numpy as np
 from graphdsl.engine import Nest
 from graphdsl.engine.libraries import keras, replaced, tf
 
+# isort: split
+# These come after `libraries`, which must be the first to import Keras. It exports none of them: the one kind of model
+# that records its wiring, a call of a layer in such a model, and the origin of a tensor.
+from keras.src.models.functional import Functional
+from keras.src.ops.node import KerasHistory, Node
+
 _src = keras.src
 _adapters = _src.trainers.data_adapters
 _state = _src.backend.common.global_state
 _SEED, _GENERATOR = _src.utils.rng_utils.GLOBAL_RANDOM_SEED, _src.random.seed_generator.GLOBAL_SEED_GENERATOR
 
+# What Keras hangs on a tensor for later layers and the loss: which steps are padding, and the logits behind a softmax.
+MASK, LOGITS = "_keras_mask", "_keras_logits"
+# How Keras names a layer after its class.
+snake_case = _src.utils.naming.to_snake_case
 # `graphdsl.fit` must hold out the very rows that `model.fit` does.
 train_validation_split = _adapters.array_slicing.train_validation_split
+# A file of weights alone is read layer by layer. The public `load_weights` takes whole models, paired by position.
+saving, keras_2_weights = _src.saving.saving_lib, _src.legacy.saving.legacy_h5_format
+# Keras 2's configs of a model and of its training, for which the public loader needs a whole `.h5` file.
+keras_2_configs = _src.legacy.saving.saving_utils
+
+_LONGEST_COMPLAINT = 400
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_PREAMBLE = re.compile(
+    r"Exception encountered when calling .*?\.\n|Could not automatically infer .*?Error encountered:"
+    r"|\{\{function_node .*?\}\}|\{\{node .*?\}\}|.*Exception encountered:",
+    re.DOTALL,
+)
+_POSTSCRIPT = re.compile(r"Arguments received by|Full (object )?config:|\[Op:| for '\s*= ")
+_TENSOR = re.compile(r"<KerasTensor shape=(\(.*?\)).*?>")
 
 
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:
@@ -23,9 +49,69 @@ def all_layers(layer: keras.Layer) -> list[keras.Layer]:
     return layer._flatten_layers()
 
 
-def nodes_of(operation: keras.Operation) -> list[keras.src.ops.node.Node]:
+def nodes_of(operation: keras.Operation) -> list[Node]:
     """Each call of a layer, with its tensors. `layer.input` tells of the first call only."""
     return operation._inbound_nodes
+
+
+def history_of(tensor: keras.KerasTensor) -> KerasHistory:
+    """The `operation`, `node_index` and `tensor_index` that made a tensor. No public name leads back from one."""
+    return tensor._keras_history
+
+
+def mask_of(tensor: object) -> keras.KerasTensor | None:
+    return getattr(tensor, MASK, None)
+
+
+def functional_in(model: keras.Sequential) -> Functional | None:
+    """The wiring of a Sequential model, once it knows its input's shape."""
+    return model._functional
+
+
+def depths_in(model: Functional) -> dict[keras.Operation, int]:
+    """Each operation's distance from the outputs, by which Keras orders layers in a file of weights."""
+    return {operation: depth for depth, some in model._operations_by_depth.items() for operation in some}
+
+
+def load_layer(layer: keras.Layer, store: object, group: str) -> None:
+    """Load one layer from a group of a `saving.H5IOStore`."""
+    saving._load_state(layer, store, None, group, visited_saveables=set())
+
+
+def keras_2_order(layer: keras.Layer) -> list[keras.Variable]:
+    """A layer's weights, in the order that Keras 2 saved them in."""
+    return keras_2_weights._legacy_weights(layer)
+
+
+def compile_arguments(model: keras.Model) -> dict[str, object]:
+    """The objects that `compile` was given. `get_compile_config` serialises them, which fails for some."""
+    return model._compile_config.config if model.compiled else {}
+
+
+def wrapped_function(wrapper: keras.Loss | keras.Metric) -> Callable[..., object]:
+    """The function inside a `LossFunctionWrapper` or a `MeanMetricWrapper`."""
+    return getattr(wrapper, "fn", None) or wrapper._fn
+
+
+def is_defined_in(value: object, package: str) -> bool:
+    """Whether its class is one that Keras defines in `activations` or `applications`, and does not export."""
+    return type(value).__module__.startswith(f"keras.src.{package}.")
+
+
+@contextlib.contextmanager
+def fresh_names() -> Iterator[None]:
+    """Keras numbers unnamed objects across the process (`auc_3`). In here it counts from nothing."""
+    counts = _state.get_global_attribute("object_name_uids")
+    _state.set_global_attribute("object_name_uids", collections.defaultdict(int))
+    try:
+        yield
+    finally:
+        _state.set_global_attribute("object_name_uids", counts)
+
+
+def sign_by_comparison() -> contextlib.AbstractContextManager[None]:
+    """`argmax` and `argmin` look for -0.0 by its bits, for which ONNX and TFLite have no operation."""
+    return replaced(_src.backend.ops.numpy, "signbit", lambda values: values < 0)
 
 
 @contextlib.contextmanager
@@ -123,3 +209,21 @@ def losses_scaled_by(share: Callable[[tf.Tensor], tf.Tensor]) -> Iterator[None]:
         patch("unscale_loss_for_distribution", lambda loss: loss / share(loss)),
     ):
         yield
+
+
+def class_word(operation: keras.Operation) -> str:
+    """The word from which Keras numbers the names of this class: `dense` for `dense_2`."""
+    return snake_case(type(operation).__name__)
+
+
+def name_stem(name: str) -> str:
+    """A name without the number that Keras adds to it."""
+    return re.sub(r"_\d+$", "", name)
+
+
+def complaint(fault: BaseException) -> str:
+    """The gist of an exception from Keras or TensorFlow, on one line. It relies on their messages' layout."""
+    text = _PREAMBLE.sub("", _COLOUR.sub("", str(fault)))
+    text = _TENSOR.sub(r"a tensor of shape \1", _POSTSCRIPT.split(text)[0])
+    text = " ".join(text.split()) or type(fault).__name__
+    return text if len(text) <= _LONGEST_COMPLAINT else f"{text[:_LONGEST_COMPLAINT]}..."

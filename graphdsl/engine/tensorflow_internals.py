@@ -12,12 +12,18 @@ from graphdsl.engine.libraries import replaced, tf
 
 # isort: split
 # These come after `libraries`, which must be the first to import TensorFlow.
+from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.lite.python import convert_phase
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import stateless_random_ops, while_v2
 
 ConcreteFunction: TypeAlias = tf.types.experimental.ConcreteFunction
 
+# A SavedModel's file is edited to give its inputs names that are not Python's. TensorFlow exports no class for it.
+SavedModel = saved_model_pb2.SavedModel
+# What the TFLite converter raises for a model that it cannot hold; it has no public name.
+ConverterError = convert_phase.ConverterError
 # Attributes of an operation that only name it, so that two graphs which differ in them alone compute the same.
 NAMING_ATTRIBUTES = {"_user_specified_name", "_class", "_XlaScope", "_gradient_op_type"}
 

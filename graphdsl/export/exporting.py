@@ -13,20 +13,19 @@ import numpy as np
 
 from graphdsl.check import check
 from graphdsl.codegen import python_source
-from graphdsl.compiler.keras_state import complaint
 from graphdsl.compiler.model import answering_outputs
 from graphdsl.core.config import Formula
 from graphdsl.core.diagnostics import Diagnostic, GraphdslError, SpecError, error, listing, warning
 from graphdsl.core.graph import Yaml
-from graphdsl.core.process import deep_graphs
+from graphdsl.core.process import deep_graphs, quiet
 from graphdsl.core.writing import replacing
+from graphdsl.engine.keras_internals import complaint
 from graphdsl.engine.libraries import keras
 from graphdsl.export.comparison import Answers, Probes, differences, predictions, probes_for
 from graphdsl.export.derived import Derived
 from graphdsl.export.description import description, left_to_the_caller
 from graphdsl.export.formats import ONNX, SAVED_MODEL, Format, Unsupported, format_of, require_free
 from graphdsl.export.interface import interface_of
-from graphdsl.export.quiet import quiet
 from graphdsl.export.serving import Serving
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.language import read_spec

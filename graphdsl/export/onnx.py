@@ -14,6 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from tf2onnx.graph import Graph, Node
 from tf2onnx.utils import make_name, map_onnx_to_numpy_type
 
+from graphdsl.engine.keras_internals import all_layers
 from graphdsl.engine.libraries import keras, tf
 from graphdsl.export.formats import Unsupported
 from graphdsl.export.interface import Interface
@@ -54,7 +55,7 @@ def load(path: Path) -> Runner:
 
 def _large_weights(model: keras.Model) -> list[keras.Variable]:
     """Those that go around the converter. It must see a recurrent layer's weights to write ONNX's own `LSTM`."""
-    recurrent = [layer for layer in model._flatten_layers() if isinstance(layer, keras.layers.RNN)]
+    recurrent = [layer for layer in all_layers(model) if isinstance(layer, keras.layers.RNN)]
     seen = {id(weight) for layer in recurrent for weight in layer.weights}
     return [each for each in model.weights if math.prod(each.shape) > _MOST_CONVERTED and id(each) not in seen]
 

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from graphdsl.engine.keras_internals import all_layers
 from graphdsl.engine.libraries import tf
+from graphdsl.engine.tensorflow_internals import SavedModel
 from graphdsl.export.interface import Input, Interface
 from graphdsl.export.serving import ODD_SPACES, Runner, Serving, Spaces, spellings
 from graphdsl.features.base import Tensor
@@ -51,7 +53,7 @@ def save(serving: Serving, path: Path, listed: Spaces, words: Callable[[Lookup, 
     root.serve = tf.function(serve, input_signature=[signature], autograph=False)
     traced = root.serve.get_concrete_function()
     root.weights = list(traced.variables)
-    layers = serving.model._flatten_layers()
+    layers = all_layers(serving.model)
     root.tables = [*tables, *(layer.lookup_table for layer in layers if hasattr(layer, "lookup_table"))]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(root, str(path), signatures={SIGNATURE: traced}, options=options)
@@ -83,8 +85,6 @@ def _keywords(interface: Interface) -> dict[str, str]:
 
 def _rename_served_inputs(file: Path, keywords: Mapping[str, str]) -> None:
     """Give the inputs their own names, for TensorFlow Serving, the TFLite converter and calls from Python."""
-    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-
     saved = SavedModel.FromString(file.read_bytes())
     inputs = saved.meta_graphs[0].signature_def[SIGNATURE].inputs
     described = {name: inputs[word].SerializeToString() for name, word in keywords.items()}

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from graphdsl.engine.keras_internals import all_layers, sign_by_comparison
 from graphdsl.engine.libraries import keras, replaced, tf
 from graphdsl.export.interface import Input, Interface, Output, no_label, numeric_labels, unfilled
 from graphdsl.features.base import Encoder, Tensor
@@ -167,9 +168,8 @@ def _portable_layers(model: keras.Model) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
         tf.config.run_functions_eagerly(True)  # within a trace, this inlines the functions that layers call
-        # `argmax` and `argmin` look for -0.0 by its bits, for which ONNX and TFLite have no operation.
-        stack.enter_context(replaced(keras.src.backend.ops.numpy, "signbit", lambda values: values < 0))
-        for layer in model._flatten_layers():
+        stack.enter_context(sign_by_comparison())
+        for layer in all_layers(model):
             if hasattr(layer, "use_cudnn"):
                 stack.enter_context(replaced(layer, "use_cudnn", False))
         yield

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from graphdsl.engine.keras_internals import all_layers
 from graphdsl.engine.libraries import keras, tf
+from graphdsl.engine.tensorflow_internals import ConverterError
 from graphdsl.export import saved_model
 from graphdsl.export.formats import Unsupported
 from graphdsl.export.serving import ODD_SPACES, Runner, Serving
@@ -52,10 +54,8 @@ class _RowByRow(_Batched):
 
 
 def write(serving: Serving, path: Path) -> None:
-    from tensorflow.lite.python.convert_phase import ConverterError
-
     parts = serving.model, _without_double_arithmetic(serving.preprocessor), serving.interface
-    recurrent = any(isinstance(layer, keras.layers.RNN) for layer in serving.model._flatten_layers())
+    recurrent = any(isinstance(layer, keras.layers.RNN) for layer in all_layers(serving.model))
     for form in (_RowByRow,) if recurrent else (_Batched, _RowByRow):
         try:
             path.write_bytes(_converted(form(*parts)))

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphdsl.analysis import analyse
-from graphdsl.compiler.keras_state import fresh_names, keras
 from graphdsl.compiler.model import trace
 from graphdsl.compiler.model_files import open_model, read_compile_config, saved_by
 from graphdsl.compiler.naming import chosen_name, end_names, model_name
@@ -17,6 +16,8 @@ from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, has_errors, warning
 from graphdsl.core.graph import DataSizes, Yaml
 from graphdsl.core.process import deep_graphs
+from graphdsl.engine.keras_internals import all_layers, compile_arguments, fresh_names, history_of
+from graphdsl.engine.libraries import keras
 from graphdsl.importer.compile_settings import CompileSettings
 from graphdsl.importer.model_reader import read_model
 from graphdsl.importer.patterns import condense
@@ -41,9 +42,7 @@ def import_model(source: keras.Model | str | Path) -> Imported:
     place = Span(str(path)) if path else None
     model: keras.Model = open_model(path, compiled=False) if path else source
     graph = functional(model, place)
-    compiled, left_out = (
-        read_compile_config(path) if path else (model._compile_config.config if model.compiled else {}, [])
-    )
+    compiled, left_out = read_compile_config(path) if path else (compile_arguments(model), [])
     with fresh_names(), deep_graphs():
         outline, tables = read_model(model, place, bool(path and saved_by(path) < _FIRST_KERAS_WITHOUT_DEFAULTS))
         condense(outline)
@@ -85,7 +84,7 @@ def _require_same_size(definition: Definition, model: keras.Model, place: Span |
 
 
 def _padding_warnings(definition: Definition, model: keras.Model, place: Span | None) -> Iterator[Diagnostic]:
-    operations = [operation for part in model._flatten_layers() for operation in getattr(part, "operations", ())]
+    operations = [operation for part in all_layers(model) for operation in getattr(part, "operations", ())]
     if any(map(is_added, operations)) or not has_masks(definition.graph):
         return
     traced = trace(definition.graph)
@@ -100,7 +99,7 @@ def _input(tensor: keras.KerasTensor) -> dict[str, Yaml]:
 
 def _input_warnings(model: keras.Model, place: Span | None) -> Iterator[Diagnostic]:
     for tensor in model.inputs:
-        layer = tensor._keras_history.operation
+        layer = history_of(tensor).operation
         traits = [trait for trait in ("sparse", "ragged", "optional") if getattr(layer, trait, False)]
         # A Sequential without an Input notes the size of its first batch, which nobody chose.
         if tensor.shape[0] is not None and not isinstance(model, keras.Sequential):

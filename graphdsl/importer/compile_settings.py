@@ -4,10 +4,11 @@ import inspect
 from collections.abc import Callable
 
 from graphdsl import catalog
-from graphdsl.compiler.keras_state import keras, snake_case
 from graphdsl.core.diagnostics import Diagnostic, Place, choices_hint, warning
 from graphdsl.core.graph import Obj, Value, Yaml
 from graphdsl.core.losses import MINIMIZE
+from graphdsl.engine.keras_internals import snake_case, wrapped_function
+from graphdsl.engine.libraries import keras
 from graphdsl.importer.settings import Describer, NoSpecForm, spec_name
 from graphdsl.importer.writer import written
 
@@ -64,7 +65,7 @@ class CompileSettings:
 
     def _scorer(self, kind: str, given: Value) -> Yaml:
         if type(given).__name__ in ("MeanMetricWrapper", "LossFunctionWrapper"):
-            given = getattr(given, "fn", None) or given._fn
+            given = wrapped_function(given)
         if isinstance(given, str):
             name = given.rpartition(">")[2]
             if catalog.lookup(kind, name) is None:

@@ -4,11 +4,12 @@ from collections import Counter
 
 from graphdsl import catalog
 from graphdsl.compiler.applications import private_name, public_layer
-from graphdsl.compiler.keras_state import keras, snake_case
 from graphdsl.compiler.naming import chosen_name, end_names, unique
 from graphdsl.compiler.uses import KerasNode, Use, functional, maker, outputs_of, tensors_in, uses, wrapped
 from graphdsl.core.diagnostics import Diagnostic, Place, SpecError, error, warning
 from graphdsl.core.graph import Value, substitute
+from graphdsl.engine.keras_internals import all_layers, history_of, is_defined_in, snake_case
+from graphdsl.engine.libraries import keras
 from graphdsl.importer.block_names import name_pattern, names_its_class
 from graphdsl.importer.operations import Term, compute_step, fits_a_chain, operation_settings, term_of
 from graphdsl.importer.outline import CALL, Block, Body, Defined, Node, Outline, Port, Step, chain_body
@@ -65,11 +66,11 @@ class _Reader:
         inputs = list(nodes.values())
         read = [*outputs_of(graph), *(tensor for use in self.uses[model].values() for tensor in use.tensors)]
         readers = Counter(map(maker, read))
-        several = {maker(tensor) for tensor in read if tensor._keras_history.tensor_index}
+        several = {maker(tensor) for tensor in read if history_of(tensor).tensor_index}
         lone_terms: dict[KerasNode, Term] = {}  # those that the one op that reads them may take in
 
         def port(tensor: keras.KerasTensor) -> Port:
-            return Port(nodes[maker(tensor)], tensor._keras_history.tensor_index)
+            return Port(nodes[maker(tensor)], history_of(tensor).tensor_index)
 
         for made, use in self.uses[model].items():
             try:
@@ -162,7 +163,7 @@ class _Reader:
 
     def _application_step(self, model: keras.Model, images: keras.KerasTensor, training: bool | None) -> Step | None:
         """The model as an `applications.*` step; None if it is frozen in part or shares layers."""
-        parts = [layer for layer in model._flatten_layers(include_self=False) if layer.weights]
+        parts = [layer for layer in all_layers(model)[1:] if layer.weights]
         states = {model.trainable and layer.trainable for layer in parts}
         if len(states) != 1 or any(map(self._is_shared, parts)):
             return None
@@ -201,7 +202,7 @@ class _Reader:
 
 def _is_activation(operation: keras.Operation) -> bool:
     """`keras.activations.relu` on a tensor, the one activation with an operation of its own."""
-    return type(operation).__module__.startswith("keras.src.activations.")
+    return is_defined_in(operation, "activations")
 
 
 def _call_parameters(layer: str) -> dict[str, catalog.Parameter]:
@@ -216,8 +217,8 @@ def _op_step(term: Term) -> tuple[Step, list[keras.KerasTensor]]:
     tensors: dict[object, keras.KerasTensor] = {}
 
     def source(tensor: keras.KerasTensor) -> int:
-        tensors.setdefault(tensor._keras_history, tensor)
-        return list(tensors).index(tensor._keras_history)
+        tensors.setdefault(history_of(tensor), tensor)
+        return list(tensors).index(history_of(tensor))
 
     return compute_step(term, source), list(tensors.values())
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from graphdsl import catalog
 from graphdsl.codegen.syntax import arithmetic, literal
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.naming import unique
 from graphdsl.compiler.objects import factory
 from graphdsl.compiler.uses import Use, tensors_in
 from graphdsl.core import expressions
 from graphdsl.core.graph import Value, find
+from graphdsl.engine.libraries import keras
 from graphdsl.importer.outline import Step, Symbol
 from graphdsl.importer.settings import NoSpecForm, plain
 

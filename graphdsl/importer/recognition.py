@@ -6,10 +6,10 @@ import warnings
 
 from graphdsl import catalog
 from graphdsl.compiler.applications import make_application
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.uses import Use, functional, maker, uses
 from graphdsl.core.diagnostics import SpecError
 from graphdsl.core.graph import Obj, Value
+from graphdsl.engine.libraries import keras
 from graphdsl.importer.operations import operation_settings
 from graphdsl.importer.settings import NOWHERE
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from graphdsl import catalog
 from graphdsl.catalog.introspect import base_class
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model_files import INSTEAD, REGISTER
 from graphdsl.compiler.objects import factory, make
 from graphdsl.core.diagnostics import Origin, Span, SpecError
 from graphdsl.core.graph import Obj, Value, find
+from graphdsl.engine.libraries import keras
 from graphdsl.importer.outline import Defined, one_number
 
 NOWHERE = Origin(Span("<model>"))

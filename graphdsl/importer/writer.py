@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from graphdsl import catalog
-from graphdsl.compiler.keras_state import snake_case
 from graphdsl.compiler.naming import node_identifier, unique
 from graphdsl.core.graph import Obj, Value, Yaml, in_order
+from graphdsl.engine.keras_internals import snake_case
 from graphdsl.importer.block_names import names_its_class, node_names
 from graphdsl.importer.generalise import same
 from graphdsl.importer.operations import formula

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.compiler.keras_state import keras
 from graphdsl.core.diagnostics import DataError, choices_hint, error
 from graphdsl.core.graph import Output
 from graphdsl.datasets.split import Split
+from graphdsl.engine.libraries import keras
 from graphdsl.features.targets import Target
 from graphdsl.tables.cells import label_of
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.compiler.keras_state import complaint, fresh_names, keras
 from graphdsl.compiler.objects import scorer
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.graph import Graph, Obj, Output
@@ -18,7 +17,8 @@ from graphdsl.core.losses import MINIMIZE
 from graphdsl.core.process import deep_graphs
 from graphdsl.datasets.split import Split
 from graphdsl.engine.inference import Predictor
-from graphdsl.engine.libraries import tf
+from graphdsl.engine.keras_internals import complaint, fresh_names
+from graphdsl.engine.libraries import keras, tf
 from graphdsl.features.inputs import ParsedArrays
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.features.targets import Target

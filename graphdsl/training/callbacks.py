@@ -9,12 +9,12 @@ from typing import Any
 
 from graphdsl import catalog
 from graphdsl.analysis import log_names
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.objects import factory, make, scorer
 from graphdsl.core.config import Stage
 from graphdsl.core.diagnostics import Place, SpecError, error
 from graphdsl.core.extras import require_extra
 from graphdsl.core.graph import Graph, Obj
+from graphdsl.engine.libraries import keras
 
 
 def make_callbacks(graph: Graph, stage: Stage, folder: Path | None) -> list[Any]:

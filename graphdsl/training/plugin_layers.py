@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 
 from graphdsl import catalog
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model import Built
 from graphdsl.core.diagnostics import SpecError, error, listing
+from graphdsl.engine.libraries import keras
 
 
 def refuse_lost_arguments(built: Built) -> None:

@@ -10,14 +10,14 @@ import numpy as np
 
 from graphdsl.check import Checked, require_room
 from graphdsl.compiler.freezing import freeze
-from graphdsl.compiler.keras_state import complaint, keras
 from graphdsl.compiler.model import Built, build_model
 from graphdsl.compiler.objects import compile_model, implied_targets
 from graphdsl.core.config import Stage
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.process import deep_graphs
 from graphdsl.datasets.dataset import Prepared
-from graphdsl.engine.libraries import tf
+from graphdsl.engine.keras_internals import complaint
+from graphdsl.engine.libraries import keras, tf
 from graphdsl.engine.parallel import Cluster
 from graphdsl.engine.trainer import NonFiniteLoss, Trainer
 from graphdsl.features.inputs import ParsedArrays

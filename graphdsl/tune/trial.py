@@ -11,8 +11,8 @@ from optuna import TrialPruned
 from optuna.trial import TrialState
 
 from graphdsl.check import check
-from graphdsl.compiler.keras_state import complaint
 from graphdsl.core.diagnostics import Diagnostic, GraphdslError, SpecError, error
+from graphdsl.engine.keras_internals import complaint
 from graphdsl.engine.trainer import Progress as Position
 from graphdsl.engine.trainer import Trainer
 from graphdsl.training.display import Display, Progress

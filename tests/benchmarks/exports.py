@@ -1,17 +1,20 @@
-"""`graphdsl export` as a whole command: its memory on a large model, and how its work grows with the columns.
+"""Exporting: the whole command's memory on a large model, and how the work grows with the columns.
 
-The jobs are `memory` and `columns`. They count processor time; `columns` takes the least of three rounds.
+The jobs are `memory` and `columns`. They count processor time. `columns` leaves start-up out, and takes
+the least of three rounds.
 """
 
 import os
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import graphdsl
+from graphdsl_cli.program import take_over_process
 from tests.benchmarks.checking import GRAPHDSL
 from tests.benchmarks.harness import Table
 
@@ -60,17 +63,21 @@ def memory_table(folder):
     return Table("Exporting ResNet-50", ["format", "processor time", "peak memory"], rows)
 
 
+def export_seconds(run, name):
+    start = time.process_time()
+    graphdsl.open_run(run).export(f"{run}-{name}")
+    return time.process_time() - start
+
+
 def columns_table(folder):
+    take_over_process()  # the collector's settings, as the command has them
     rows = []
     for kind in ("number", "category"):
-        runs = {count: folder / f"{kind}{count}" for count in (1, 500, 5000)}
-        for count, run in runs.items():
-            train_wide(kind, count, run)
+        runs = [train_wide(kind, count, folder / f"{kind}{count}").path for count in (500, 5000)]
         for title, name in FORMATS.items():
-            start, few, many = (min(usage(run, name)[0] for _ in range(3)) for run in runs.values())
-            times = (f"{seconds:.1f} s" for seconds in (start, few, many))
-            rows.append([title, f"`{kind}`", *times, f"{(many - start) / (few - start):.1f}x"])
-    return Table("Exporting many columns", ["format", "columns", "1", "500", "5,000", "growth after start-up"], rows)
+            few, many = (min(export_seconds(run, name) for _ in range(3)) for run in runs)
+            rows.append([title, f"`{kind}`", f"{few:.2f} s", f"{many:.1f} s", f"{many / few:.1f}x"])
+    return Table("Exporting many columns", ["format", "columns", "500", "5,000", "growth"], rows)
 
 
 def tables(jobs):

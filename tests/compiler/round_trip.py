@@ -10,12 +10,12 @@ import numpy as np
 from graphdsl.codegen import python_source
 from graphdsl.compiler.applications import weights_skipped
 from graphdsl.compiler.freezing import freeze
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model import build_model
 from graphdsl.compiler.naming import end_names
 from graphdsl.compiler.objects import compile_model
 from graphdsl.compiler.pairing import copy_weights
 from graphdsl.compiler.uses import functional
+from graphdsl.engine.libraries import keras
 from graphdsl.importer import import_model
 from graphdsl.language import read_spec
 

@@ -8,8 +8,8 @@ import pytest
 
 from graphdsl import catalog
 from graphdsl.check import check_statically
-from graphdsl.compiler.keras_state import keras
 from graphdsl.core.diagnostics import has_errors
+from graphdsl.engine.libraries import keras
 from graphdsl.language import read_spec
 from tests.compiler.round_trip import round_trip, ruff, sample, shake
 

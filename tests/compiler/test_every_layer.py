@@ -6,8 +6,8 @@ import yaml
 
 from graphdsl import catalog
 from graphdsl.check import check
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model import build_model
+from graphdsl.engine.libraries import keras
 from graphdsl.language import read_spec
 from tests.compiler.round_trip import round_trip, ruff, sample
 

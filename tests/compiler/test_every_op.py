@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from graphdsl import catalog
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model import build_model
 from graphdsl.core import expressions
 from graphdsl.core.diagnostics import SpecError
+from graphdsl.engine.libraries import keras
 from graphdsl.language import read_spec
 from tests.compiler.round_trip import round_trip, ruff, sample
 

@@ -4,9 +4,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model_files import open_model
 from graphdsl.core.diagnostics import SpecError
+from graphdsl.engine.libraries import keras
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -6,12 +6,12 @@ import pytest
 
 from graphdsl.codegen import python_source
 from graphdsl.compiler.freezing import freeze
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model import build_model, trace
 from graphdsl.compiler.objects import compile_model, implied_targets
 from graphdsl.core.diagnostics import SpecError, has_errors
 from graphdsl.core.graph import DataSizes
 from graphdsl.core.process import deep_graphs
+from graphdsl.engine.libraries import keras
 from graphdsl.language import read_spec
 from tests.compiler.round_trip import registered, run_python
 

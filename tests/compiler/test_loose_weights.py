@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import graphdsl
-from graphdsl.compiler.keras_state import fresh_names, keras
+from graphdsl.engine.keras_internals import fresh_names
+from graphdsl.engine.libraries import keras
 from tests.compiler.round_trip import assert_same_answers, shake
 
 L = keras.layers

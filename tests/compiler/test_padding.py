@@ -8,11 +8,11 @@ import yaml
 
 import graphdsl
 from graphdsl.codegen import python_source
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model import build_model
 from graphdsl.compiler.objects import compile_model
 from graphdsl.compiler.pairing import copy_weights
 from graphdsl.compiler.weights import load_weights
+from graphdsl.engine.libraries import keras
 from graphdsl.importer import import_model
 from graphdsl.language import read_spec
 from tests.compiler.round_trip import run_python, shake

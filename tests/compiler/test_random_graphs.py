@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphdsl.compiler.keras_state import keras
+from graphdsl.engine.libraries import keras
 from tests.compiler.round_trip import round_trip
 
 L, ops = keras.layers, keras.ops

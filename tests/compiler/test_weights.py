@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.model import build_model
 from graphdsl.compiler.weights import load_weights
 from graphdsl.core.diagnostics import SpecError
+from graphdsl.engine.libraries import keras
 from graphdsl.language import read_spec
 
 L = keras.layers

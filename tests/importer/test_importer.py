@@ -7,8 +7,9 @@ import yaml
 from click.testing import CliRunner
 
 import graphdsl
-from graphdsl.compiler.keras_state import fresh_names, keras
 from graphdsl.core.diagnostics import SpecError
+from graphdsl.engine.keras_internals import fresh_names
+from graphdsl.engine.libraries import keras
 from graphdsl.importer import import_model
 from graphdsl_cli.main import main
 from tests.compiler.round_trip import assert_same_outputs, built_from, registered, round_trip, shake

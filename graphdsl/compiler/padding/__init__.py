@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from graphdsl import catalog
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.padding.mask_rules import rule_for
 from graphdsl.compiler.padding.masked_step import Step
 from graphdsl.compiler.padding.masks import KERAS_MASK, Mask, MaskOps, first_axes
@@ -27,6 +26,8 @@ from graphdsl.core.graph import (
     find,
     walk,
 )
+from graphdsl.engine.keras_internals import mask_of
+from graphdsl.engine.libraries import keras
 
 
 def mask_output(name: str) -> str:
@@ -134,7 +135,7 @@ class Rewriter(MaskOps):
 
     def _note_keras_mask(self, step: Step, ref: Ref) -> None:
         """Masks begin at an Embedding with `mask_zero`, at Masking, and at a plugin's `compute_mask`."""
-        given, carried = list(find(step.arguments, Ref)), getattr(self.original[ref], "_keras_mask", None)
+        given, carried = list(find(step.arguments, Ref)), mask_of(self.original[ref])
         is_implicit = step.is_unchanged and (not any(map(step.masks_of, given)) or self.implicit.issuperset(given))
         is_source = step.name == "Masking" or (is_implicit and catalog.plugin("layer", step.name))
         if step.args.get("mask_zero") and self.rank(step.x):

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.objects import factory
 from graphdsl.compiler.padding.masked_step import Step
 from graphdsl.compiler.padding.masks import ALL, Mask, first_axes
@@ -20,6 +19,7 @@ from graphdsl.core.graph import (
     substitute,
 )
 from graphdsl.core.tensors import product
+from graphdsl.engine.libraries import keras
 
 # A length that no other axis has, by which a masked axis is found again in a result's shape.
 _PROBE = 100_003

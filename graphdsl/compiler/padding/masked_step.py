@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from graphdsl import catalog
-from graphdsl.compiler.keras_state import keras
 from graphdsl.compiler.padding.masks import Mask, first_axes
 from graphdsl.core.graph import (
     Call,
@@ -16,6 +15,7 @@ from graphdsl.core.graph import (
     Value,
     find,
 )
+from graphdsl.engine.libraries import keras
 
 if TYPE_CHECKING:
     from graphdsl.compiler.padding import Rewriter

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from graphdsl.compiler.keras_state import keras
 from graphdsl.core.graph import Call, Layer, Obj, Ref, Value
+from graphdsl.engine.libraries import keras
 
 # Starts the name of every op and layer that is added for masks. Import and `--weights` look through those.
 ADDED = "padding-"
