@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from graphdsl.core.losses import Loss
     from graphdsl.engine.fit import fit
     from graphdsl.runs.run import Run, open_run
+    from graphdsl.scoring.summary import Metrics
     from graphdsl.spec import Spec, from_keras, load
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Diagnostic",
     "GraphdslError",
     "Loss",
+    "Metrics",
     "Run",
     "Spec",
     "SpecError",
@@ -32,6 +34,7 @@ _MODULES = {
     **dict.fromkeys(("Spec", "from_keras", "load"), "spec"),
     **dict.fromkeys(("Run", "open_run"), "runs.run"),
     "Loss": "core.losses",
+    "Metrics": "scoring.summary",
     "fit": "engine.fit",
 }
 

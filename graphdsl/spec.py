@@ -126,6 +126,7 @@ class Spec:
         folds: int | None = None,
         weights: PathLike | None = None,
         devices: int = 1,
+        baselines: bool = False,
         verbose: bool = True,
     ) -> Run:
         """Train the model, score it on the test rows, and write a run.
@@ -154,7 +155,7 @@ class Spec:
         """
         from graphdsl.training.launch import train
 
-        return train(self.definition, data, output, resume, folds, weights, devices, verbose)
+        return train(self.definition, data, output, resume, folds, weights, devices, verbose, baselines)
 
     def tune(
         self,

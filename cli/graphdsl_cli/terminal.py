@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphdsl.analysis import shape_text
 from graphdsl.core.graph import Call, Layer
-from graphdsl.core.wording import figure
+from graphdsl.scoring.summary import Scores, score_lines, score_text
 
 if TYPE_CHECKING:
     import numpy as np
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from graphdsl.runs.run import Run
     from graphdsl.serving.predictions import Predictions
 
-Scores = Mapping[str, Mapping[str, float | None]]
 
 _MOST_ELEMENTS = 12
 
@@ -43,14 +42,9 @@ def _side_by_side(columns: Iterable[Sequence[str]], left: int) -> str:
 
 def score_table(run: Run, columns: Mapping[str, Scores]) -> str:
     """A line for each output's loss and metrics, and a column for each set of scores."""
-    lines = [(output, name) for output, scores in next(iter(columns.values())).items() for name in scores]
-    losses = {output.name: getattr(output.loss, "name", output.loss) for output in run.definition.graph.outputs}
-    rows = [["output", "score", *columns]]
-    for output, name in lines:
-        values = (scores.get(output, {}).get(name) for scores in columns.values())
-        label = f"loss ({losses.get(output)})" if name == "loss" else name
-        rows.append([output, label, *("" if value is None else figure(value) for value in values)])
-    return aligned(rows, left=2)
+    lines = score_lines(run.definition.graph, run.preprocessor.targets, columns)
+    rows = [[line.output, line.label, *(score_text(line.values.get(name)) for name in columns)] for line in lines]
+    return aligned([["output", "score", *columns], *rows], left=2)
 
 
 def prediction_lines(chunk: Predictions, with_header: bool) -> str:

@@ -10,6 +10,7 @@ import click
 from graphdsl.core.diagnostics import error
 from graphdsl.core.graph import Yaml
 from graphdsl.core.wording import duration
+from graphdsl.scoring.summary import fold_columns, score_columns, score_lines, score_notes
 from graphdsl.training.interrupts import Interrupted
 from graphdsl_cli.console import Outcome, data_option, reports, set_option, wants_json
 from graphdsl_cli.terminal import score_table
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     help="Start from the weights of a saved Keras model.",
 )
 @click.option("--devices", type=click.IntRange(min=1), default=1, metavar="N", help="Share each batch among N devices.")
+@click.option("--baselines", is_flag=True, help="Also score a linear model and gradient boosting.")
 @set_option
 @reports
 def command(spec: str, overrides: dict[str, Yaml], **options: Any) -> Outcome:
@@ -42,23 +44,23 @@ def command(spec: str, overrides: dict[str, Yaml], **options: Any) -> Outcome:
     except Interrupted as stop:
         fields = {"run": str(stop.path), **stop.metrics}
         return Outcome(fields=fields, diagnostics=[error("interrupted", f"training was stopped: {stop}")], status=130)
-    # People have seen the warnings already, before the wait.
-    return Outcome(summary(run), {"run": str(run.path), **run.metrics}, run.diagnostics if wants_json() else ())
+    # People have seen the other warnings already, before the wait.
+    shown = [it for it in run.diagnostics if wants_json() or it.code in ("undefined-score", "threshold-missed")]
+    return Outcome(summary(run), {"run": str(run.path), **run.metrics}, shown)
 
 
 def summary(run: Run) -> str:
-    from graphdsl.scoring.baselines import scaled_targets
-
     path, metrics = run.path, run.metrics
     if "scored_on" not in metrics:
         return "the chief worker scores the model and writes the run"
     part, paragraphs = metrics["scored_on"], []
     if folds := metrics.get("folds"):
-        each = {f"fold {number}": scores for number, scores in enumerate(folds["each"], 1)}
-        paragraphs.append(score_table(run, each | {"mean": folds["mean"], "spread": folds["spread"]}))
-    paragraphs.append(score_table(run, {part: metrics[part], "always guessing": metrics["guessing"]}))
+        paragraphs.append(score_table(run, fold_columns(folds)))
+    columns, targets = score_columns(metrics), run.preprocessor.targets
+    paragraphs.append(score_table(run, columns))
     notes = [f"{output}: the guess is {what}" for output, what in metrics["guesses"].items()]
-    if scaled := scaled_targets(run.preprocessor):
+    notes += score_notes(metrics, score_lines(run.definition.graph, targets, columns))
+    if scaled := [node for node, target in targets.items() if target.is_scaled]:
         notes.append(
             f"{', '.join(scaled)}: scored in the data's own units; the loss during training was of scaled values"
         )

@@ -63,7 +63,7 @@ def command(spec: str, overrides: dict[str, Yaml], **options: Any) -> Outcome:
         "metric": search.metric,
         "value": search.winner.value,
         "trials": table_of(search),
-        **(run.metrics if run else {}),
+        **dict(run.metrics.items() if run else ()),
     }
     text = _leaders(search) + (summary(run) if run else f"\nanother worker wrote {result.place}")
     # People have seen the warnings already, before the wait.

@@ -72,6 +72,20 @@ class MetricInfo:
         return self.family in ("accuracy", "counts", "curve") or self.labels is not None
 
     @property
+    def is_of_labels(self) -> bool:
+        """Whether a `threshold` changes it."""
+        return self.family in ("accuracy", "counts")
+
+    @property
+    def is_of_positive_class(self) -> bool:
+        """Whether, of two classes, it is of the positive one alone."""
+        return (
+            self.family in ("counts", "curve")
+            and "iou" not in self.key
+            and not {"class_id", "average", "top_k"} & self.args.keys()
+        )
+
+    @property
     def higher_is_better(self) -> bool | None:
         """None for a plugin's."""
         if self.family == "plugin":

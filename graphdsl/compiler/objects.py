@@ -78,6 +78,10 @@ def scorer(kind: str, given: str | Obj | Loss | None) -> Any:
     return _named(kind, given) if isinstance(given, str) else make(given)
 
 
+def output_loss(output: Output, convert: Callable[[str, Value], Any] = scorer) -> Any:
+    return convert("loss", output.traits if output.loss == PINBALL else output.loss)
+
+
 def compile_arguments(
     model: keras.Model, graph: Graph, stage: Stage, convert: Callable[[str, Value], Any]
 ) -> dict[str, Any]:
@@ -85,10 +89,7 @@ def compile_arguments(
     learning = [output for output in graph.outputs if output.loss is not None]
     arguments = {"optimizer": convert("optimizer", stage.optimizer)}
     if learning:
-        arguments["loss"] = {
-            output.name: convert("loss", output.traits if output.loss == PINBALL else output.loss)
-            for output in graph.outputs
-        }
+        arguments["loss"] = {output.name: output_loss(output, convert) for output in graph.outputs}
     if any(output.loss_weight != 1 for output in learning):
         arguments["loss_weights"] = {output.name: float(output.loss_weight) for output in graph.outputs}
     if scored := [output for output in learning if output.metrics and output.loss != PINBALL]:
@@ -147,7 +148,3 @@ def _for_plain_keras(output: Output, width: int | None) -> Iterator[str | Obj]:
         else:
             args = metric.args if isinstance(metric.given, Obj) else {"name": metric.given}
             yield Obj("metric", name, args | settings, output.origin.at("metrics"))
-
-
-def implied_targets(graph: Graph) -> dict[str, float | None]:
-    return {it.name: 0.0 if it.loss == MINIMIZE else None for it in graph.outputs if it.loss in (None, MINIMIZE)}

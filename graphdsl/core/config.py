@@ -142,3 +142,9 @@ class Definition:
     @property
     def name(self) -> str:
         return self.graph.name
+
+    @property
+    def learns_from_validation(self) -> bool:
+        """Whether a callback or a fitted threshold does, so that a fold needs validation rows of its own."""
+        thresholds = (output.threshold for output in self.graph.outputs if output.threshold)
+        return any(stage.callbacks for stage in self.train.stages) or any(it.rule != "fixed" for it in thresholds)

@@ -13,9 +13,10 @@ from graphdsl.datasets.column_store import ColumnStore, buffer_rows, piece_rows
 from graphdsl.datasets.selection import Selection
 from graphdsl.engine import Arrays, Encode, Source, Stream
 from graphdsl.engine.libraries import load_keras
-from graphdsl.features.base import RawValues
+from graphdsl.features.base import RawValues, word_counts
 from graphdsl.features.inputs import FittedInput, key_of, weight_key
 from graphdsl.features.preprocessor import Preprocessor, parsed_bytes
+from graphdsl.tables.cells import label_of
 from graphdsl.tables.machine import memory_budget, on_all_cores
 
 Parsed = dict[str, np.ndarray]
@@ -73,6 +74,15 @@ class Split:
         return np.concatenate(
             [self._converted(key_of(output, 0), rows, target.source.truth) for rows in self._pieces()]
         )
+
+    def unseen_classes(self, output: str) -> int:
+        """How many different classes these rows have that training had not."""
+        target, key = self.preprocessor.targets.get(output), key_of(output, 0)
+        if target is None or target.kind != "classes" or not len(self):
+            return 0
+        if not len(rows := self.rows[self.truth(output).reshape(-1) == -1]):
+            return 0
+        return len(set(map(label_of, word_counts([self.store.raw_values(key, rows)]))))
 
     def weights(self, output: str) -> np.ndarray | None:
         """Each row's `sample_weight`, and 0 where it lacks the target. None where every row of the data weighs 1."""

@@ -18,7 +18,7 @@ from graphdsl.export.interface import Input, Interface, Output, numeric_labels, 
 from graphdsl.export.serving import Runner, Serving, Spaces
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.preprocessor import Preprocessor
-from graphdsl.features.targets import Target
+from graphdsl.features.targets import Labelling, Target
 from graphdsl.tables import formulas
 from graphdsl.tables.rows import DataFile, Rows
 
@@ -46,6 +46,7 @@ def differences(run: Runner, serving: Serving, probes: Probes, expected: Answers
         for output in serving.interface.outputs:
             target = serving.preprocessor.targets.get(output.node)
             found, wanted = answers[output.name], expected[output.node]
+            wanted = wanted if output.quantile is None else wanted[..., output.quantile]
             if found.dtype.kind == "f" and not np.isnan(found[~answered]).all():
                 yield f"`{output.name}` has an answer for a row that `predict` leaves empty"
             tolerance = _tolerance(target, wanted)
@@ -68,7 +69,7 @@ def _tolerance(target: Target | None, expected: np.ndarray) -> np.ndarray:
 def _difference(
     output: Output, target: Target | None, found: np.ndarray, expected: np.ndarray, tolerance: np.ndarray
 ) -> str | None:
-    if target and output.role != "value":
+    if isinstance(target, Labelling):
         expected = expected[..., : len(target.names)]
         has_last_axis = output.role == "probabilities" or target.kind == "tags"
     else:
@@ -76,25 +77,20 @@ def _difference(
     shape = expected.shape if has_last_axis else expected.shape[:-1]
     if found.shape != shape:
         return f"has shape {found.shape} where `predict` gives {shape}"
-    if target and output.role == "label":
+    if isinstance(target, Labelling) and output.role == "label":
         return _label_difference(target, _texts(found), expected, tolerance)
     found, expected = found.reshape(expected.shape).astype(float), expected.astype(float)
     wrong = ~np.isclose(found, expected, rtol=0, atol=tolerance, equal_nan=True)
     return f"is {found[wrong][0]:.12g} where `predict` gives {expected[wrong][0]:.12g}" if wrong.any() else None
 
 
-def _label_difference(target: Target, found: np.ndarray, expected: np.ndarray, tolerance: np.ndarray) -> str | None:
-    """Where two labels are about as likely as each other, either will do."""
+def _label_difference(target: Labelling, found: np.ndarray, expected: np.ndarray, tolerance: np.ndarray) -> str | None:
+    """A label will do if `predict` would give it with probabilities that differ only by rounding."""
     names = np.array(target.names, object)
-    if target.kind == "tags":
-        wanted = np.where(expected > 0.5, names, "")
-        wrong = (found != wanted) & (np.abs(expected - 0.5) > tolerance)
-    else:
-        wanted = names[expected.argmax(axis=-1)]
-        places = {name: place for place, name in enumerate(target.names)}
-        ids = np.frompyfunc(lambda word: places.get(word, -1), 1, 1)(found).astype(int)
-        chosen = np.take_along_axis(expected, ids[..., None], axis=-1)[..., 0]
-        wrong = (ids < 0) | (chosen < expected.max(axis=-1) - 2 * tolerance)
+    is_found = (found[..., None] if target.is_classes else found) == names
+    chosen = target.choose(expected + np.where(is_found, tolerance, -tolerance))
+    wanted = names[chosen] if target.is_classes else np.where(chosen, names, "")
+    wrong = found != wanted
     return f"is `{found[wrong][0]}` where `predict` gives `{wanted[wrong][0]}`" if wrong.any() else None
 
 

@@ -10,7 +10,7 @@ from graphdsl.core.config import Formula
 from graphdsl.export.interface import Input, Output, no_label
 from graphdsl.export.serving import Serving
 from graphdsl.features.base import Encoder
-from graphdsl.features.targets import Target
+from graphdsl.features.targets import Labelling, Target
 from graphdsl.tables.names import folded
 
 VERSION = 1
@@ -71,12 +71,20 @@ def _tensor(serving: Serving, output: Output, answer: np.ndarray) -> dict[str, o
 def _output(output: Output, target: Target | None) -> dict[str, object]:
     if target is None:
         return {"holds": "the output as the model computes it"}
+    if isinstance(target, Labelling):
+        return _of_labels(output, target)
+    if target.kind == "picture":
+        return {"holds": "pixels within 0..255"}
+    quantile = {} if output.quantile is None else {"quantile": target.quantiles[output.quantile]}
+    return {"holds": "`columns` in their own units, on the last axis if several", "columns": target.names, **quantile}
+
+
+def _of_labels(output: Output, target: Labelling) -> dict[str, object]:
     if output.role == "probabilities":
-        labels = target.names if target.kind == "tags" else target.answer_labels.tolist()
+        labels = target.answer_labels.tolist() if target.is_classes else target.names
         return {"holds": "the probability of each of `labels`, on the last axis", "labels": labels}
-    if target.kind == "numbers":
-        return {"holds": "`columns` in their own units, on the last axis if several", "columns": target.names}
-    holds = {"picture": "pixels within 0..255", "tags": 'each tag in its own place, or "" where it is unlikely'}
-    if target.kind in holds:
-        return {"holds": holds[target.kind]}
-    return {"holds": "the likeliest label, or `none` for a row that gets no answer", "none": no_label(target)}
+    thresholds = {"thresholds": target.thresholds_by_label} if target.thresholds else {}
+    if not target.is_classes:
+        return {"holds": 'each tag in its own place, or "" where it is unlikely', **thresholds}
+    label = "the positive label above its threshold and else the other" if thresholds else "the likeliest label"
+    return {"holds": f"{label}, or `none` for a row that gets no answer", "none": no_label(target), **thresholds}

@@ -10,7 +10,7 @@ from typing import Literal
 
 from graphdsl.export.derived import Derived
 from graphdsl.features.preprocessor import Preprocessor
-from graphdsl.features.targets import Target
+from graphdsl.features.targets import Labelling, Quantiles
 from graphdsl.tables.cells import label_of
 from graphdsl.tables.names import Names
 
@@ -39,6 +39,7 @@ class Output:
     name: str
     node: str
     role: Role
+    quantile: int | None = None  # its place on the last axis of the decoded answer
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def unfilled(preprocessor: Preprocessor) -> list[str]:
     return [key for key, encoder in preprocessor.input_encoders.items() if encoder.on_gap("input") != "fill"]
 
 
-def no_label(target: Target) -> str | int:
+def no_label(target: Labelling) -> str | int:
     """The label of a row that gets no answer. Where labels are numbers, it is one that no class has."""
     labels = target.answer_labels
     return "" if labels.dtype == object else int(labels.min(initial=0)) - 1
@@ -136,9 +137,15 @@ def _columns(preprocessor: Preprocessor, derived: Derived, key_of: Callable[[str
 def _outputs(preprocessor: Preprocessor, nodes: list[str]) -> Iterator[Output]:
     taken = set(nodes)
     for node in nodes:
-        if node in preprocessor.targets and preprocessor.targets[node].kind not in ("numbers", "picture"):
+        target = preprocessor.targets.get(node)
+        if isinstance(target, Labelling):
             taken.add(name := unused(f"{node}_probabilities", taken))
             yield from (Output(node, node, "label"), Output(name, node, "probabilities"))
+        elif isinstance(target, Quantiles):
+            yield Output(node, node, "value", target.middle)
+            for at, suffix in enumerate(target.suffixes):
+                taken.add(name := unused(f"{node}_{suffix}", taken))
+                yield Output(name, node, "value", at)
         else:
             yield Output(node, node, "value")
 

@@ -16,7 +16,7 @@ from graphdsl.engine.libraries import keras, replaced, tf
 from graphdsl.export.interface import Input, Interface, Output, no_label, numeric_labels, unfilled
 from graphdsl.features.base import Encoder, Tensor
 from graphdsl.features.preprocessor import Preprocessor
-from graphdsl.features.targets import Target
+from graphdsl.features.targets import Labelling, Target
 from graphdsl.tables.cells import label_of
 from graphdsl.tables.names import folded
 
@@ -141,7 +141,9 @@ def _looked_up(cells: Tensor, tables: Sequence[Mapping[float, int]]) -> Tensor:
 
 
 def _answer(output: Output, target: Target | None, decoded: Tensor, blanked: Blanking) -> Tensor:
-    if target and output.role != "value":
+    if output.quantile is not None:
+        decoded = decoded[..., output.quantile]
+    if isinstance(target, Labelling):
         probabilities = decoded[..., : len(target.names)]  # an output may be wider than the classes that training saw
         return _labels(target, probabilities, blanked) if output.role == "label" else blanked(probabilities, np.nan)
     if target and target.kind == "picture":
@@ -154,11 +156,12 @@ def _answer(output: Output, target: Target | None, decoded: Tensor, blanked: Bla
     return tf.reshape(decoded, [-1, *cell]) if cell.is_fully_defined() else tf.squeeze(decoded, -1)
 
 
-def _labels(target: Target, probabilities: Tensor, blanked: Blanking) -> Tensor:
-    if target.kind == "tags":
-        places = tf.cast(probabilities > 0.5, "int32") * np.arange(1, len(target.names) + 1, dtype="int32")
+def _labels(target: Labelling, probabilities: Tensor, blanked: Blanking) -> Tensor:
+    chosen = tf.cast(target.choose(probabilities, tf), "int32")
+    if not target.is_classes:
+        places = chosen * np.arange(1, len(target.names) + 1, dtype="int32")
         return tf.gather(tf.constant(["", *target.names]), blanked(places, 0))
-    places = tf.argmax(probabilities, axis=-1, output_type="int32") + 1
+    places = chosen + 1
     return tf.gather(tf.constant(np.insert(target.answer_labels, 0, no_label(target))), blanked(places, 0))
 
 

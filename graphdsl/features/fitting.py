@@ -19,7 +19,7 @@ from graphdsl.core.slots import Slot
 from graphdsl.core.tensors import fits, joinable, joined, shape_text
 from graphdsl.features.base import Encoder, RawValues
 from graphdsl.features.inputs import FittedInput, key_of
-from graphdsl.features.targets import Target
+from graphdsl.features.targets import Target, make_target
 from graphdsl.tables.cells import blanks
 from graphdsl.tables.rows import Rows
 
@@ -139,7 +139,10 @@ def _feed(slot: Slot, encoders: tuple[Encoder, ...]) -> FittedInput:
 
 
 def _target(slot: Slot, source: Encoder | FittedInput) -> Target:
-    target = Target(slot.node, source, source.shape, slot.labels, slot.loss.logits, slot.ignore_class)
+    loss = slot.loss
+    target = make_target(slot.node, source, source.shape, slot.labels, loss.logits, loss.ignore_class, loss.quantiles)
+    if loss.quantiles:
+        target = replace(target, shape=(*source.shape[:-1], source.shape[-1] * len(loss.quantiles)))
     if target.is_classes:
         count = len(target.names)
         labels = _labels(slot, target.kind, count)
@@ -156,15 +159,29 @@ def _target(slot: Slot, source: Encoder | FittedInput) -> Target:
         message = f"output `{slot.node}` gives {gives}, but its target needs {shape_text(target.shape)}"
         note = f"the training rows give {listing(target.names) or 'nothing'}"
         hint = "end it with `Dense: $target`" if len(target.shape) == 1 else "make the last layers give that shape"
+        if target.labels == "index" and source.shape == slot.shape:
+            message = f"the target of `{slot.node}` has a value for each class, but a sparse loss takes class ids"
+            hint = "for one-hot rows, use `loss: categorical_crossentropy`"
+            raise DataError(error("loss-target", message, slot.origin.at("loss"), hint))
         raise DataError(replace(error("shape-mismatch", message, hint=hint), notes=(note,)))
-    return replace(target, shape=shape)
+    return _with_threshold(slot, replace(target, shape=shape))
+
+
+def _with_threshold(slot: Slot, target: Target) -> Target:
+    """One that is fitted comes after training."""
+    if slot.threshold and target.kind != "tags" and not (target.is_classes and len(target.names) == 2):
+        message = f"`threshold` is for two classes or for tags, but `{slot.node}` has {listing(target.names)}"
+        hint = "name the one to look for with `positive`, or leave `threshold` out"
+        raise DataError(error("bad-threshold", message, slot.origin.at("threshold"), hint))
+    is_fixed = slot.threshold and slot.threshold.rule == "fixed"
+    return replace(target, thresholds=(slot.threshold.value,)) if slot.threshold and is_fixed else target
 
 
 def _labels(slot: Slot, kind: str, count: int) -> Labels:
     """The loss decides, unless it leaves the matter open or the output has a unit for each class."""
     width = slot.shape[-1] if slot.shape else None
     if kind != "classes":
-        return slot.labels if slot.labels == "one_hot" else "index"
+        return slot.labels if slot.labels == "one_hot" or (kind == "mask" and slot.labels) else "index"
     if slot.labels is None:
         return "binary" if width == 1 else "one_hot"
     return "one_hot" if slot.labels != "index" and width == count else slot.labels

@@ -13,9 +13,9 @@ import numpy as np
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.graph import DataSizes
 from graphdsl.features.base import Encoder, Tensor
-from graphdsl.features.inputs import FittedInput, ParsedArrays
+from graphdsl.features.inputs import FittedInput, ParsedArrays, weight_key
 from graphdsl.features.kinds import ENCODERS
-from graphdsl.features.targets import Target
+from graphdsl.features.targets import Batch, Target, make_target
 
 VERSION = 1
 
@@ -54,7 +54,7 @@ class Preprocessor:
         return DataSizes(
             shapes={node: feed.shape for node, feed in self.inputs.items()},
             dtypes={node: feed.dtype for node, feed in self.inputs.items()},
-            targets={node: (1, *target.shape)[-1] for node, target in self.targets.items()},
+            targets={node: target.width for node, target in self.targets.items()},
             vocabularies={node: feed.id_count for node, feed in self.inputs.items() if feed.id_count},
         )
 
@@ -79,8 +79,12 @@ class Preprocessor:
     def encode_inputs(self, batch: ParsedArrays) -> dict[str, Tensor]:
         return {node: feed.encode(batch) for node, feed in self.inputs.items()}
 
-    def encode_targets(self, batch: ParsedArrays) -> dict[str, Tensor]:
-        return {node: target.encode(batch) for node, target in self.targets.items()}
+    def batch(self, parsed: ParsedArrays, with_inputs: bool = True) -> Batch:
+        return Batch(
+            self.encode_inputs(parsed) if with_inputs else {},
+            {node: target.values(parsed) for node, target in self.targets.items()},
+            {node: parsed[weight_key(node)] for node in self.targets if weight_key(node) in parsed},
+        )
 
     def decode(self, answers: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """An output with no target is left as it is."""
@@ -147,6 +151,8 @@ def _target_to_json(target: Target) -> dict[str, Any]:
         labels=target.labels,
         logits=target.logits,
         ignore_class=target.ignore_class,
+        quantiles=list(target.quantiles) or None,
+        thresholds=list(target.thresholds) or None,
         feature={"kind": "input", "input": source.node} if isinstance(source, FittedInput) else source.to_json(),
     )
 
@@ -155,4 +161,4 @@ def _target_from_json(
     node: str, inputs: Mapping[str, FittedInput], feature: dict[str, Any], shape: list[int], **rest: Any
 ) -> Target:
     source = inputs[feature["input"]] if feature["kind"] == "input" else _encoder_from_json(feature)
-    return Target(node, source, tuple(shape), **rest)
+    return make_target(node, source, tuple(shape), **rest)

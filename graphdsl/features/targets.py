@@ -1,20 +1,57 @@
-"""What an output learns to predict, and how its values become answers."""
+"""The target types. Each says what an output learns from, and how the model's values become answers.
+
+    values    parsed arrays -> what a batch holds: class ids, marks of tags, or numbers in their own units
+    for_loss  those values -> what a loss compares the output with
+    decode    the output -> probabilities, numbers in their own units, or pixels
+    choose    probabilities -> labels
+
+Training, scores, `predict`, the report and exports all go through these four.
+"""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from graphdsl.core.losses import Labels
-from graphdsl.features.base import Answer, Encoder, Tensor, keras_ops
+from graphdsl.core.feature import Answer
+from graphdsl.core.losses import Labels, Loss
+from graphdsl.features.base import Encoder, Tensor, keras_ops
 from graphdsl.features.inputs import FittedInput, ParsedArrays, key_of, shaped
+
+# Keras clips probabilities by this much, so that one confident mistake stays finite.
+EPSILON = 1e-7
+
+Values = TypeVar("Values")  # a NumPy array or a tensor
+
+
+class Batch(NamedTuple):
+    """Some rows, as training, validation, scores and baselines all take them. Each part is by node."""
+
+    x: dict[str, Tensor]
+    y: dict[str, Tensor]  # each target's `values`
+    weights: dict[str, Tensor]  # each row's, for the outputs that have any; 0 where a row lacks that target
+
+
+class ClassView(NamedTuple):
+    """A row for each label. Of exclusive classes, `truth` and `chosen` hold an id; else a 0 or 1 for each class."""
+
+    truth: Tensor
+    chosen: Tensor
+    probabilities: Tensor
 
 
 @dataclass(frozen=True)
 class Target:
-    """An output that learns from a feature of its own, or from what an input holds."""
+    """An output that learns from a feature of its own, or from what an input holds. `make_target` picks the type."""
+
+    kind: ClassVar[Answer] = "numbers"
+    is_classes: ClassVar[bool] = False  # whether its values are class ids
+    error_name: ClassVar[str] = "mean absolute error"
 
     node: str
     source: Encoder | FittedInput
@@ -22,6 +59,8 @@ class Target:
     labels: Labels | None = None
     logits: bool = False
     ignore_class: int | None = None
+    quantiles: tuple[float, ...] = ()
+    thresholds: tuple[float, ...] = ()  # where the positive class, or each tag, turns to yes
 
     @property
     def by_key(self) -> dict[str, Encoder]:
@@ -30,74 +69,399 @@ class Target:
     @property
     def encoder(self) -> Encoder | None:
         """What can turn an answer back. An input of several features, or of one-hot rows, has none."""
-        if isinstance(self.source, Encoder):
-            return self.source
-        first, *others = self.source.encoders
-        is_plain = first.answer in ("picture", "tags") or first.scaling is not None
-        return first if not others and (is_plain or (first.answer == "sequence" and self.is_classes)) else None
-
-    @property
-    def is_classes(self) -> bool:
-        """Whether the last axis of an answer holds a probability for each of `names`."""
-        takes_ids = isinstance(self.source, Encoder) or self.labels in ("index", "one_hot")
-        return takes_ids and self.source.id_count is not None
-
-    @property
-    def kind(self) -> Answer:
-        return self.encoder.answer if self.encoder else "sequence" if self.is_classes else "numbers"
+        return _decoder(self.source, self.labels)
 
     @property
     def names(self) -> tuple[str, ...]:
         """The labels of the classes or tags in order, or the columns."""
-        if self.encoder:
-            return self.encoder.names
-        return tuple(map(str, range(self.source.id_count or 0))) if self.is_classes else (self.node,)
+        return self.encoder.names if self.encoder else (self.node,)
 
     @property
+    def width(self) -> int:
+        return (1, *self.shape)[-1]
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether its loss is scored in other units than training logs it in."""
+        return False
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether each value is of one class. A single unit stands for two."""
+        return self.labels in ("index", "one_hot") or self.width == 1
+
+    @property
+    def class_count(self) -> int:
+        return max(2, self.width)
+
+    @property
+    def positive(self) -> str | None:
+        """Of two classes, the one that precision, recall and the like are of."""
+        return "1" if self.labels and self.is_exclusive and self.class_count == 2 else None
+
+    @property
+    def thresholds_by_label(self) -> dict[str, float]:
+        labels = self.names if self.positive is None else [self.positive]
+        return dict(zip(labels, np.resize(self.thresholds, len(labels)).tolist(), strict=True))
+
+    def values(self, parsed: ParsedArrays) -> Tensor:
+        return shaped(keras_ops().cast(self._encoded(parsed), "float32"), self.shape)
+
+    def known(self, values: Tensor) -> Tensor | None:
+        """Which values count, where some may be void."""
+        return None
+
+    def scored(self, values: Tensor) -> Tensor | None:
+        """Which values metrics count, where some are learnt but say nothing of the model."""
+        return None
+
+    def for_loss(self, values: Tensor, labels: Labels | None = None) -> Tensor:
+        """`labels` asks for another form than that of the output's own loss."""
+        return keras_ops().argmax(values, axis=-1) if labels == "index" else values
+
+    def probabilities(self, output: Tensor) -> Tensor:
+        """The output, through the link of a loss that takes logits or margins."""
+        ops = keras_ops()
+        if self.labels == "sign":
+            return ops.clip((output + 1) / 2, 0.0, 1.0)
+        if self.logits:
+            return ops.softmax(output) if self.labels in ("index", "one_hot") else ops.sigmoid(output)
+        return output
+
+    def as_output(self, probabilities: np.ndarray) -> np.ndarray:
+        """The inverse of `probabilities`, for a baseline's answers."""
+        if self.labels == "sign":
+            return 2 * probabilities - 1
+        if not self.logits:
+            return probabilities
+        clipped = np.clip(probabilities, EPSILON, 1 - EPSILON, dtype=float)
+        return np.log(clipped if self.labels in ("index", "one_hot") else clipped / (1 - clipped))
+
+    def decode(self, output: Tensor) -> Tensor:
+        output = keras_ops().cast(output, "float32")
+        output = self.probabilities(output) if self.logits else output
+        return self.encoder.decode(shaped(output, self.encoder.shape)) if self.encoder else output
+
+    def has_units(self, loss: Loss) -> bool:
+        """Whether this loss is scored between `pair`'s numbers, rather than as the model gives it."""
+        return False
+
+    def pair(self, values: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
+        """The truth and the answer as numbers of one shape, in the units in which `predict` answers."""
+        return values, self.probabilities(output)
+
+    def from_units(self, numbers: np.ndarray) -> np.ndarray:
+        """From one row of `pair`'s numbers, or one step of it, to the model's own scale."""
+        return numbers
+
+    def labelled(self, values: Tensor, output: Tensor) -> ClassView:
+        """For metrics of classes. Numbers are taken for marks of 0 and 1."""
+        ops, width = keras_ops(), self.width
+        marks, chances = (ops.reshape(it, (-1, width)) for it in (self.for_loss(values), self.probabilities(output)))
+        if width > 1 and self.is_exclusive:
+            return ClassView(ops.argmax(marks, axis=-1), ops.argmax(chances, axis=-1), chances)
+        truth, chosen = ops.cast(marks > 0.5, "int32"), ops.cast(self._says_yes(chances), "int32")
+        if width == 1:
+            return ClassView(truth[:, 0], chosen[:, 0], ops.concatenate([1 - chances, chances], axis=-1))
+        return ClassView(truth, chosen, chances)
+
+    def columns(self, answer: np.ndarray) -> dict[str, np.ndarray]:
+        """A decoded answer as the columns of `predict`. Node names have no dots, so no two outputs' columns clash."""
+        if self.parts:
+            return {f"{self.node}.{part}": answer[..., at] for at, part in enumerate(self.parts)}
+        return {self.node: without_last_one(answer)}
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """Where the output has no column of its own name, those that it has: `OUTPUT.PART`."""
+        return self.names if self.kind == "numbers" and len(self.names) > 1 else ()
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether its column can be saved as image files."""
+        return False
+
+    def errors(self, values: np.ndarray, answer: np.ndarray) -> np.ndarray:
+        """How wrong a decoded answer is at each of the values, as `error_name` says."""
+        return np.abs(answer.reshape(values.shape).astype(float) - values)
+
+    def copied_truth(self, parsed: ParsedArrays) -> np.ndarray:
+        """For a target that is an input: what a perfect prediction would be."""
+        return keras_ops().convert_to_numpy(self.values(parsed))
+
+    def _says_yes(self, probabilities: Values) -> Values:
+        return probabilities > np.array(self.thresholds or 0.5, "float32")  # type: ignore[return-value]
+
+    def _encoded(self, parsed: ParsedArrays) -> Tensor:
+        if isinstance(self.source, FittedInput):
+            return self.source.encode(parsed)
+        return self.source.encode(keras_ops().convert_to_tensor(parsed[key_of(self.node, 0)]))
+
+
+class Numbers(Target):
+    """Its values stay as they were read, so that no scale blurs the truth that it is scored on."""
+
+    def values(self, parsed: ParsedArrays) -> Tensor:
+        if self.encoder is None:
+            return super().values(parsed)
+        ops, source = keras_ops(), self.source
+        given = ops.convert_to_tensor(parsed[key_of(source.node if isinstance(source, FittedInput) else self.node, 0)])
+        if not given.dtype.is_floating:
+            return ops.cast(given, "float32")
+        return ops.where(ops.isnan(given), self.encoder.decode(self.encoder.encode(given)), given)
+
+    def for_loss(self, values: Tensor, labels: Labels | None = None) -> Tensor:
+        scaled = keras_ops().cast(self.encoder.encode(values) if self.encoder else values, "float32")
+        return super().for_loss(shaped(scaled, self.truth_shape), labels)
+
+    @property
+    def truth_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+    @property
+    def is_scaled(self) -> bool:
+        centre, spread = (self.encoder and self.encoder.scaling) or ((), ())
+        return self.labels is None and (any(centre) or any(each != 1 for each in spread))
+
+    def has_units(self, loss: Loss) -> bool:
+        return loss.labels is None
+
+    def pair(self, values: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
+        return shaped(values, self.shape), shaped(self.decode(output), self.shape)
+
+    def from_units(self, numbers: np.ndarray) -> np.ndarray:
+        if not (self.encoder and self.encoder.scaling):
+            return numbers
+        centre, spread = (np.resize(each, numbers.shape) for each in self.encoder.scaling)
+        return (numbers - centre) / spread
+
+
+class Quantiles(Numbers):
+    """The output holds each column's quantiles side by side. An answer has them on a last axis of their own."""
+
+    @property
+    def truth_shape(self) -> tuple[int, ...]:
+        return (*self.shape[:-1], self.shape[-1] // len(self.quantiles))
+
+    @property
+    def middle(self) -> int:
+        """The place of the quantile that is nearest the median."""
+        return int(np.argmin(np.abs(np.array(self.quantiles) - 0.5)))
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [f"q{100 * share:g}" for share in self.quantiles]
+
+    def decode(self, output: Tensor) -> Tensor:
+        count = len(self.quantiles)
+        return keras_ops().stack([Numbers.decode(self, output[..., at::count]) for at in range(count)], axis=-1)
+
+    def pair(self, values: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
+        return shaped(values, self.truth_shape), shaped(self.decode(output)[..., self.middle], self.truth_shape)
+
+    def columns(self, answer: np.ndarray) -> dict[str, np.ndarray]:
+        columns = super().columns(answer[..., self.middle])
+        for at, suffix in enumerate(self.suffixes):
+            columns |= {f"{name}.{suffix}": cells for name, cells in super().columns(answer[..., at]).items()}
+        return columns
+
+    def errors(self, values: np.ndarray, answer: np.ndarray) -> np.ndarray:
+        return super().errors(values, answer[..., self.middle])
+
+
+class Picture(Target):
+    """Its values are the model's, within the image's `range`. Its answers are pixels within 0..255."""
+
+    kind = "picture"
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.labels is None
+
+    def has_units(self, loss: Loss) -> bool:
+        return loss.is_distance
+
+    def pair(self, values: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.encoder is not None
+        ops, pixels = keras_ops(), shaped(self.decode(output), self.shape)
+        # Rounded as `predict` gives them, yet with a slope, which the search for the best constant follows.
+        return self.encoder.decode(values), pixels + ops.stop_gradient(ops.round(pixels) - pixels)
+
+    def from_units(self, numbers: np.ndarray) -> np.ndarray:
+        assert self.encoder is not None
+        return np.asarray(self.encoder.encode(numbers.astype("float32")))
+
+    def columns(self, answer: np.ndarray) -> dict[str, np.ndarray]:
+        return super().columns(np.rint(answer).astype(np.uint8))
+
+    @property
+    def is_picture(self) -> bool:
+        return self.encoder is not None and self.encoder.shape[-1] <= 4
+
+    def errors(self, values: np.ndarray, answer: np.ndarray) -> np.ndarray:
+        return super().errors(self.pixels(values), answer)
+
+    def pixels(self, values: Tensor) -> np.ndarray:
+        assert self.encoder is not None
+        return np.asarray(self.encoder.decode(values))
+
+    def copied_truth(self, parsed: ParsedArrays) -> np.ndarray:
+        return np.rint(self.pixels(self.values(parsed))).astype(np.uint8)
+
+
+class Labelling(Target):
+    """What classes and tags share: an answer is a probability for each of `names`."""
+
+    error_name = "cross-entropy"
+
+    @property
+    def probability_columns(self) -> list[str]:
+        return [f"{self.node}.{label}" for label in self.names]
+
+    @cached_property
     def answer_labels(self) -> np.ndarray:
         """Classes named 1, 2 and 10 are those numbers. `01` is text, and then so are its siblings."""
         if all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", name) for name in self.names):
             return np.array([int(name) for name in self.names])
         return np.array(self.names, object)
 
-    def class_ids(self, batch: ParsedArrays) -> Tensor:
-        """Each row's or pixel's place among `names`."""
-        return keras_ops().cast(self._values(batch), "int32")
+    @property
+    def positive(self) -> str | None:
+        return super().positive and self.names[-1]
 
-    def encode(self, batch: ParsedArrays) -> Tensor:
-        """What the loss compares the output with."""
-        ops = keras_ops()
-        if not self.is_classes:
-            return shaped(ops.cast(self._values(batch), "float32"), self.shape)
-        ids = self.class_ids(batch)
-        if self.labels == "index":
-            return shaped(ids, self.shape[:-1])
-        if self.labels == "one_hot":
-            return shaped(ops.one_hot(ids, self.shape[-1], dtype="float32"), self.shape)
-        return shaped(ops.cast(ids, "float32"), self.shape)
+    def choose(self, answer: Values, arrays: ModuleType = np) -> Values:
+        """Each class's id, or a 0 or 1 for each tag. `arrays` is NumPy, or TensorFlow for a tensor."""
+        return arrays.where(self._says_yes(answer), 1, 0)
 
-    def decode(self, answer: Tensor) -> Tensor:
-        """The output in the target's own units, as pixels within 0..255, or as probabilities."""
+
+class Tags(Labelling):
+    kind = "tags"
+
+    def columns(self, answer: np.ndarray) -> dict[str, np.ndarray]:
+        assert self.encoder is not None
+        labels = self.answer_labels.astype(str)
+        chosen = np.array([self.encoder.written(labels[row > 0]) for row in self.choose(answer)], object)
+        return {self.node: chosen} | dict(zip(self.probability_columns, answer.T, strict=False))
+
+    def errors(self, values: np.ndarray, answer: np.ndarray) -> np.ndarray:
+        return -np.log(np.clip(np.where(values > 0.5, answer, 1 - answer), EPSILON, 1))
+
+
+class Classes(Labelling):
+    """One class for each row. The id -1 is a class that training never saw, which no answer gets right."""
+
+    kind: ClassVar[Answer] = "classes"
+    is_classes = True
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.encoder.names if self.encoder else tuple(map(str, range(self.source.id_count or 0)))
+
+    def values(self, parsed: ParsedArrays) -> Tensor:
+        return keras_ops().cast(self._encoded(parsed), "int32")
+
+    def known(self, values: Tensor) -> Tensor | None:
+        return None if self.ignore_class is None else keras_ops().not_equal(values, self.ignore_class)
+
+    def for_loss(self, values: Tensor, labels: Labels | None = None) -> Tensor:
+        ops, labels = keras_ops(), labels or self.labels
+        if labels == "index":  # a void or unseen id takes any class, since its loss is set aside
+            return shaped(ops.clip(values, 0, self.class_count - 1), self.shape[:-1])
+        units = np.arange(self.width, dtype="int32") if self.width > 1 else 1
+        return shaped(ops.cast(ops.equal(values[..., None], units), "float32"), self.shape)
+
+    def decode(self, output: Tensor) -> Tensor:
         ops = keras_ops()
-        answer = ops.cast(answer, "float32")
-        if self.logits:
-            answer = ops.softmax(answer) if self.labels in ("index", "one_hot") else ops.sigmoid(answer)
-        if not self.is_classes:
-            return self.encoder.decode(shaped(answer, self.encoder.shape)) if self.encoder else answer
-        if self.labels in ("index", "one_hot"):
-            return shaped(answer, (*self.source.shape, self.shape[-1]))
-        positive = ops.clip(shaped((answer + 1) / 2 if self.labels == "sign" else answer, (1,)), 0.0, 1.0)
+        answer = shaped(self.probabilities(ops.cast(output, "float32")), (*self.source.shape, self.shape[-1]))
+        if self.shape[-1] > 1:
+            return answer
+        positive = ops.clip(answer, 0.0, 1.0)
         return ops.concatenate([1 - positive, positive], axis=-1)
 
-    def _values(self, batch: ParsedArrays) -> Tensor:
-        if isinstance(self.source, FittedInput):
-            return self.source.encode(batch)
-        return self.source.encode(keras_ops().convert_to_tensor(batch[key_of(self.node, 0)]))
+    def choose(self, answer: Values, arrays: ModuleType = np) -> Values:
+        if self.thresholds:
+            return super().choose(answer[..., 1], arrays)  # type: ignore[index]
+        # An output may be wider than the classes that training saw.
+        return arrays.argmax(answer[..., : len(self.names)], axis=-1)  # type: ignore[index]
 
-    def copied_truth(self, batch: ParsedArrays) -> np.ndarray:
-        """For a target that is an input: what a perfect prediction would be."""
-        values = self._values(batch)
-        if self.encoder and not self.is_classes:
-            values = self.encoder.decode(shaped(values, self.encoder.shape))
-        truth = keras_ops().convert_to_numpy(values)
-        return np.rint(truth).astype(np.uint8) if self.kind == "picture" else truth
+    def pair(self, values: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
+        return self.for_loss(values, "one_hot"), self.probabilities(output)
+
+    def labelled(self, values: Tensor, output: Tensor) -> ClassView:
+        ops = keras_ops()
+        answer = ops.reshape(self.decode(output), (-1, self.class_count))
+        return ClassView(ops.reshape(values, (-1,)), ops.cast(self.choose(answer, ops), "int32"), answer)
+
+    def columns(self, answer: np.ndarray) -> dict[str, np.ndarray]:
+        chosen = self.answer_labels[self.choose(answer)]
+        if (unknown := np.isnan(answer).any(axis=-1)).any():
+            chosen = np.where(unknown, np.array(None), chosen)
+        return {self.node: chosen} | dict(zip(self.probability_columns, answer.T, strict=False))
+
+    def errors(self, values: np.ndarray, answer: np.ndarray) -> np.ndarray:
+        given = np.take_along_axis(answer, values.clip(0, answer.shape[-1] - 1)[..., None], axis=-1)[..., 0]
+        return -np.log(np.clip(np.where(values < 0, 0, given), EPSILON, 1))
+
+
+class Sequence(Classes):
+    """A class for each step."""
+
+    kind = "sequence"
+
+    def scored(self, values: Tensor) -> Tensor | None:
+        # A model without a mask has to learn where a text ends, but gets no credit for its padding.
+        return keras_ops().not_equal(values, 0) if self.names[0] == "" else None
+
+    def columns(self, answer: np.ndarray) -> dict[str, np.ndarray]:
+        return {self.node: self.answer_labels[self.choose(answer)]}
+
+
+class Mask(Classes):
+    """A class for each pixel."""
+
+    kind = "mask"
+    error_name = "share of wrong pixels"
+
+    def columns(self, answer: np.ndarray) -> dict[str, np.ndarray]:
+        return {self.node: self.choose(answer).astype(np.min_scalar_type(len(self.names) - 1))}
+
+    @property
+    def is_picture(self) -> bool:
+        return True
+
+    def errors(self, values: np.ndarray, answer: np.ndarray) -> np.ndarray:
+        return self.choose(answer) != values
+
+
+_TYPES = {each.kind: each for each in (Numbers, Picture, Tags, Classes, Sequence, Mask)}
+
+
+def make_target(
+    node: str,
+    source: Encoder | FittedInput,
+    shape: tuple[int, ...],
+    labels: Labels | None = None,
+    logits: bool = False,
+    ignore_class: int | None = None,
+    quantiles: tuple[float, ...] = (),
+    thresholds: tuple[float, ...] = (),
+) -> Target:
+    if encoder := _decoder(source, labels):
+        kind = encoder.answer
+    else:
+        kind = "sequence" if source.id_count is not None and labels in ("index", "one_hot") else "numbers"
+    made = Quantiles if quantiles else _TYPES[kind]
+    return made(node, source, shape, labels, logits, ignore_class, tuple(quantiles), tuple(thresholds))
+
+
+def _decoder(source: Encoder | FittedInput, labels: Labels | None) -> Encoder | None:
+    if isinstance(source, Encoder):
+        return source
+    first, *others = source.encoders
+    is_plain = first.answer in ("picture", "tags") or first.scaling is not None
+    is_tokens = first.answer == "sequence" and labels in ("index", "one_hot")
+    return first if not others and (is_plain or is_tokens) else None
+
+
+def without_last_one(values: np.ndarray) -> np.ndarray:
+    return values[..., 0] if values.ndim > 1 and values.shape[-1] == 1 else values

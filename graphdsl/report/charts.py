@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +19,7 @@ _BINS = 25
 
 @dataclass(frozen=True)
 class Line:
-    split: str
+    name: str
     path: str
     dots: list[tuple[float, float]]  # the points themselves, where there are few
 
@@ -47,6 +47,39 @@ class Histogram:
     bars: list[tuple[float, float, float]]  # left, right and top
 
 
+@dataclass(frozen=True)
+class UnitLine:
+    """Shares against shares."""
+
+    name: str
+    across: np.ndarray
+    up: np.ndarray
+    marked: Sequence[tuple[float, float]]  # such as where the answers lie on it
+
+
+@dataclass(frozen=True)
+class UnitChart:
+    name: str
+    across: str
+    up: str
+    x: Axis
+    y: Axis
+    lines: list[Line]
+    diagonal: bool
+
+
+def unit_chart(name: str, across: str, up: str, lines: Sequence[UnitLine], diagonal: bool) -> UnitChart:
+    x, y, drawn = Axis(0, 1, LEFT, RIGHT), Axis(0, 1, BOTTOM, TOP), []
+    for line in lines:
+        points = list(dict.fromkeys(_dots(x.at(line.across).round(), y.at(line.up).round())))  # one for each pixel
+        drawn.append(Line(line.name, _path(points), [(float(x.at(a)), float(y.at(b))) for a, b in line.marked]))
+    return UnitChart(name, across, up, x, y, drawn, diagonal)
+
+
+def _path(points: Iterable[tuple[float, float]]) -> str:
+    return "M" + " ".join(f"{across:g},{up:g}" for across, up in points)
+
+
 def learning_curves(history: Mapping[str, Sequence[float]]) -> list[Curves]:
     """A chart for each logged value, with its validation twin, and the loss first."""
     logs = {name: np.asarray(values, float) for name, values in history.items()}
@@ -70,8 +103,9 @@ def _curves(name: str, splits: Mapping[str, np.ndarray]) -> Curves:
     for split, values in splits.items():
         kept = thinned(values, RIGHT - LEFT)
         across, up = x.at(kept + 1), y.at(values[kept])
-        path = "M" + " ".join(f"{a:g},{b:g}" for a, b in zip(across, up, strict=True))
-        lines.append(Line(split, path, _dots(across, up) if len(kept) <= _MOST_MARKED_EPOCHS else []))
+        lines.append(
+            Line(split, _path(_dots(across, up)), _dots(across, up) if len(kept) <= _MOST_MARKED_EPOCHS else [])
+        )
     return Curves(name, x, y, lines)
 
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from graphdsl.datasets.counts import Count
-from graphdsl.report.answers import Answers
+from graphdsl.scoring.summary import Answers, Metrics, ScoreLine
 
 
 @dataclass(frozen=True)
@@ -26,10 +25,10 @@ class Probe:
     """The means to find out which columns matter."""
 
     arrays: Mapping[str, np.ndarray]  # the parsed inputs of some of the rows that were answered
-    positions: np.ndarray  # of those rows among the answers
+    answers: Mapping[str, Answers]  # for those rows, weighted as in training
     # Where each of the user's columns lies: an array's key, and an index on its last axis or None for all of it.
     places: Mapping[str, Sequence[tuple[str, int | None]]]
-    # From arrays with any number of rows to each output's array, in the form of its answers' `predicted`.
+    # From arrays with any number of rows to each output's decoded answers.
     predict: Callable[[dict[str, np.ndarray]], Mapping[str, np.ndarray]]
     rows_trained: int  # training rows times epochs; the work is kept to a small share of it
 
@@ -68,13 +67,16 @@ class Search:
 @dataclass(frozen=True, kw_only=True)
 class Report:
     name: str
-    metrics: Mapping[str, Any]  # as in `metrics.json`
+    metrics: Metrics
+    scores: Sequence[ScoreLine]  # the model's first, then each baseline's
     row: Callable[[int], Row]  # by position in the answers; asked only for the few worst
     description: str | None = None
     diagram: str = ""  # the one value that goes into the page as markup
     facts: Mapping[str, str] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)  # by library
     notices: Sequence[str] = ()
+    notes: Sequence[str] = ()  # on the scores
+    folds: Sequence[ScoreLine] = ()
     history: Mapping[str, Sequence[float]] = field(default_factory=dict)  # by Keras' log name; NaN where not logged
     stage_starts: Sequence[int] = ()  # how many epochs came before each stage after the first
     answers: Mapping[str, Answers] = field(default_factory=dict)  # by output, where a chart suits its target

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphdsl.report.answers import Answers
 from graphdsl.report.charts import evenly
 from graphdsl.report.content import Probe
 
@@ -38,19 +37,19 @@ class Importance:
     shuffles: int
 
 
-def permutation_importance(probe: Probe, outputs: Mapping[str, Answers]) -> dict[str, Importance]:
+def permutation_importance(probe: Probe) -> dict[str, Importance]:
     """By output. The work follows from sizes alone, never from the clock, so a run always reports the same."""
     # Of very many columns, those in one array are shuffled together.
     columns = probe.places if len(probe.places) <= _MOST_COLUMNS else {key: [(key, None)] for key in probe.arrays}
-    total = len(probe.positions)
-    if len(columns) < 2 or total < 2 or not outputs:
+    total = len(next(iter(probe.arrays.values())))
+    if len(columns) < 2 or total < 2 or not probe.answers:
         return {}
 
     row_bytes = sum(array[:1].nbytes for array in probe.arrays.values())
     rows, shuffles = _affordable(probe.rows_trained, row_bytes, len(columns), total)
     sample = evenly(total, rows)
     arrays = {name: array[sample] for name, array in probe.arrays.items()}
-    truths = {name: answers.truth[probe.positions[sample]] for name, answers in outputs.items()}
+    outputs = {name: answers.take(sample) for name, answers in probe.answers.items() if answers.weights[sample].any()}
     random = np.random.default_rng(0)
     orders = [random.permutation(rows) for _ in range(shuffles)]
     trials = [([], np.arange(rows)), *((group, order) for group in columns.values() for order in orders)]
@@ -58,7 +57,8 @@ def permutation_importance(probe: Probe, outputs: Mapping[str, Answers]) -> dict
     errors: dict[str, list[float]] = {name: [] for name in outputs}
     for predicted in _predictions(probe, arrays, trials, per_call=max(1, _BYTES_PER_CALL // (rows * row_bytes))):
         for name, answers in outputs.items():
-            errors[name].append(replace(answers, truth=truths[name], predicted=predicted[name]).errors().mean())
+            by_row = replace(answers, predicted=predicted[name]).row_errors()
+            errors[name].append(np.average(by_row, weights=answers.row_weights))
     return {
         name: _ranked([*columns], np.array(found), rows) for name, found in errors.items() if np.isfinite(found).all()
     }

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import jinja2
 
 from graphdsl.core import wording
 from graphdsl.report import charts, findings
-from graphdsl.report.answers import Answers, Classes, Numbers, Tags
 from graphdsl.report.content import Report
 from graphdsl.report.importance import Importance, permutation_importance
 from graphdsl.report.worst import Miss, worst_rows
+from graphdsl.scoring.summary import Answers, score_text
 
 
 @dataclass(frozen=True)
 class _Output:
     name: str
     answers: Answers
-    confusion: findings.Confusion | None
-    tags: list[findings.TagResult]
-    fits: list[findings.Fit]
     worst: list[Miss]
     importance: Importance | None
+    confusion: findings.Confusion | None
+    tags: Sequence[findings.TagResult]
+    curves: Sequence[charts.UnitChart]
+    numbers: Sequence[findings.NumberResult]
 
 
 def page_of(report: Report) -> str:
@@ -41,22 +43,22 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         optimized=False,  # folding constants takes longer than the one rendering that it would speed up
     )
-    environment.filters.update(number=wording.number, percent=wording.percent, cell=wording.cell)
+    environment.filters.update(number=wording.number, percent=wording.percent, cell=wording.cell, score=score_text)
     environment.tests["finite"] = lambda value: value is not None and math.isfinite(value)
     return environment.get_template("report.html")
 
 
-def _outputs(report: Report) -> list[_Output]:
-    importance = permutation_importance(report.probe, report.answers) if report.probe else {}
-    return [
-        _Output(
+def _outputs(report: Report) -> Iterator[_Output]:
+    importance = permutation_importance(report.probe) if report.probe else {}
+    for name, answers in report.answers.items():
+        kind = answers.target.kind
+        yield _Output(
             name,
             answers,
-            findings.confusion(answers) if isinstance(answers, Classes) else None,
-            findings.tag_results(answers) if isinstance(answers, Tags) else [],
-            findings.fits(answers) if isinstance(answers, Numbers) else [],
             worst_rows(answers, report.row),
             importance.get(name),
+            findings.confusion(answers) if kind == "classes" else None,
+            findings.tag_results(answers) if kind == "tags" else (),
+            findings.class_curves(answers) if kind in ("classes", "tags") else (),
+            findings.number_results(answers) if kind == "numbers" else (),
         )
-        for name, answers in report.answers.items()
-    ]

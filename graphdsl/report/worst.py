@@ -9,10 +9,11 @@ from itertools import islice
 import numpy as np
 
 from graphdsl.core.wording import number, percent
-from graphdsl.report.answers import Answers, Classes, Masks, Numbers, Pictures, Tags
+from graphdsl.features.targets import Classes, Mask, Picture, Tags
 from graphdsl.report.content import Row
-from graphdsl.report.findings import UNSEEN
+from graphdsl.report.findings import UNSEEN, point_answers
 from graphdsl.report.pictures import mask, picture
+from graphdsl.scoring.summary import Answers
 
 MOST_ROWS = 8
 _MOST_CELLS = 14
@@ -29,8 +30,8 @@ class Miss:
 
 
 def worst_rows(answers: Answers, row_at: Callable[[int], Row]) -> list[Miss]:
-    errors = answers.errors()
-    ranked = np.argsort(-np.nan_to_num(errors, nan=np.inf), kind="stable")[:MOST_ROWS].tolist()
+    errors, counted = answers.row_errors(), np.flatnonzero(answers.row_weights)
+    ranked = counted[np.argsort(-np.nan_to_num(errors[counted], nan=np.inf), kind="stable")[:MOST_ROWS]].tolist()
     misses = []
     for at in ranked:
         row = row_at(at)
@@ -41,32 +42,31 @@ def worst_rows(answers: Answers, row_at: Callable[[int], Row]) -> list[Miss]:
 
 
 def _verdict(answers: Answers, at: int, error: float) -> dict[str, str]:
-    truth, predicted = answers.truth[at], answers.predicted[at]
-    match answers:
-        case Classes(labels):
-            chosen = predicted.argmax()
+    target, truth, predicted = answers.target, answers.truth[at], answers.predicted[at]
+    match target:
+        case Mask():
+            return {"wrong pixels": percent(error)}
+        case Picture():
+            return {"off by": number(error)}
+        case Classes(names=labels):
+            chosen = target.choose(predicted).item()
             true = UNSEEN if truth < 0 else f"{labels[truth]} ({percent(predicted[truth])})"
             return {"true": true, "predicted": f"{labels[chosen]} ({percent(predicted[chosen])})"}
-        case Tags(labels):
-            true, chosen = (
-                _listed(labels[tag] for tag in np.flatnonzero(row > 0.5).tolist()) for row in (truth, predicted)
-            )
+        case Tags(names=labels):
+            marks = (truth.ravel(), target.choose(predicted))
+            true, chosen = (_listed(labels[tag] for tag in np.flatnonzero(row).tolist()) for row in marks)
             return {"true": true, "predicted": chosen}
-        case Numbers():
-            true, chosen = (_listed(number(value) for value in row.flat) for row in (truth, predicted))
-            return {"true": true, "predicted": chosen, "off by": number(error)}
-        case Masks():
-            return {"wrong pixels": percent(error)}
-        case Pictures():
-            return {"off by": number(error)}
+    counted = answers.weights[at] > 0
+    true, chosen = (_listed(map(number, row[counted])) for row in (truth, point_answers(answers)[at]))
+    return {"true": true, "predicted": chosen, "off by": number(error)}
 
 
 def _drawn(answers: Answers, at: int) -> list[tuple[str, str]]:
-    truth, predicted = answers.truth[at], answers.predicted[at]
-    if isinstance(answers, Masks):
-        return [("true", mask(truth)), ("predicted", mask(predicted))]
-    if isinstance(answers, Pictures):
-        return [("true", picture(truth)), ("predicted", picture(predicted))]
+    target, truth, predicted = answers.target, answers.truth[at], answers.predicted[at]
+    if isinstance(target, Mask):
+        return [("true", mask(truth)), ("predicted", mask(target.choose(predicted)))]
+    if isinstance(target, Picture):
+        return [("true", picture(target.pixels(truth).reshape(predicted.shape))), ("predicted", picture(predicted))]
     return []
 
 

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from graphdsl.runs import folder
 from graphdsl.runs.record import Record, read_record
 from graphdsl.runs.run_files import open_checked, read_features, read_metrics, read_splits
 from graphdsl.runs.saved_spec import refuse_other_data
+from graphdsl.scoring.summary import Metrics, Scores
 from graphdsl.serving.pipeline import Evaluation, Pipeline
 from graphdsl.serving.predictions import Predictions
 from graphdsl.serving.records import Labelled
@@ -31,8 +32,6 @@ from graphdsl.serving.records import Labelled
 if TYPE_CHECKING:
     import keras
     import pandas as pd
-
-    from graphdsl.scoring.evaluator import Scores
 
 
 class Run:
@@ -64,7 +63,7 @@ class Run:
         record: Record,
         definition: Definition,
         preprocessor: Preprocessor,
-        metrics: dict[str, Any],
+        metrics: Metrics,
         model: keras.Model | None = None,
         diagnostics: Sequence[Diagnostic] = (),
     ) -> None:
@@ -252,5 +251,5 @@ def read_run(path: Path) -> Run:
     if has_errors(definition.diagnostics):
         raise SpecError(*definition.diagnostics)
     preprocessor = read_features(path / folder.FEATURES)
-    metrics = read_metrics(path / folder.METRICS) if record.status != "training" else {}
+    metrics = read_metrics(path / folder.METRICS) if record.status != "training" else cast("Metrics", {})
     return Run(path, record, definition, preprocessor, metrics)

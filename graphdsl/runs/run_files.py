@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from graphdsl.core.graph import Graph
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.runs import folder
 from graphdsl.runs.record import Record
+from graphdsl.scoring.summary import Metrics
 
 if TYPE_CHECKING:
     import keras
@@ -65,15 +67,20 @@ def read_features(file: Path) -> Preprocessor:
         raise SpecError(*(replace(found, span=Span(str(file))) for found in fault.diagnostics)) from None
 
 
-def read_metrics(file: Path) -> dict[str, Any]:
+def read_metrics(file: Path) -> Metrics:
     with folder.reading(file):
-        metrics = json.loads(file.read_bytes())
+        metrics = json.loads(file.read_bytes(), object_hook=_with_nans)
         metrics["test"] = {
-            output: {name: float("nan" if value is None else value) for name, value in scores.items()}
-            for output, scores in metrics["test"].items()
+            output: {name: float(value) for name, value in scores.items()} for output, scores in metrics["test"].items()
         }
         metrics["rows"] = {name: int(metrics["rows"][name]) for name in folder.SPLIT_NAMES}
         scored = (metrics["scored_on"], "guessing", "guesses") if "scored_on" in metrics else ()
         if missing := [key for key in ("epochs", "kept_epoch", "seconds", *scored) if key not in metrics]:
             raise ValueError(f"it lacks `{missing[0]}`")
         return metrics
+
+
+def _with_nans(values: dict[str, object]) -> dict[str, object]:
+    """JSON has no NaN, so an undefined score was written as null."""
+    are_scores = "loss" in values
+    return {name: math.nan if value is None and are_scores else value for name, value in values.items()}

@@ -1,81 +1,264 @@
-"""Always guessing: the one answer that the training rows suggest for every row, which a model has to beat."""
+"""What a model has to beat: the best constant answer and, on request, a linear model and gradient boosting."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphdsl.compiler.objects import output_loss
 from graphdsl.core.graph import Output
 from graphdsl.core.wording import figure
+from graphdsl.datasets.dataset import Prepared
 from graphdsl.datasets.split import Split
+from graphdsl.engine.keras_internals import mask_of
+from graphdsl.engine.libraries import keras, tf
+from graphdsl.features.base import Tensor
+from graphdsl.features.inputs import ParsedArrays
 from graphdsl.features.preprocessor import Preprocessor
-from graphdsl.features.targets import Target
-from graphdsl.scoring.class_weights import class_counts
+from graphdsl.features.targets import EPSILON, Classes, Target
+from graphdsl.scoring.class_weights import ClassWeights
+from graphdsl.scoring.evaluator import Baseline, Evaluator, has_fitted_threshold, with_threshold
+from graphdsl.scoring.pairs import Pairs, unreduced
 
-_ABSOLUTE_LOSSES = ("median",)
-_PERCENTAGE_LOSSES = ("relative_median",)
-_MOST_NUMBERS = 20_000_000
-_EPSILON = 1e-7
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+    from sklearn.base import BaseEstimator
 
-
-@dataclass(frozen=True)
-class Guess:
-    what: str  # in words
-    answer: np.ndarray  # for one row, in the form in which the model's answers are scored
-
-
-def in_own_units(target: Target) -> bool:
-    """Numbers are scored unscaled, except under a loss for probabilities, to which other values mean nothing."""
-    return target.labels is None and target.encoder is not None and target.encoder.scaling is not None
-
-
-def scaled_targets(preprocessor: Preprocessor) -> list[str]:
-    """The outputs whose scores are in other units than the values logged in training."""
-    targets = preprocessor.targets.items()
-    return [name for name, target in targets if in_own_units(target) and getattr(target.encoder, "scale", "") != "none"]
+_MOST_VALUES = 2**24  # of the training rows, for a statistic
+_MOST_SEARCHED = 2**20  # and for a search
+_SEARCH_STEPS = 60
+_MOST_INPUT_VALUES = 2**26
+_MOST_BOOSTED_COLUMNS, _COMPONENTS = 1000, 100
+_MOST_FITS = 100  # one for each tag, column or quantile
+_STATISTICS = {
+    "mean": "the training rows' mean",
+    "median": "the training rows' median",
+    "relative_median": "the value with the least percentage error on the training rows",
+    "quantiles": "the training rows' quantiles",
+    None: "the constant with the least loss on the training rows",
+}
 
 
-def guess_for(output: Output, training: Split) -> Guess:
-    target = training.preprocessor.targets[output.name]
-    sample = training.take(slice(None, None, 1 + len(training) * int(np.prod(target.source.shape)) // _MOST_NUMBERS))
-    if target.is_classes:
-        return _commonest_class(target, sample.truth(output.name).reshape(-1))
-    if in_own_units(target):
-        values = sample.truth(output.name).reshape(-1, *target.shape)
+def best_constants(evaluator: Evaluator, prepared: Prepared) -> tuple[dict[str, Baseline], dict[str, str]]:
+    """By output, the one answer with the least loss on the training rows, and that answer in words."""
+    baselines, words = {}, {}
+    for output in evaluator.outputs:
+        if target := prepared.preprocessor.targets.get(output.name):
+            constant = _best_constant(output, _training_pairs(output, target, evaluator, prepared.train))
+            baseline = _with_own_threshold(output, Baseline(target, lambda _, it=constant: it), prepared.validation)  # type: ignore[misc]
+            baselines[output.name], words[output.name] = baseline, _in_words(output, baseline.target, constant)
+    return baselines, words
+
+
+def _training_pairs(output: Output, target: Target, evaluator: Evaluator, training: Split) -> Pairs:
+    """Evenly spaced rows that have the target, with zeros for answers. Only the model knows which steps are padding."""
+    if (weights := training.weights(output.name)) is not None:
+        training = training.take(weights > 0)
+    most = _MOST_VALUES if output.traits.best_constant else _MOST_SEARCHED
+    sample = training.take(slice(None, None, 1 + len(training) * math.prod(target.shape) // most))
+    batches = (training.preprocessor.batch(parsed, with_inputs=False) for parsed in sample.batches())
+    batch, mask = keras.tree.map_structure(lambda *parts: tf.concat(parts, 0), *batches), None
+    if mask_of(evaluator.model.output[output.name]) is not None:
+        mask = tf.concat([found[output.name].mask for _, _, found in evaluator.pairs(sample)], 0)
+    return Pairs(target, batch, tf.zeros((len(sample), *target.shape)), mask)
+
+
+def _best_constant(output: Output, pairs: Pairs) -> np.ndarray:
+    """As the model's output would hold it, for one row. Any other constant would be too easy to beat."""
+    target, loss = pairs.target, output.traits
+    assert target is not None
+    # Each place of a picture or a window has its own, unless the rows differ in length.
+    row = target.shape[-1:] if target.is_classes or pairs.mask is not None else target.shape
+    if loss.best_constant:
+        return _statistic(pairs, loss.best_constant, row)
+    function = unreduced(output_loss(output))
+
+    def total(constant: Tensor) -> Tensor:
+        answered = pairs.with_output(tf.broadcast_to(constant, pairs.output.shape))
+        return pairs.total(answered.losses(function, loss, in_units=True), pairs.weights)
+
+    starts = ["mean", "median"] if target.has_units(loss) else ["mean"]
+    start = min((_statistic(pairs, name, row) for name in starts), key=lambda it: float(total(it)))
+    if loss.takes != "probabilities":
+        return _minimised(total, start, 1.0 if target.labels else float(np.std(target.for_loss(pairs.values))))
+    in_logits = replace(target, logits=True)
+    logits = _minimised(lambda it: total(in_logits.probabilities(it)), in_logits.as_output(start), 1.0)
+    return np.asarray(in_logits.probabilities(logits))
+
+
+def _statistic(pairs: Pairs, name: str, row: tuple[int, ...]) -> np.ndarray:
+    target = pairs.target
+    assert target is not None
+    truth = np.asarray(pairs.numbers[0])
+    weights = np.broadcast_to(np.asarray(pairs.weights, float)[..., None], truth.shape)
+    truth, weights = (it.reshape(-1, math.prod(row) // max(1, len(target.quantiles))) for it in (truth, weights))
+    if name == "mean":
+        best = np.average(truth, axis=0, weights=weights)[None]
     else:
-        values = np.concatenate([target.encode(batch) for batch in sample.batches()])
-    what, answer = _best_constant(values, output.traits.best_constant or "")
-    return Guess(f"{figure(answer.item())}, {what}" if answer.size == 1 else what, _as_output(target, answer))
-
-
-def _best_constant(values: np.ndarray, loss: str) -> tuple[str, np.ndarray]:
-    """The one with the lowest loss on these rows. Any other would be too easy to beat."""
-    if loss in _PERCENTAGE_LOSSES:
-        weights = 1 / np.maximum(np.abs(values), _EPSILON)
-        answer = np.quantile(values, 0.5, axis=0, weights=weights, method="inverted_cdf")
-        return "the value with the least percentage error on the training rows", answer
-    if loss in _ABSOLUTE_LOSSES:
-        return "the training rows' median", np.median(values, axis=0)
-    return "the training rows' mean", values.mean(axis=0, dtype=float)
-
-
-def _commonest_class(target: Target, ids: np.ndarray) -> Guess:
-    """The probabilities are the classes' shares of the training rows."""
-    counts = class_counts(target, ids)
-    shares = counts / max(1, counts.sum())
-    if target.labels == "sign":
-        shares = np.array(1.0 if shares[1] > shares[0] else -1.0)
-    elif target.labels not in ("index", "one_hot"):
-        shares = shares[1]
-    return Guess(
-        f"`{target.names[counts.argmax()]}`, the commonest class",
-        _as_output(target, np.broadcast_to(shares, target.shape)),
+        weights = weights / np.maximum(np.abs(truth), EPSILON) if name == "relative_median" else weights
+        best = np.quantile(truth, target.quantiles or [0.5], axis=0, weights=weights, method="inverted_cdf")
+    return target.as_output(np.stack([target.from_units(each) for each in best], axis=-1).reshape(row)).astype(
+        "float32"
     )
 
 
-def _as_output(target: Target, answer: np.ndarray) -> np.ndarray:
-    if not target.logits:
-        return answer
-    answer = np.clip(answer, _EPSILON, 1 - _EPSILON)
-    return np.log(answer) if target.labels in ("index", "one_hot") else np.log(answer / (1 - answer))
+def _minimised(function: Callable[[Tensor], Tensor], start: np.ndarray, scale: float) -> np.ndarray:
+    """Steps that follow only the sign of the slope (Rprop), since a loss may have corners and any scale."""
+    point, steps, last = start.astype("float32"), np.full(start.shape, scale / 4), np.zeros(start.shape)
+    best, least = point, math.inf
+    for _ in range(_SEARCH_STEPS):
+        with tf.GradientTape() as tape:
+            tape.watch(watched := tf.constant(point))
+            value = function(watched)
+        if value < least:
+            best, least = point, float(value)
+        signs = np.sign(np.nan_to_num(tape.gradient(value, watched, unconnected_gradients="zero")))
+        steps *= np.where(signs * last < 0, 0.5, np.where(signs * last > 0, 1.2, 1))
+        point, last = (point - signs * steps).astype("float32"), signs
+    return best
+
+
+def _in_words(output: Output, target: Target, constant: np.ndarray) -> str:
+    if isinstance(target, Classes):
+        shares = np.asarray(target.labelled(0, tf.broadcast_to(constant, (1, *target.shape))).probabilities[0])
+        chosen = int(target.choose(shares[None])[0])
+        return f"`{target.names[chosen]}`" + (", the commonest class" if chosen == shares.argmax() else "")
+    what = _STATISTICS[output.traits.best_constant]
+    return (
+        f"{figure(float(np.ravel(target.decode(constant[None]))[0]))}, {what}" if math.prod(target.shape) == 1 else what
+    )
+
+
+def _with_own_threshold(output: Output, baseline: Baseline, validation: Split) -> Baseline:
+    if not has_fitted_threshold(output):
+        return baseline
+
+    def pairs() -> Iterator[Pairs]:
+        for parsed in validation.batches():
+            batch = validation.preprocessor.batch(parsed, with_inputs=False)
+            answers = np.broadcast_to(baseline.predict(parsed), (len(batch.y[output.name]), *baseline.target.shape))
+            yield Pairs(baseline.target, batch, tf.constant(answers, "float32"))
+
+    return replace(baseline, target=with_threshold(output, baseline.target, pairs()))
+
+
+def suits_estimators(target: Target) -> bool:
+    """Whether scikit-learn can learn it as a table's target: a class, or a modest number of tags or numbers."""
+    return target.kind == "classes" or (target.kind in ("tags", "numbers") and math.prod(target.shape) <= _MOST_FITS)
+
+
+def fitted_baselines(evaluator: Evaluator, prepared: Prepared, seed: int) -> dict[str, dict[str, Baseline]]:
+    """`linear` and `boosting`, each by output, trained on the model's own training rows, inputs and weights."""
+    from scipy.sparse import vstack
+    from sklearn.decomposition import TruncatedSVD
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+    preprocessor, training = prepared.preprocessor, prepared.train
+    first = _as_table(preprocessor, next(training.take(slice(100)).batches()))
+    training = training.take(slice(None, None, 1 + len(training) * first.nnz // first.shape[0] // _MOST_INPUT_VALUES))
+    table = vstack([_as_table(preprocessor, parsed) for parsed in training.batches()]).tocsr()
+    batches = (preprocessor.batch(parsed, with_inputs=False) for parsed in training.batches())
+    batch = keras.tree.map_structure(lambda *parts: tf.concat(parts, 0), *batches)
+    dense = FunctionTransformer(lambda rows: rows.toarray())
+    if table.shape[1] > _MOST_BOOSTED_COLUMNS:
+        views = {"linear": FunctionTransformer(), "boosting": TruncatedSVD(_COMPONENTS, random_state=seed)}
+    else:
+        views = {"linear": make_pipeline(dense, StandardScaler()), "boosting": dense}
+    fitted: dict[str, dict[str, Baseline]] = {name: {} for name in views}
+    for name, view in views.items():
+        inputs = view.fit_transform(table)
+        for output in evaluator.outputs:
+            target = preprocessor.targets.get(output.name)
+            if target and suits_estimators(target) and mask_of(evaluator.model.output[output.name]) is None:
+                predict = _fit(
+                    name, output, Pairs(target, batch, tf.zeros((len(training), *target.shape))), inputs, seed
+                )
+                baseline = Baseline(target, lambda it, f=predict, v=view: f(v.transform(_as_table(preprocessor, it))))  # type: ignore[misc]
+                fitted[name][output.name] = _with_own_threshold(output, baseline, prepared.validation)
+    return fitted
+
+
+def _as_table(preprocessor: Preprocessor, parsed: ParsedArrays) -> csr_matrix:
+    """The model's inputs side by side. Ids, of labels or of words, become a column each."""
+    from scipy.sparse import csr_matrix, hstack
+
+    blocks = []
+    for node, tensor in preprocessor.encode_inputs(parsed).items():
+        values, count = np.reshape(tensor, (len(tensor), -1)), preprocessor.inputs[node].id_count
+        if values.dtype.kind in "iu" and count:
+            rows, places = np.nonzero((values > 0) & (values < count))
+            blocks.append(
+                csr_matrix((np.ones(len(rows), "float32"), (rows, values[rows, places])), (len(values), count)).sign()
+            )
+        elif values.dtype.kind != "O":
+            blocks.append(csr_matrix(values.astype("float32")))
+    return hstack(blocks or [csr_matrix((len(values), 1))]).tocsr()
+
+
+def _fit(name: str, output: Output, pairs: Pairs, inputs: np.ndarray, seed: int) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from rows of the table to what the model's output would hold."""
+    target = pairs.target
+    assert target is not None
+    are_classes = target.kind != "numbers" or target.labels is not None
+    truth = np.asarray(pairs.labelled.truth if are_classes else target.for_loss(pairs.values))
+    truth = truth.reshape(len(truth), -1)
+    weights = np.asarray(pairs.weights, float).reshape(len(truth), -1)[:, :1]
+    if output.class_weight:
+        weights = weights * np.reshape(ClassWeights(output, target, [pairs]).of(pairs), (len(truth), -1))
+    fits = [
+        _fit_column(name, output, target.class_count if are_classes else 0, quantile, inputs, column, each, seed)
+        for column, each in zip(truth.T, np.broadcast_to(weights, truth.shape).T, strict=True)
+        for quantile in target.quantiles or [None]
+    ]
+
+    def predict(rows: np.ndarray) -> np.ndarray:
+        found = [fit(rows) for fit in fits]
+        if not are_classes:
+            answers = np.sort(np.stack(found, axis=-1).reshape(-1, max(1, len(target.quantiles))))
+        else:
+            has_every_class = target.is_exclusive and math.prod(target.shape) > len(found)
+            answers = np.stack([it if has_every_class else it[:, 1] for it in found], axis=1)
+        return target.as_output(answers.reshape(-1, *target.shape))
+
+    return predict
+
+
+def _fit_column(
+    name: str,
+    output: Output,
+    classes: int,
+    quantile: float | None,
+    inputs: np.ndarray,
+    truth: np.ndarray,
+    weights: np.ndarray,
+    seed: int,
+) -> Callable[[np.ndarray], np.ndarray]:
+    from sklearn import dummy, ensemble, exceptions, linear_model
+
+    quantile = 0.5 if output.traits.best_constant == "median" else quantile
+    estimator: BaseEstimator
+    if classes and len(np.unique(truth[weights > 0])) < 2:
+        estimator = dummy.DummyClassifier()
+    elif name == "linear":
+        estimator = linear_model.LogisticRegression(max_iter=500) if classes else linear_model.Ridge()
+    elif classes:  # its early stopping holds out rows of each class, which a class of one row cannot spare
+        can_stop = len(truth) > 10_000 and np.unique(truth[weights > 0], return_counts=True)[1].min() > 1
+        estimator = ensemble.HistGradientBoostingClassifier(early_stopping=bool(can_stop), random_state=seed)
+    else:
+        loss = "squared_error" if quantile is None else "quantile"
+        estimator = ensemble.HistGradientBoostingRegressor(loss=loss, quantile=quantile, random_state=seed)
+    inputs, truth, weights = inputs[weights > 0], truth[weights > 0], weights[weights > 0]
+    with warnings.catch_warnings(action="ignore", category=exceptions.ConvergenceWarning):
+        estimator.fit(inputs, truth, sample_weight=None if np.ptp(weights) == 0 else weights / weights.mean())
+    if classes:
+        return lambda rows: estimator.predict_proba(rows) @ np.eye(classes)[estimator.classes_]
+    shift = 0.0
+    if name == "linear" and quantile is not None:
+        shift = np.quantile(truth - estimator.predict(inputs), quantile, weights=weights, method="inverted_cdf")
+    return lambda rows: estimator.predict(rows) + shift

@@ -1,95 +1,185 @@
-"""Each output's loss and metrics on held-out rows, worked out by Keras' own objects in the target's own units."""
+"""Score a model, and the baselines beside it, on held-out rows."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from graphdsl.compiler.objects import scorer
-from graphdsl.core.diagnostics import SpecError, error
-from graphdsl.core.graph import Graph, Obj, Output
-from graphdsl.core.losses import MINIMIZE
+from graphdsl.analysis.logs import metrics_of
+from graphdsl.compiler.objects import output_loss
+from graphdsl.core.diagnostics import Diagnostic, SpecError, error, listing, warning
+from graphdsl.core.graph import Graph, Output
 from graphdsl.core.process import deep_graphs
 from graphdsl.datasets.split import Split
 from graphdsl.engine.inference import Predictor
-from graphdsl.engine.keras_internals import complaint, fresh_names
+from graphdsl.engine.keras_internals import complaint, mask_of
 from graphdsl.engine.libraries import keras, tf
+from graphdsl.features.base import Tensor
 from graphdsl.features.inputs import ParsedArrays
 from graphdsl.features.preprocessor import Preprocessor
-from graphdsl.features.targets import Target
-from graphdsl.scoring.baselines import Guess, in_own_units
+from graphdsl.features.targets import Batch, Target
+from graphdsl.scoring.curves import Ranking
+from graphdsl.scoring.metrics import Metric, coverage, loss_metric, make_metric, ranked_rows
+from graphdsl.scoring.pairs import Pairs, unreduced, with_last_axis
+from graphdsl.scoring.summary import Answers, Scores
 
-Scores = dict[str, dict[str, float]]  # by output, then by `loss` or a metric's name in the spec
-
-# What Keras hangs on an output for its loss to find: the steps that are padding, and the logits behind a softmax.
-_ATTACHED = ("_keras_mask", "_keras_logits")
 _BYTES_KEPT = 64 * 2**20
-_resolving = keras.src.trainers.compile_utils
+_MOST_RANKED = 2**23  # values; the curve of more is that of their bins
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Another way to answer for one output. `predict` gives what the model's output would hold."""
+
+    target: Target  # with a threshold of its own
+    predict: Callable[[ParsedArrays], np.ndarray]
+
+    def pairs(self, parsed: ParsedArrays, batch: Batch, model: Pairs) -> Pairs:
+        output = np.broadcast_to(self.predict(parsed), model.output.shape).astype("float32")
+        return Pairs(self.target, batch, tf.constant(output), model.mask)
 
 
 @dataclass(frozen=True)
 class Scored:
     scores: Scores
-    guessed: Scores  # the same for always guessing
-    answers: dict[str, np.ndarray]  # decoded, for as many of the first rows as fit in modest memory
+    baselines: dict[str, Scores]  # by name
+    answers: dict[str, Answers] = field(repr=False)  # for as many of the first rows as fit in modest memory
+
+
+def output_metrics(output: Output, target: Target | None, model: keras.Model, unseen: int = 0) -> dict[str, Metric]:
+    """By their names in scores."""
+    if target is None:
+        return {}
+    tensor = model.output[output.name]
+    pooled = mask_of(tensor) is not None or None in tensor.shape[1:] or target.kind != "numbers"
+    target, place = with_last_axis(target, mask_of(tensor)), output.origin.at("metrics")
+    return {info.label: make_metric(info, target, place, pooled, unseen) for info in metrics_of(output)}
+
+
+def named_results(label: str, result: Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
+    """A plugin's metric may give several values, under names of its own."""
+    return result if isinstance(result, dict) else {label: result}
 
 
 class Evaluator:
     """Scores one model. Keep it between calls: it holds the traced graph."""
 
-    def __init__(self, graph: Graph, model: Any, preprocessor: Preprocessor) -> None:
-        self._outputs = [output for output in graph.outputs if output.loss is not None]
-        self.model, self._preprocessor = model, preprocessor
-        self._predictor = Predictor(model, preprocessor.encode_inputs, self._with_attachments)
+    def __init__(self, graph: Graph, model: keras.Model, preprocessor: Preprocessor) -> None:
+        self.outputs = [output for output in graph.outputs if output.loss is not None]
+        self.model, self.preprocessor = model, preprocessor
+        self._predictor = Predictor(model, preprocessor.encode_inputs, self._with_masks)
 
-    def score(self, part: Split, guesses: Mapping[str, Guess] | None = None) -> Scored:
-        targets, guesses = self._preprocessor.targets, guesses or {}
-        meters = {output.name: _Meter(output, targets.get(output.name)) for output in self._outputs}
-        guess_meters = {
-            output.name: _Meter(output, targets[output.name]) for output in self._outputs if output.name in guesses
+    def score(
+        self,
+        split: Split,
+        baselines: Mapping[str, Mapping[str, Baseline]] | None = None,
+        keep_answers: bool = False,
+        only: Container[tuple[str, str]] | None = None,
+    ) -> Scored:
+        """`baselines` are by name, then by output. `only` picks scores, each by its output and its name."""
+        baselines, targets = baselines or {}, self.preprocessor.targets
+        meters = {output.name: self._meter(output, targets.get(output.name), split, only) for output in self.outputs}
+        rivals = {
+            (name, output.name): self._meter(output, some[output.name].target, split, only)
+            for name, some in baselines.items()
+            for output in self.outputs
+            if output.name in some
         }
-        kept: dict[str, list[np.ndarray]] = {name: [] for name in targets}
-        room, start = _BYTES_KEPT, 0
-        for batch in part.batches():
-            results = self._results(batch)
-            rows = len(next(iter(batch.values())))
-            piece, start = part.take(slice(start, start + rows)), start + rows
-            for name, meter in meters.items():
-                truth, answer = _compared(targets.get(name), piece, batch, results[name])
-                with model_faults():
-                    meter.add(truth, answer, results[name])
-                if name in guesses:
-                    padding = {key: value for key, value in results[name].items() if key == "_keras_mask"}
-                    guess_meters[name].add(truth, np.broadcast_to(guesses[name].answer, answer.shape), padding)
-            if room > 0:
-                for name, answers in kept.items():
-                    answers.append(results[name]["decoded"])
-                    room -= answers[-1].nbytes
+        kept: dict[str, list[tuple[np.ndarray, ...]]] = {node: [] for node in targets if keep_answers}
+        room = _BYTES_KEPT
+        for parsed, batch, found in self.pairs(split):
+            with model_faults():
+                for node, meter in meters.items():
+                    meter.add(found[node])
+                for (name, node), meter in rivals.items():
+                    meter.add(baselines[name][node].pairs(parsed, batch, found[node]))
+            for node in kept if room > 0 else ():
+                pairs = found[node]
+                decoded = np.asarray(targets[node].decode(pairs.output))
+                kept[node].append((np.asarray(pairs.values), decoded, pairs.weights_by_value()))
+                room -= decoded.nbytes
         return Scored(
-            {name: meter.results() for name, meter in meters.items()},
-            {name: meter.results() for name, meter in guess_meters.items()},
-            {name: np.concatenate(answers) for name, answers in kept.items()},
+            {node: meter.results() for node, meter in meters.items()},
+            {name: {node: rivals[name, node].results() for node in some} for name, some in baselines.items()},
+            {
+                node: Answers(targets[node], *map(np.concatenate, zip(*some, strict=True)))
+                for node, some in kept.items()
+            },
         )
 
-    def answers(self, batch: ParsedArrays) -> dict[str, np.ndarray]:
-        return {name: result["decoded"] for name, result in self._results(batch).items()}
+    def fit_thresholds(self, validation: Split) -> None:
+        """Fit those that the spec leaves to the validation rows. Later scores obey them."""
+        targets = dict(self.preprocessor.targets)
+        for output in filter(has_fitted_threshold, self.outputs):
+            pairs = (found[output.name] for _, _, found in self.pairs(validation))
+            targets[output.name] = with_threshold(output, targets[output.name], pairs)
+        self.preprocessor = replace(self.preprocessor, targets=targets)
 
-    def _results(self, batch: ParsedArrays) -> dict[str, dict[str, np.ndarray]]:
+    def missed_goals(self, validation: Split) -> Iterator[Diagnostic]:
+        """A recall can always be had, but a precision may lie beyond the model."""
+        for output in self.outputs:
+            if output.threshold and output.threshold.rule == "precision":
+                target = self.preprocessor.targets[output.name]
+                ranking = _class_ranking(target, (found[output.name] for _, _, found in self.pairs(validation)))
+                best = dict(zip(target.thresholds_by_label, ranking.best_precisions(), strict=True))
+                if missed := [label for label, precision in best.items() if precision < output.threshold.value - 1e-9]:
+                    message = (
+                        f"no threshold gives {listing(missed)} a precision of {output.threshold.value:g} on the "
+                        f"validation rows, so the most precise one is used: {best[missed[0]]:.3g} for `{missed[0]}`"
+                    )
+                    yield warning("threshold-missed", message, output.origin.at("threshold"), "ask for less")
+
+    def pairs(self, split: Split) -> Iterator[tuple[ParsedArrays, Batch, dict[str, Pairs]]]:
+        """For each batch of the split, its answers beside the truth, by output."""
+        for parsed in split.batches():
+            batch, targets = self.preprocessor.batch(parsed, with_inputs=False), self.preprocessor.targets
+            outputs = keras.tree.map_structure(tf.constant, self._outputs(parsed))
+            yield parsed, batch, {node: Pairs(targets.get(node), batch, *it) for node, it in outputs.items()}
+
+    def answers(self, parsed: ParsedArrays) -> dict[str, np.ndarray]:
+        outputs = self._outputs(parsed)
+        return {node: np.asarray(target.decode(outputs[node][0])) for node, target in self.preprocessor.targets.items()}
+
+    def _outputs(self, parsed: ParsedArrays) -> dict[str, list[np.ndarray]]:
         with model_faults():
-            return self._predictor({key: batch[key] for key in self._preprocessor.input_encoders})
+            return self._predictor({key: parsed[key] for key in self.preprocessor.input_encoders})
 
-    def _with_attachments(self, y: dict[str, Any]) -> dict[str, dict[str, Any]]:
-        decoded = self._preprocessor.decode(y)
-        return {
-            name: {"raw": y[name], "decoded": decoded[name]}
-            | {key: value for key in _ATTACHED if (value := getattr(y[name], key, None)) is not None}
-            for name in (output.name for output in self._outputs)
-        }
+    def _with_masks(self, y: dict[str, Tensor]) -> dict[str, list[Tensor]]:
+        tensors = {output.name: (y[output.name], mask_of(y[output.name])) for output in self.outputs}
+        return {node: [it for it in both if it is not None] for node, both in tensors.items()}
+
+    def _meter(
+        self, output: Output, target: Target | None, split: Split, only: Container[tuple[str, str]] | None
+    ) -> _Meter:
+        loss = {"loss": loss_metric(unreduced(output_loss(output)), output.traits, "weights")}
+        unseen = split.unseen_classes(output.name) if target and output.metrics else 0
+        covered = {"coverage": coverage(target)} if target and len(target.quantiles) > 1 else {}
+        metrics = loss | output_metrics(output, target, self.model, unseen) | covered
+        return _Meter({name: it for name, it in metrics.items() if only is None or (output.name, name) in only})
+
+
+def has_fitted_threshold(output: Output) -> bool:
+    return output.threshold is not None and output.threshold.rule != "fixed"
+
+
+def with_threshold(output: Output, target: Target, validation: Iterable[Pairs]) -> Target:
+    assert output.threshold is not None
+    return replace(target, thresholds=_class_ranking(target, validation).thresholds(output.threshold))
+
+
+def _class_ranking(target: Target, batches: Iterable[Pairs]) -> Ranking:
+    """Of the positive class, or of each tag."""
+    return _ranking(
+        [ranked_rows(pairs, [1] if target.is_exclusive else range(target.class_count)) for pairs in batches]
+    )
+
+
+def _ranking(batches: list[tuple[Tensor, Tensor, Tensor]]) -> Ranking:
+    return Ranking.of(*map(np.concatenate, zip(*batches, strict=True)))
 
 
 @contextlib.contextmanager
@@ -102,95 +192,33 @@ def model_faults() -> Iterator[None]:
         raise SpecError(error("model-failed", f"the model cannot answer these rows: {complaint(fault)}")) from fault
 
 
-def _compared(
-    target: Target | None, piece: Split, batch: ParsedArrays, result: Mapping[str, np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The truth and the answer, in the form in which they are scored."""
-    raw = result["raw"]
-    if target is None:
-        return np.zeros_like(raw), raw
-    if in_own_units(target):
-        return piece.truth(target.node).reshape(raw.shape), result["decoded"].reshape(raw.shape)
-    return np.asarray(target.encode(batch)), raw
-
-
 class _Meter:
-    """One output's running scores. The loss is a mean over rows, with no penalty, loss weight or class weight."""
+    """One output's scores. It keeps the rows for a curve, which is then exact."""
 
-    def __init__(self, output: Output, target: Target | None) -> None:
-        self._output, self._target = output, target
-        # Large numbers that lie close together, such as timestamps, differ only in float64.
-        wide = target is not None and in_own_units(target) and target.encoder.parsed_dtype == "float64"  # type: ignore[union-attr]
-        self._dtype = "float64" if wide else "float32"
-        self._loss: Any = None
-        self._metrics: dict[str, tuple[Any, bool]] = {}
-        self._total, self._rows = 0.0, 0
+    def __init__(self, metrics: dict[str, Metric]) -> None:
+        self._metrics = metrics
+        self._sums = dict.fromkeys(metrics, np.zeros(()))
+        self._rows: dict[tuple[int, ...], list[tuple[Tensor, Tensor, Tensor]]] = {
+            tuple(metric.ranked): [] for metric in metrics.values() if metric.ranked
+        }
+        self._ranked = 0
 
-    def add(self, truth: np.ndarray, answer: np.ndarray, attached: Mapping[str, np.ndarray]) -> None:
-        y_true = tf.constant(truth.astype(self._dtype) if truth.dtype.kind == "f" else truth)
-        y_pred = tf.constant(answer.astype(self._dtype))
-        if self._loss is None:
-            self._set_up(y_true, y_pred)
-        forms = {False: (y_true, y_pred), True: self._as_probabilities(y_true, y_pred)}
-        for key in attached.keys() & _ATTACHED:
-            for _, tensor in forms.values():
-                setattr(tensor, key, tf.cast(attached[key], "bool" if key == "_keras_mask" else self._dtype))
-        self._total += float(self._loss(y_true, y_pred)) * len(answer)
-        self._rows += len(answer)
-        for metric, takes_probabilities in self._metrics.values():
-            metric.update_state(*forms[takes_probabilities])
+    def add(self, pairs: Pairs) -> None:
+        for label, metric in self._metrics.items():
+            self._sums[label] = self._sums[label] + np.asarray(metric.sums(pairs), float)
+        for classes, rows in list(self._rows.items()):
+            rows.append(ranked_rows(pairs, classes))
+            self._ranked += math.prod(rows[-1][0].shape)
+            if self._ranked > _MOST_RANKED:
+                del self._rows[classes]
 
     def results(self) -> dict[str, float]:
-        """A metric with a value for each class or threshold gives their mean."""
-        results = {"loss": self._total / self._rows if self._rows else math.nan}
-        for name, (metric, _) in self._metrics.items():
-            value = metric.result()
-            parts = value if isinstance(value, dict) else {name: value}
-            results |= {key: float(np.mean(part)) for key, part in parts.items()}
-        # By way of the shortest decimal, so that 27 right out of 30 is 0.9 and not 0.89999998.
-        return {name: float(str(np.array(value, self._dtype))) for name, value in results.items()}
-
-    def _set_up(self, y_true: Any, y_pred: Any) -> None:
-        output = self._output
-        with fresh_names(), _floats(self._dtype):
-            loss = keras.ops.add if output.loss == MINIMIZE else scorer("loss", output.loss)
-            self._loss = _resolving.get_loss(loss, y_true, y_pred)
-            self._loss.reduction = "sum_over_batch_size"
-            for name, metric in zip(metric_labels(output), output.metrics, strict=True):
-                built = _resolving.get_metric(scorer("metric", metric), y_true, y_pred)
-                self._metrics[name] = built, _takes_probabilities(metric)
-
-    def _as_probabilities(self, y_true: Any, y_pred: Any) -> tuple[Any, Any]:
-        target = self._target
-        if target is not None and target.labels == "sign":
-            return y_true, keras.ops.clip((y_pred + 1) / 2, 0.0, 1.0)
-        if target is not None and target.logits:
-            return y_true, (keras.ops.sigmoid if target.labels == "binary" else keras.ops.softmax)(y_pred)
-        return y_true, y_pred
-
-
-def metric_labels(output: Output) -> list[str]:
-    """The metrics' names as the spec writes them: `mae`, `AUC`, or an object's own `name`. A repeat is numbered."""
-    labels = ["loss"]
-    for metric in output.metrics:
-        name = metric if isinstance(metric, str) else str(metric.args.get("name") or metric.name)
-        numbered = (f"{name}_{number}" for number in range(1, len(labels) + 1))
-        labels.append(next(label for label in (name, *numbered) if label not in labels))
-    return labels[1:]
-
-
-def _takes_probabilities(metric: str | Obj) -> bool:
-    """A metric that was set up for logits or margins gets them as they are."""
-    name, args = (metric.name, metric.args) if isinstance(metric, Obj) else (metric, {})
-    thresholds = np.ravel([args[key] for key in ("threshold", "thresholds") if args.get(key) is not None])
-    return not ("hinge" in name.lower() or args.get("from_logits") or ((thresholds <= 0) | (thresholds >= 1)).any())
-
-
-@contextlib.contextmanager
-def _floats(dtype: str) -> Iterator[None]:
-    usual = keras.config.floatx()
-    keras.config.set_floatx(dtype)
-    try:
-        yield
-    finally:
-        keras.config.set_floatx(usual)
+        rankings = {classes: _ranking(rows) for classes, rows in self._rows.items()}
+        results: dict[str, Tensor] = {}
+        for label, metric in self._metrics.items():
+            sums = self._sums[label]
+            if (ranking := rankings.get(tuple(metric.ranked))) and np.isfinite(sums).all():
+                sums = np.stack([ranking.positives, ranking.negatives])
+            results |= named_results(label, metric.result(tf.constant(sums)))
+        # To the digits that 32-bit answers have, so that 27 right out of 30 is 0.9 exactly.
+        return {name: float(f"{float(value):.8g}") for name, value in results.items()}

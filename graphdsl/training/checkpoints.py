@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -20,11 +20,18 @@ _MOST_SHARE_OF_TIME = 0.02
 _POSITION = "position"
 
 
+class Trained(TypedDict):
+    """How a finished model was trained."""
+
+    stages: list[StageLogs]
+    kept_epoch: int | None
+
+
 @dataclass
 class Checkpoint:
     """A run trains its model and then each fold's, every one of them stage by stage."""
 
-    model: dict[str, Any] | None = None  # how the run's own model was trained, once it is finished and saved
+    model: Trained | None = None  # the run's own, once it is finished and saved
     folds: list[dict[str, dict[str, float]]] = field(default_factory=list)  # the scores of the finished folds
     stages: list[StageLogs] = field(default_factory=list)  # the finished stages of the model in training
     seconds: float = 0.0  # spent so far

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
-from typing import Any
+
+from graphdsl.scoring.summary import Metrics
 
 # SIGTERM is how a job scheduler or a container runtime asks.
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -17,7 +18,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 class Interrupted(KeyboardInterrupt):
     """Training was stopped on request, and left a usable run at `path`."""
 
-    def __init__(self, path: Path, metrics: dict[str, Any], message: str) -> None:
+    def __init__(self, path: Path, metrics: Metrics, message: str) -> None:
         super().__init__(message)
         self.path, self.metrics = path, metrics
 

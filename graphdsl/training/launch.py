@@ -31,6 +31,7 @@ def train(
     weights: str | Path | None = None,
     devices: int = 1,
     verbose: bool = True,
+    baselines: bool = False,
 ) -> Run:
     """Train, score on the test rows and write a run. With `resume`, a run that does not exist yet is started."""
     started = time.monotonic()
@@ -66,7 +67,7 @@ def train(
 
     from graphdsl.training.session import train_run
 
-    return train_run(plan, place, earlier, cluster, started, verbose)
+    return train_run(plan, place, earlier, cluster, started, verbose, baselines)
 
 
 def refuse_untrainable(definition: Definition) -> None:

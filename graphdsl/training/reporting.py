@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from graphdsl.core.config import Files
+from graphdsl.core.diagnostics import Diagnostic
 from graphdsl.core.wording import duration, number
 from graphdsl.datasets.split import Split
 from graphdsl.features.preprocessor import parsed_bytes
-from graphdsl.features.targets import Target
-from graphdsl.report.answers import Answers, Classes, Masks, Numbers, Pictures, Tags
 from graphdsl.report.charts import evenly
 from graphdsl.report.content import Probe, Report, Row
+from graphdsl.scoring.class_weights import ClassWeights
 from graphdsl.scoring.evaluator import Evaluator, Scored
+from graphdsl.scoring.summary import Answers, Metrics, fold_columns, score_columns, score_lines, score_notes
 from graphdsl.training import history
 from graphdsl.training.run_plan import Plan
 
@@ -25,11 +27,23 @@ _PROBE_ROWS = 2000
 
 
 def report_of(
-    plan: Plan, stages: list[history.StageLogs], metrics: dict[str, Any], evaluator: Evaluator, scored: Scored
+    plan: Plan,
+    stages: list[history.StageLogs],
+    metrics: Metrics,
+    evaluator: Evaluator,
+    scored: Scored,
+    class_weights: Mapping[str, ClassWeights],
+    warnings: Sequence[Diagnostic],
 ) -> Report:
-    part, targets = getattr(plan.prepared, metrics["scored_on"]), plan.prepared.preprocessor.targets
-    answered = part.take(slice(min(map(len, scored.answers.values()), default=0)))
-    notices = [diagnostic.message for diagnostic in plan.diagnostics]
+    part, targets, graph = (
+        getattr(plan.prepared, metrics["scored_on"]),
+        evaluator.preprocessor.targets,
+        plan.definition.graph,
+    )
+    answered = part.take(slice(min((len(it.truth) for it in scored.answers.values()), default=0)))
+    notices = [diagnostic.message for diagnostic in warnings]
+    answers = {node: it for node, it in scored.answers.items() if it.target.kind != "sequence" and it.weights.any()}
+    scores = score_lines(graph, targets, score_columns(metrics))
     if 0 < len(answered) < len(part):
         notices.append(f"The scores cover every row; the charts show the first {len(answered):,}.")
     return Report(
@@ -46,38 +60,14 @@ def report_of(
         notices=notices,
         history=history.joined(stages),
         stage_starts=list(itertools.accumulate(map(history.epochs_in, stages[:-1]))),
-        answers={
-            name: _answers(targets[name], answered, decoded)
-            for name, decoded in scored.answers.items()
-            if targets[name].kind != "sequence"
-        },
+        scores=scores,
+        notes=list(score_notes(metrics, scores)),
+        folds=score_lines(graph, targets, fold_columns(metrics["folds"])) if "folds" in metrics else (),
+        answers=answers,
         row=lambda index: _row(plan, answered, index),
-        probe=_probe(answered, evaluator, metrics["epochs"] * plan.rows["train"]),
+        probe=_probe(answered, evaluator, metrics["epochs"] * plan.rows["train"], answers, class_weights),
         repairs=plan.prepared.counts,
     )
-
-
-def _answers(target: Target, part: Split, decoded: np.ndarray) -> Answers:
-    truth, predicted = part.truth(target.node), _as_shown(target, decoded)
-    if target.kind == "classes":
-        unnamed = map(str, range(len(target.names), predicted.shape[-1]))
-        return Classes([*target.names, *unnamed], truth.reshape(-1), predicted)
-    if target.kind == "tags":
-        return Tags(target.names, truth, predicted)
-    if target.kind == "picture":
-        return Pictures(truth.reshape(predicted.shape), predicted)
-    if target.kind == "mask":
-        return Masks(truth.reshape(predicted.shape), predicted)
-    names = target.names
-    if len(names) != predicted.shape[-1]:
-        names = tuple(f"{target.node}.{index}" for index in range(predicted.shape[-1]))
-    return Numbers(names, truth.reshape(predicted.shape), predicted)
-
-
-def _as_shown(target: Target, decoded: np.ndarray) -> np.ndarray:
-    if target.kind == "mask":
-        return decoded.argmax(axis=-1)
-    return decoded[:, None] if decoded.ndim == 1 else decoded
 
 
 def _row(plan: Plan, part: Split, index: int) -> Row:
@@ -97,15 +87,32 @@ def _row(plan: Plan, part: Split, index: int) -> Row:
     return Row(place, cells, pictures)
 
 
-def _probe(part: Split, evaluator: Evaluator, rows_trained: int) -> Probe | None:
+def _probe(
+    part: Split,
+    evaluator: Evaluator,
+    rows_trained: int,
+    answers: Mapping[str, Answers],
+    class_weights: Mapping[str, ClassWeights],
+) -> Probe | None:
     preprocessor, places = part.preprocessor, part.preprocessor.places()
     if len(places) < 2:
         return None
     positions = evenly(len(part), max(2, min(_PROBE_ROWS, _PROBE_BYTES // parsed_bytes(preprocessor.encoders))))
     arrays = part.take(positions).arrays()
+    probed = {node: _as_trained(it.take(positions), class_weights.get(node)) for node, it in answers.items()}
+    return Probe(
+        {key: arrays[key] for key in preprocessor.input_encoders}, probed, places, evaluator.answers, rows_trained
+    )
 
-    def predict(batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        answers = evaluator.answers(batch)
-        return {name: _as_shown(target, answers[name]) for name, target in preprocessor.targets.items()}
 
-    return Probe({key: arrays[key] for key in preprocessor.input_encoders}, positions, places, predict, rows_trained)
+def _as_trained(answers: Answers, class_weights: ClassWeights | None) -> Answers:
+    """A column matters to the model by the loss that it was trained on."""
+    if class_weights is None:
+        return answers
+    target, truth = class_weights.target, answers.truth
+    weights = np.ravel(
+        class_weights.of_labels(target.labelled(truth, np.zeros((len(truth), *target.shape), "float32")).truth)
+    )
+    return replace(
+        answers, weights=answers.weights * np.repeat(weights, truth.size // weights.size).reshape(truth.shape)
+    )

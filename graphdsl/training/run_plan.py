@@ -47,7 +47,7 @@ def scored_folds(definition: Definition, dataset: Dataset, count: int) -> list[P
     if count < 2:
         raise SpecError(error("bad-folds", f"cross-validation needs at least 2 folds, not {count}"))
     whole = dataset.split
-    is_watched = any(stage.callbacks for stage in definition.train.stages)
+    is_watched = definition.learns_from_validation
     share = len(whole.validation) / (len(whole.train) + len(whole.validation)) if is_watched else 0.0
     return [dataset.scored_fold(fold, share) for fold in dataset.folds(count)]
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import json
+import math
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from graphdsl.core.diagnostics import SpecError, error
+from graphdsl.core.diagnostics import Diagnostic, SpecError, error, warning
 from graphdsl.core.process import deep_graphs
 from graphdsl.core.writing import WriteError, replacing, strict_json, write_text
 from graphdsl.diagram import svg
+from graphdsl.engine.libraries import keras
 from graphdsl.engine.parallel import Cluster, WorkerLost
 from graphdsl.report.content import Search
 from graphdsl.report.page import page_of
@@ -22,10 +22,11 @@ from graphdsl.runs import folder
 from graphdsl.runs.record import Record, Status
 from graphdsl.runs.run import Run
 from graphdsl.runs.run_files import open_trained
-from graphdsl.scoring.baselines import guess_for
-from graphdsl.scoring.evaluator import Evaluator, Scores
+from graphdsl.scoring.baselines import best_constants, fitted_baselines
+from graphdsl.scoring.evaluator import Evaluator, has_fitted_threshold
+from graphdsl.scoring.summary import Metrics, SplitName, summarise_folds
 from graphdsl.training import history
-from graphdsl.training.checkpoints import Checkpoint, read_checkpoint
+from graphdsl.training.checkpoints import Checkpoint, Trained, read_checkpoint
 from graphdsl.training.devices import device_name, device_warnings
 from graphdsl.training.interrupts import Interrupted
 from graphdsl.training.reporting import report_of
@@ -37,7 +38,13 @@ _GO_ON = "run the same command with --resume to go on"
 
 
 def train_run(
-    plan: Plan, place: Path | None, earlier: Record | None, cluster: Cluster | None, started: float, verbose: bool
+    plan: Plan,
+    place: Path | None,
+    earlier: Record | None,
+    cluster: Cluster | None,
+    started: float,
+    verbose: bool,
+    baselines: bool,
 ) -> Run:
     """`earlier` is the record of the unfinished run at `place`, where one is taken up."""
     cluster = cluster or Cluster()
@@ -45,7 +52,7 @@ def train_run(
     name = plan.definition.name
     elsewhere = contextlib.nullcontext(place or next(folder.default_places(name)))
     with folder.claimed(name, place, resuming=earlier is not None) if cluster.is_chief else elsewhere as path:
-        return Session(plan, path, earlier, cluster, started, verbose).run(fit)
+        return Session(plan, path, earlier, cluster, started, verbose).run(fit, baselines=baselines)
 
 
 class Session:
@@ -62,14 +69,16 @@ class Session:
         self._diagram = drawing.submit(svg, plan.definition, plan.checked.analysis)
         drawing.shutdown(wait=False)
 
-    def run(self, fit: TrainingJob, search: Search | None = None) -> Run:
+    def run(self, fit: TrainingJob, search: Search | None = None, baselines: bool = False) -> Run:
         try:
             self._set_status("training")
             if self._cluster.is_chief:
                 self._plan.write(self._path)
-            model, trained = self._train_model(fit)
+            evaluator, trained = self._train_model(fit)
             self._train_folds(trained)
-            metrics = self._finish(model, trained, search) if self._cluster.is_chief else self._metrics(trained)
+            metrics, found = self._metrics(trained), list(_idle_callbacks(fit, trained))
+            if self._cluster.is_chief:
+                found += self._finish(metrics, evaluator, fit, trained, search, baselines)
         except Diverged:
             if self._cluster.is_chief and self._supervisor.checkpoint.model is None:
                 (self._path / folder.CHECKPOINT).unlink(missing_ok=True)  # going on would diverge in the same way
@@ -78,27 +87,41 @@ class Session:
             raise WriteError(*(replace(it, hint=f"make room, then {_GO_ON}") for it in fault.diagnostics)) from fault
         except WorkerLost as fault:
             raise SpecError(error("worker-lost", str(fault), hint=f"on every worker, {_GO_ON}")) from fault
-        plan = self._plan
-        warnings = (*plan.diagnostics, *device_warnings())
-        return Run(self._path, self._record, plan.definition, plan.prepared.preprocessor, metrics, model, warnings)
+        diagnostics = (*self._plan.diagnostics, *device_warnings(), *found)
+        return Run(
+            self._path,
+            self._record,
+            self._plan.definition,
+            evaluator.preprocessor,
+            metrics,
+            evaluator.model,
+            diagnostics,
+        )
 
-    def _train_model(self, fit: TrainingJob) -> tuple[Any, dict[str, Any]]:
+    def _train_model(self, fit: TrainingJob) -> tuple[Evaluator, Trained]:
         supervisor = self._supervisor
         if supervisor.checkpoint.model is not None:
-            return open_trained(self._path / folder.MODEL, self._record), supervisor.checkpoint.model
+            evaluator = _evaluator(fit, open_trained(self._path / folder.MODEL, self._record))
+            self._write_thresholds(evaluator)
+            return evaluator, supervisor.checkpoint.model
         supervisor.train(fit)
-        model, trained = fit.local_model(), {"stages": fit.stages, "kept_epoch": fit.kept_epoch}
+        evaluator, trained = _evaluator(fit, fit.local_model()), Trained(stages=fit.stages, kept_epoch=fit.kept_epoch)
         if self._cluster.is_chief:
             with replacing(self._path / folder.MODEL) as draft, deep_graphs():
-                model.save(draft)
+                evaluator.model.save(draft)
             write_text(self._path / folder.HISTORY, history.as_csv(fit.stages))
+        self._write_thresholds(evaluator)
         if fit.interrupted:
             raise self._interrupted(trained)
         supervisor.checkpoint = replace(supervisor.checkpoint, model=trained)
         supervisor.save(supervisor.checkpoint)
-        return model, trained
+        return evaluator, trained
 
-    def _train_folds(self, trained: dict[str, Any]) -> None:
+    def _write_thresholds(self, evaluator: Evaluator) -> None:
+        if self._cluster.is_chief and any(map(has_fitted_threshold, evaluator.outputs)):
+            write_text(self._path / folder.FEATURES, json.dumps(evaluator.preprocessor.to_json(), indent=1) + "\n")
+
+    def _train_folds(self, trained: Trained) -> None:
         plan, supervisor = self._plan, self._supervisor
         for split in plan.folds[len(supervisor.checkpoint.folds) :]:
             checked, prepared = prepare(plan.definition, plan.dataset, split)
@@ -106,52 +129,61 @@ class Session:
             supervisor.train(fit, f"fold {len(supervisor.checkpoint.folds) + 1}/{len(plan.folds)}  ")
             if fit.interrupted:
                 raise self._interrupted(trained)
-            evaluator = Evaluator(plan.definition.graph, fit.local_model(), prepared.preprocessor)
-            supervisor.checkpoint.folds.append(evaluator.score(prepared.test).scores)
+            supervisor.checkpoint.folds.append(_evaluator(fit, fit.local_model()).score(prepared.test).scores)
             supervisor.save(supervisor.checkpoint)
 
-    def _finish(self, model: Any, trained: dict[str, Any], search: Search | None) -> dict[str, Any]:
-        plan, folds = self._plan, self._supervisor.checkpoint.folds
-        prepared, graph = plan.prepared, plan.definition.graph
-        name = next(name for name in reversed(folder.SPLIT_NAMES) if plan.rows[name])
-        part, evaluator = getattr(prepared, name), Evaluator(graph, model, prepared.preprocessor)
-        taught = [output for output in graph.outputs if output.name in prepared.preprocessor.targets]
-        guesses = {output.name: guess_for(output, prepared.train) for output in taught}
-        scored = evaluator.score(part, guesses)
-        metrics = self._metrics(trained) | {
-            "scored_on": name,
-            name: scored.scores,
-            "guessing": scored.guessed,
-            "guesses": {output: guess.what for output, guess in guesses.items()},
-        }
+    def _finish(
+        self,
+        metrics: Metrics,
+        evaluator: Evaluator,
+        fit: TrainingJob,
+        trained: Trained,
+        search: Search | None,
+        baselines: bool,
+    ) -> list[Diagnostic]:
+        """Add the scores to `metrics`, write it and the report, and give the warnings that the scores call for."""
+        plan, folds, targets = self._plan, self._supervisor.checkpoint.folds, evaluator.preprocessor.targets
+        name: SplitName = "test" if plan.rows["test"] else "validation" if plan.rows["validation"] else "train"
+        constants, metrics["guesses"] = best_constants(evaluator, plan.prepared)
+        rivals = fitted_baselines(evaluator, plan.prepared, plan.record.seed) if baselines else {}
+        scored = evaluator.score(getattr(plan.prepared, name), {"guessing": constants} | rivals, keep_answers=True)
+        metrics["scored_on"], metrics[name], metrics["guessing"] = name, scored.scores, scored.baselines["guessing"]
+        if positive := {node: it.positive for node, it in targets.items() if it.positive is not None}:
+            metrics["positive"] = positive
+        if thresholds := {node: it.thresholds_by_label for node, it in targets.items() if it.thresholds}:
+            metrics["thresholds"] = thresholds
+        if baselines:
+            metrics["baselines"] = {rival: scored.baselines[rival] for rival in rivals}
         if folds:
-            metrics["folds"] = _summary(folds)
-        report = report_of(plan, trained["stages"], metrics, evaluator, scored)
+            metrics["folds"] = summarise_folds(folds)
+        found = list(evaluator.missed_goals(plan.prepared.validation))
+        notices = [*plan.diagnostics, *_idle_callbacks(fit, trained), *found]
+        report = report_of(plan, trained["stages"], metrics, evaluator, scored, fit.class_weights, notices)
         write_text(self._path / folder.REPORT, page_of(replace(report, diagram=self._diagram.result(), search=search)))
         self._write_metrics(metrics)
         self._set_status("finished")
         (self._path / folder.CHECKPOINT).unlink(missing_ok=True)
-        return metrics
+        return found
 
-    def _metrics(self, trained: dict[str, Any]) -> dict[str, Any]:
+    def _metrics(self, trained: Trained) -> Metrics:
         return {
             "epochs": sum(map(history.epochs_in, trained["stages"])),
             "kept_epoch": trained["kept_epoch"],
             "seconds": round(self._supervisor.seconds, 3),
             "device": device_name(self._cluster),
             "rows": self._plan.rows,
-            "repairs": [asdict(count) for count in self._plan.prepared.counts],
+            "repairs": [{"what": it.what, "column": it.column, "rows": it.rows} for it in self._plan.prepared.counts],
             "test": {},
         }
 
-    def _interrupted(self, trained: dict[str, Any]) -> Interrupted:
+    def _interrupted(self, trained: Trained) -> Interrupted:
         metrics = self._metrics(trained)
         if self._cluster.is_chief:
             self._write_metrics(metrics)
             self._set_status("interrupted")
         return Interrupted(self._path, metrics, f"`{self._path}` holds the model as it stands; {_GO_ON}")
 
-    def _write_metrics(self, metrics: dict[str, Any]) -> None:
+    def _write_metrics(self, metrics: Metrics) -> None:
         write_text(self._path / folder.METRICS, strict_json(metrics, indent=2) + "\n")
 
     def _set_status(self, status: Status) -> None:
@@ -160,12 +192,17 @@ class Session:
             write_text(self._path / folder.RECORD, self._record.to_json())
 
 
-def _summary(folds: list[Scores]) -> dict[str, Any]:
-    def over_folds(measure: Any) -> Scores:
-        return {
-            output: {name: float(measure([fold[output][name] for fold in folds])) for name in scores}
-            for output, scores in folds[0].items()
-        }
+def _evaluator(fit: TrainingJob, model: keras.Model) -> Evaluator:
+    evaluator = Evaluator(fit.checked.definition.graph, model, fit.prepared.preprocessor)
+    evaluator.fit_thresholds(fit.prepared.validation)
+    return evaluator
 
-    with np.errstate(invalid="ignore"):  # a score may be infinite
-        return {"each": folds, "mean": over_folds(np.mean), "spread": over_folds(partial(np.std, ddof=1))}
+
+def _idle_callbacks(fit: TrainingJob, trained: Trained) -> Iterator[Diagnostic]:
+    for stage, logs in zip(fit.checked.definition.train.stages, trained["stages"], strict=False):
+        for callback in stage.callbacks:
+            name = str(callback.args.get("monitor"))
+            if name in fit.undefined or (name in logs and all(map(math.isnan, logs[name]))):
+                message = f"`{name}` was undefined in every epoch, so {callback.name} did nothing"
+                hint = "watch `val_loss`, or give the validation rows more of each class"
+                yield warning("undefined-score", message, callback.origin.at("monitor"), hint)

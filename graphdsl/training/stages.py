@@ -1,30 +1,33 @@
-"""One model from start to finish: built on prepared rows, and trained stage by stage. Nothing here writes a run."""
+"""Build one model for prepared rows, and train it stage by stage. Nothing here writes a run."""
 
 from __future__ import annotations
 
 import warnings
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from graphdsl.analysis.logs import logged_scores
 from graphdsl.check import Checked, require_room
 from graphdsl.compiler.freezing import freeze
 from graphdsl.compiler.model import Built, build_model
-from graphdsl.compiler.objects import compile_model, implied_targets
+from graphdsl.compiler.objects import compile_model
 from graphdsl.core.config import Stage
-from graphdsl.core.diagnostics import SpecError, error
+from graphdsl.core.diagnostics import DataError, SpecError, error
+from graphdsl.core.graph import Output
 from graphdsl.core.process import deep_graphs
 from graphdsl.datasets.dataset import Prepared
 from graphdsl.engine.keras_internals import complaint
 from graphdsl.engine.libraries import keras, tf
 from graphdsl.engine.parallel import Cluster
 from graphdsl.engine.trainer import NonFiniteLoss, Trainer
-from graphdsl.features.inputs import ParsedArrays
-from graphdsl.scoring.class_weights import sample_weights, weights_by_class
+from graphdsl.scoring.evaluator import Evaluator, has_fitted_threshold
 from graphdsl.training import divergence
-from graphdsl.training.callbacks import make_callbacks
+from graphdsl.training.callbacks import ExactValidation, make_callbacks
 from graphdsl.training.history import StageLogs, as_numbers, epochs_in
+from graphdsl.training.learner import Criterion, fit_class_weights, make_learner
 from graphdsl.training.plugin_layers import refuse_lost_arguments
 
 _ROWS_TO_BLAME = 1000
@@ -35,7 +38,7 @@ class Diverged(SpecError):
 
 
 class Supervisor:
-    """Sees each stage through. This one only waits; others show progress, save checkpoints or stop a poor trial."""
+    """Runs each stage. Subclasses also show progress, save checkpoints or stop a poor trial."""
 
     def callback_folder(self, stage: int) -> Path | None:
         return None
@@ -53,11 +56,7 @@ class TrainingJob:
     ) -> None:
         self.checked, self.prepared, self.cluster = checked, prepared, cluster or Cluster()
         self._graph, self._settings = checked.definition.graph, checked.definition.train
-        self._class_weights = {
-            output.name: weights_by_class(output, prepared.train)
-            for output in self._graph.outputs
-            if output.class_weight
-        }
+        self._refuse_unfittable_thresholds()
         with self.cluster.scope():
             self.built = self._build(pretrained=weights is None)
             refuse_lost_arguments(self.built)
@@ -73,6 +72,9 @@ class TrainingJob:
                     message, hint = "`freeze` leaves no weights to train", 'make an exception, as in `["*", "!head"]`'
                     raise SpecError(error("nothing-to-learn", message, stage.origin.at("freeze"), hint))
                 make_callbacks(self._graph, stage, None)
+        self.class_weights = fit_class_weights(
+            Evaluator(self._graph, self.built.model, prepared.preprocessor), prepared.train
+        )
         self.stages: list[StageLogs] = []  # those that are finished, then any that was interrupted
         self.kept_epoch: int | None = None  # from 1, where early stopping went back to earlier weights
         self.interrupted = False
@@ -83,10 +85,12 @@ class TrainingJob:
         return self._settings.stages[len(self.stages)]
 
     def train(self, supervisor: Supervisor | None = None) -> None:
-        """Go through the stages that `stages` does not hold yet."""
+        """Train each stage that `stages` does not hold yet."""
         supervisor = supervisor or Supervisor()
         while len(self.stages) < len(self._settings.stages) and not self.interrupted:
-            callbacks = make_callbacks(self._graph, self.stage, supervisor.callback_folder(len(self.stages)))
+            callbacks = make_callbacks(
+                self._graph, self.stage, supervisor.callback_folder(len(self.stages)), self.undefined
+            )
             try:
                 with deep_graphs(), warnings.catch_warnings():
                     # Keras takes the layers of an output that is only computed for a forgotten loss.
@@ -101,7 +105,7 @@ class TrainingJob:
                 message = f"Keras cannot train this model: {complaint(fault)}"
                 raise SpecError(error("training-failed", message, self.stage.origin)) from fault
             self.kept_epoch = self._kept_epoch(callbacks, trainer.epoch)
-            self.stages.append(as_numbers(self.built.model.history.history))
+            self.stages.append(as_numbers(trainer.model.history.history))
             self.interrupted = trainer.interrupted
 
     def local_model(self) -> Any:
@@ -130,36 +134,47 @@ class TrainingJob:
                 raise SpecError(error("shape-mismatch", message, output.origin, "end it with `Dense: $target`"))
 
     def _trainer(self, callbacks: list[Any]) -> Trainer:
-        stage, seed = self.stage, (self._settings.seed + len(self.stages)) % 2**32
+        model, stage, seed = self.built.model, self.stage, (self._settings.seed + len(self.stages)) % 2**32
         with self.cluster.scope():
             freeze(self.built, stage.freeze)
-            compile_model(self.built.model, self._graph, stage)
-        held_out = self.prepared.validation
+            compile_model(model, self._graph, stage)
+            learner = make_learner(model, Criterion(self._graph, model, self.prepared, self.class_weights))
+        held_out, batch = self.prepared.validation, self.prepared.preprocessor.batch
+        exact = ExactValidation(self._graph, model, held_out)
         return Trainer(
-            self.built.model,
-            self.prepared.train.source(self._weighted_examples, stage.batch_size, seed),
-            held_out.source(self._examples, stage.batch_size) if len(held_out) else None,
+            learner,
+            self.prepared.train.source(batch, stage.batch_size, seed),
+            held_out.source(batch, stage.batch_size) if len(held_out) else None,
             batch_size=stage.batch_size,
             seed=seed,
-            callbacks=callbacks,
+            callbacks=[exact, *callbacks] if exact.is_needed else callbacks,
             cluster=self.cluster,
         )
 
-    def _examples(self, batch: ParsedArrays) -> tuple[Any, Any, Any]:
-        preprocessor = self.prepared.preprocessor
-        x, y = preprocessor.encode_inputs(batch), preprocessor.encode_targets(batch)
-        rows = keras.ops.shape(next(iter(x.values())))[0]
-        for name, value in implied_targets(self._graph).items():
-            if value is not None:
-                rank = max(2, len(self.built.model.output[name].shape))
-                y[name] = keras.ops.full((rows, *[1] * (rank - 1)), value)
-        return x, y, None
+    @cached_property
+    def undefined(self) -> set[str]:
+        """The logged scores of a positive class that no validation row has."""
+        return {
+            f"val_{name}"
+            for name, (output, info) in logged_scores(self._graph).items()
+            if info and info.is_of_positive_class and not info.key.endswith("tives") and self._lacks_positives(output)
+        }
 
-    def _weighted_examples(self, batch: ParsedArrays) -> tuple[Any, Any, Any]:
-        x, y, _ = self._examples(batch)
-        targets = self.prepared.preprocessor.targets
-        weights = {name: sample_weights(targets[name], y[name], table) for name, table in self._class_weights.items()}
-        return x, y, weights or None
+    def _lacks_positives(self, output: Output) -> bool:
+        validation, target = self.prepared.validation, self.prepared.preprocessor.targets.get(output.name)
+        if target is None or target.positive is None or target.kind != "classes" or not len(validation):
+            return False
+        weights = validation.weights(output.name)
+        return not np.any((validation.truth(output.name).reshape(-1) == 1) * (1 if weights is None else weights))
+
+    def _refuse_unfittable_thresholds(self) -> None:
+        for output in filter(has_fitted_threshold, self._graph.outputs):
+            if not len(self.prepared.validation) or self._lacks_positives(output):
+                message = (
+                    f"the `threshold` of `{output.name}` is fitted on validation rows, and none of them is positive"
+                )
+                hint = "raise `validation` under `data`, or give the threshold as a probability"
+                raise DataError(error("bad-threshold", message, output.origin.at("threshold"), hint))
 
     def _kept_epoch(self, callbacks: list[Any], epochs: int) -> int | None:
         stoppers = [callback for callback in callbacks if isinstance(callback, keras.callbacks.EarlyStopping)]
@@ -170,6 +185,8 @@ class TrainingJob:
     def _diverged(self, fault: NonFiniteLoss) -> Diverged:
         where = f" of stage {len(self.stages) + 1}" if len(self._settings.stages) > 1 else ""
         what = f"the loss became {fault.logs['loss']} in epoch {fault.epoch + 1}{where}"
-        x, y, _ = self._examples(next(self.prepared.train.take(slice(_ROWS_TO_BLAME)).batches()))
+        preprocessor = self.prepared.preprocessor
+        x, y, _ = preprocessor.batch(next(self.prepared.train.take(slice(_ROWS_TO_BLAME)).batches()))
+        y = {node: target.for_loss(y[node]) for node, target in preprocessor.targets.items()}
         inputs, targets = ({name: np.asarray(tensor) for name, tensor in some.items()} for some in (x, y))
         return Diverged(divergence.explain(what, self._graph, self.stage, inputs, targets))

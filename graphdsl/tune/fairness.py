@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import fields, is_dataclass
 
-from graphdsl.analysis import log_names
+from graphdsl.analysis.logs import MetricInfo, logged_scores
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Place, SpecError, choices_hint, error, has_errors
 from graphdsl.core.feature import Feature
@@ -16,13 +16,12 @@ DEFAULT_METRIC = "val_loss"
 _ROW_SETTINGS = ("source", "base", "downloads", "where", "validation", "test", "group", "time", "seed")
 
 
-def ranked_scores(graph: Graph, metric: str, place: Place = None) -> list[tuple[Output, int | None]]:
-    """The scores that a log's name stands for: each an output and the place of its metric, or None for its loss."""
-    learning = [output for output in graph.outputs if output.loss is not None]
-    losses: list[tuple[Output, int | None]] = [(output, None) for output in learning]
-    meanings = [losses, *([loss] for loss in losses if len(losses) > 1)]
-    meanings += [[(output, position)] for output in learning for position in range(len(output.metrics))]
-    by_name = dict(zip(log_names(graph), meanings, strict=True))
+def ranked_scores(graph: Graph, metric: str, place: Place = None) -> list[tuple[Output, MetricInfo | None]]:
+    """The scores that a log's name stands for: each an output and its metric, or None for its loss."""
+    by_name: dict[str, list[tuple[Output, MetricInfo | None]]] = {
+        "loss": [(output, None) for output in graph.outputs if output.loss is not None],
+        **{name: [score] for name, score in logged_scores(graph).items()},
+    }
     if scores := by_name.get(metric.removeprefix("val_")) or by_name.get(metric):
         return scores
     hint = choices_hint(metric, (f"val_{name}" for name in by_name))
@@ -73,8 +72,8 @@ def unplaced(value: object) -> object:
     return value
 
 
-def _measures(scores: list[tuple[Output, int | None]]) -> list[object]:
-    return [(output.name, output.loss if at is None else output.metrics[at]) for output, at in scores]
+def _measures(scores: list[tuple[Output, MetricInfo | None]]) -> list[object]:
+    return [(it.name, it.sample_weight, metric.given if metric else (it.loss, it.traits)) for it, metric in scores]
 
 
 def _targets(graph: Graph, output: Output) -> list[Feature]:

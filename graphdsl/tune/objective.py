@@ -12,8 +12,8 @@ from dataclasses import replace
 from graphdsl.core.diagnostics import SpecError
 from graphdsl.core.graph import Graph
 from graphdsl.engine.libraries import keras
-from graphdsl.scoring.baselines import guess_for, scaled_targets
-from graphdsl.scoring.evaluator import Evaluator, metric_labels
+from graphdsl.scoring.baselines import best_constants
+from graphdsl.scoring.evaluator import Evaluator
 from graphdsl.training.callbacks import higher_is_better
 from graphdsl.training.run_plan import Plan
 from graphdsl.tune.fairness import DEFAULT_METRIC, ranked_scores
@@ -32,7 +32,9 @@ class Objective:
         is_sum = len(outputs) > 1
         self._weights = {output.name: output.loss_weight if is_sum else 1.0 for output in outputs}
         # In a sum, a price's loss in its own units would drown the others, which its scale was there to prevent.
-        self._relative = set(scaled_targets(base.prepared.preprocessor)) if is_sum else set()
+        self._relative = {
+            node for node, target in base.prepared.preprocessor.targets.items() if is_sum and target.is_scaled
+        }
         try:
             self.maximise = higher_is_better(graph, self._metric, place)
         except SpecError as fault:
@@ -41,17 +43,21 @@ class Objective:
 
     def measure(self, graph: Graph, model: keras.Model, rows: Fold) -> Callable[[], float]:
         """A function that gives the model's value as it stands."""
-        scores = ranked_scores(graph, self._metric)
+        scores = [
+            (output.name, metric.label if metric else "loss") for output, metric in ranked_scores(graph, self._metric)
+        ]
         evaluator = Evaluator(graph, model, rows.prepared.preprocessor)
-        relative = (output for output, _ in scores if output.name in self._relative)
-        guesses = {output.name: guess_for(output, rows.prepared.train) for output in relative}
+        constants = best_constants(evaluator, rows.prepared)[0] if self._relative else {}
 
         def value() -> float:
-            scored, total = evaluator.score(rows.ranked, guesses), 0.0
-            for output, position in scores:
-                label = "loss" if position is None else metric_labels(output)[position]
-                unit = scored.guessed[output.name][label] if output.name in guesses else 1.0
-                total += self._weights[output.name] * scored.scores[output.name][label] / (unit or 1.0)
+            evaluator.fit_thresholds(rows.prepared.validation)
+            scored = evaluator.score(rows.ranked, {"guessing": constants}, only=scores)
+            total = 0.0
+            for node, label in scores:
+                weights = rows.ranked.weights(node)
+                if len(scores) == 1 or weights is None or weights.any():  # else no ranked row has this target
+                    unit = scored.baselines["guessing"][node][label] if node in self._relative else 1.0
+                    total += self._weights[node] * scored.scores[node][label] / (unit or 1.0)
             return total
 
         return value

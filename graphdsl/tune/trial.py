@@ -15,6 +15,7 @@ from graphdsl.core.diagnostics import Diagnostic, GraphdslError, SpecError, erro
 from graphdsl.engine.keras_internals import complaint
 from graphdsl.engine.trainer import Progress as Position
 from graphdsl.engine.trainer import Trainer
+from graphdsl.scoring.summary import score_text
 from graphdsl.training.display import Display, Progress
 from graphdsl.training.history import epochs_in
 from graphdsl.training.stages import Supervisor, TrainingJob
@@ -64,7 +65,7 @@ class TrialRunner:
             fit.train(_TrialSupervisor(title + fold, display, measure, None if fold else should_prune))
             scores.append(measure())
             if not math.isfinite(scores[-1]):
-                raise SpecError(error("non-finite-loss", f"`{self.objective.name}` came out as {scores[-1]}"))
+                raise SpecError(error("non-finite-loss", f"`{self.objective.name}` is {score_text(scores[-1])}"))
             if number < len(folds) and should_prune(number, statistics.fmean(scores)):
                 raise TrialPruned(statistics.fmean(scores))
         return statistics.fmean(scores)
@@ -91,7 +92,7 @@ class _TrialSupervisor(Supervisor):
                 progress.update(before + position.epoch + position.step / (position.steps or 1), position.logs)
             if should_prune and position.epoch in pauses and not position.step and not trainer.model.stop_training:
                 value = self.measure()
-                if should_prune(before + position.epoch, value):
+                if not math.isnan(value) and should_prune(before + position.epoch, value):
                     raise TrialPruned(value)
 
         trainer.train(fit.stage.epochs, on_progress, pauses)

@@ -52,10 +52,10 @@ class TrialData:
 
     def folds_for(self, checked: Checked) -> list[Fold]:
         variant = self._variant(checked)
-        has_callbacks = self.folds is not None and any(stage.callbacks for stage in checked.definition.train.stages)
-        if has_callbacks not in variant.folds:
-            variant.folds[has_callbacks] = self._prepare(checked.definition, variant.dataset)
-        return variant.folds[has_callbacks]
+        validates = self.folds is not None and checked.definition.learns_from_validation
+        if validates not in variant.folds:
+            variant.folds[validates] = self._prepare(checked.definition, variant.dataset)
+        return variant.folds[validates]
 
     def _prepare(self, definition: Definition, dataset: Dataset) -> list[Fold]:
         if self.folds is None:

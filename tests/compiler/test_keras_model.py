@@ -7,7 +7,7 @@ import pytest
 from graphdsl.codegen import python_source
 from graphdsl.compiler.freezing import freeze
 from graphdsl.compiler.model import build_model, trace
-from graphdsl.compiler.objects import compile_model, implied_targets
+from graphdsl.compiler.objects import compile_model
 from graphdsl.core.diagnostics import SpecError, has_errors
 from graphdsl.core.graph import DataSizes
 from graphdsl.core.process import deep_graphs
@@ -80,7 +80,6 @@ def test_losses_weights_and_metrics_bind_by_name_in_plain_keras(read):
     z = np.asarray(found["z"])
     np.testing.assert_array_equal(found["echo"], X)
     losses = {"z": np.mean((z - y["z"]) ** 2), "again": np.mean((z - y["again"]) ** 2) / 2, "a": np.mean(z - 5)}
-    assert implied_targets(definition.graph) == {"echo": None, "a": 0.0}
     logs = model.test_on_batch(x, {**y, "echo": None, "a": np.zeros((8, 1))}, return_dict=True)
     assert logs.pop("z_r2_score") < 1
     assert logs == pytest.approx(

@@ -53,7 +53,7 @@ def inputs(part, node="x"):
 
 
 def targets(part, node="y"):
-    return np.asarray(part.preprocessor.encode_targets(part.arrays())[node])
+    return np.asarray((target := part.preprocessor.targets[node]).for_loss(target.values(part.arrays())))
 
 
 def parse(spec, prepared, data):

@@ -1,16 +1,43 @@
 """Reports with made-up but plausible contents."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 
 from graphdsl.datasets.counts import Count
-from graphdsl.report.answers import Classes, Masks, Numbers, Pictures, Tags
+from graphdsl.features import targets
 from graphdsl.report.content import Probe, Report, Row, Search, Trial
+from graphdsl.scoring.summary import Answers, ScoreLine
+
+
+def answers_of(kind, names, truth, predicted, labels=None):
+    """Under a target whose feature only has names, and scales nothing."""
+    source = SimpleNamespace(names=tuple(names), decode=lambda values: values)
+    target = type(kind.__name__, (kind,), {"encoder": source})("y", source, predicted.shape[1:], labels)
+    return Answers(target, truth, predicted, np.ones(truth.shape))
+
+
+Classes, Tags = (
+    partial(answers_of, kind, labels=labels) for kind, labels in ((targets.Classes, "index"), (targets.Tags, "binary"))
+)
+Numbers, Pictures = partial(answers_of, targets.Numbers), partial(answers_of, targets.Picture, ())
+
+
+def Masks(truth, chosen):
+    return answers_of(targets.Mask, "0123", truth, np.eye(4)[chosen], "index")
 
 
 def report(name, scores, guessing=None, metrics=None, **contents):
     rows = {"train": 272, "validation": 30, "test": 90}
-    usual = {"rows": rows, "scored_on": "test", "test": scores, "guessing": guessing or {}, "kept_epoch": None}
-    return Report(name=name, metrics=usual | (metrics or {}), **{"row": numbered_row} | contents)
+    columns = {"test": scores} | ({"always guessing": guessing} if guessing else {})
+    lines = [
+        ScoreLine(output, label, {column: some[output][label] for column, some in columns.items()})
+        for output in scores
+        for label in scores[output]
+    ]
+    usual = {"rows": rows, "scored_on": "test", "test": scores, "kept_epoch": None}
+    return Report(name=name, metrics=usual | (metrics or {}), scores=lines, **{"row": numbered_row} | contents)
 
 
 def numbered_row(at):
@@ -18,8 +45,8 @@ def numbered_row(at):
 
 
 def folds(output, name, *values):
-    mean, spread = ({output: {name: value}} for value in (np.mean(values), np.std(values, ddof=1)))
-    return {"each": [{output: {name: value}} for value in values], "mean": mean, "spread": spread}
+    each = {f"fold {number}": value for number, value in enumerate(values, 1)}
+    return [ScoreLine(output, name, each | {"mean": np.mean(values), "spread": np.std(values, ddof=1)})]
 
 
 def history(epochs):
@@ -61,7 +88,8 @@ def prices():
         "houses",
         {"price": {"loss": 24.31, "mae": 141_201.5}},
         guessing={"price": {"loss": 61.2, "mae": 350_000}},
-        metrics={"kept_epoch": 9000, "folds": folds("price", "loss", 22.0, 25.0, 28.0)},
+        metrics={"kept_epoch": 9000},
+        folds=folds("price", "loss", 22.0, 25.0, 28.0),
         description="Prices from a table and a photo.",
         facts={"parameters": "89,881", "seed": "0"},
         versions={"keras": "3.16.0", "numpy": "2.4.6"},
@@ -70,7 +98,7 @@ def prices():
         stage_starts=[4000],
         answers={"price": answers},
         row=row,
-        probe=Probe({"table": table}, np.arange(len(table)), places, predict, rows_trained=50_000),
+        probe=Probe({"table": table}, {"price": answers}, places, predict, rows_trained=50_000),
         repairs=[Count("filled", "area", 12)],
         search=Search("val_loss", trials),
     )

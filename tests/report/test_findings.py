@@ -3,14 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
+from sklearn.calibration import calibration_curve
 
 from graphdsl.core import wording
 from graphdsl.report import charts, findings
-from graphdsl.report.answers import Classes, Masks, Numbers, Tags
 from graphdsl.report.axes import fitted
 from graphdsl.report.content import Row
 from graphdsl.report.worst import worst_rows
-from tests.report.samples import classes, numbered_row
+from tests.report.samples import Classes, Masks, Numbers, Tags, classes, numbered_row
 
 
 def test_confusion_matches_scikit_learn():
@@ -20,7 +20,7 @@ def test_confusion_matches_scikit_learn():
     np.testing.assert_array_equal(found.counts, metrics.confusion_matrix(answers.truth, chosen))
     np.testing.assert_allclose(found.recall, metrics.recall_score(answers.truth, chosen, average=None))
     np.testing.assert_allclose(found.precision, metrics.precision_score(answers.truth, chosen, average=None))
-    assert answers.errors().mean() == pytest.approx(metrics.log_loss(answers.truth, answers.predicted))
+    assert answers.row_errors().mean() == pytest.approx(metrics.log_loss(answers.truth, answers.predicted))
 
 
 def test_of_many_classes_the_confused_ones_are_shown_and_no_row_is_lost():
@@ -53,21 +53,23 @@ def test_each_column_of_numbers_matches_scikit_learn():
     random = np.random.default_rng(0)
     truth = random.uniform(1, 9, (50, 2))
     predicted = truth + random.normal(0, [1, 2], truth.shape)
-    for fit, true, said in zip(findings.fits(Numbers("ab", truth, predicted)), truth.T, predicted.T, strict=True):
+    for fit, true, said in zip(
+        findings.number_results(Numbers("ab", truth, predicted)), truth.T, predicted.T, strict=True
+    ):
         assert fit.mean_absolute == pytest.approx(metrics.mean_absolute_error(true, said))
         assert fit.r2 == pytest.approx(metrics.r2_score(true, said))
         assert fit.percentage[0] == pytest.approx(metrics.mean_absolute_percentage_error(true, said))
 
 
 def test_the_percentage_error_has_a_mean_and_a_spread():
-    (fit,) = findings.fits(Numbers(["price"], np.array([[100.0], [200.0]]), np.array([[110.0], [140.0]])))
+    (fit,) = findings.number_results(Numbers(["price"], np.array([[100.0], [200.0]]), np.array([[110.0], [140.0]])))
     assert fit.percentage == pytest.approx((0.2, 0.1))
 
 
 @pytest.mark.parametrize("lowest", [0, -3, 1e-6])
 def test_there_is_no_percentage_error_near_zero(lowest):
     truth = np.array([[lowest], [4.0], [5.0]])
-    assert findings.fits(Numbers(["heat"], truth, truth + 1))[0].percentage is None
+    assert findings.number_results(Numbers(["heat"], truth, truth + 1))[0].percentage is None
 
 
 def test_the_worst_rows_come_first_and_only_they_are_fetched():
@@ -104,7 +106,7 @@ def test_thinning_a_long_curve_keeps_its_ends_and_spikes():
 def test_curves_pair_with_validation_and_leave_out_a_constant_rate():
     history = {"mae": [2, 1], "loss": [4, 1], "val_loss": [5, 2], "learning_rate": [0.1, 0.1], "auc": [np.nan] * 2}
     found = charts.learning_curves(history)
-    assert [(chart.name, [line.split for line in chart.lines]) for chart in found] == [
+    assert [(chart.name, [line.name for line in chart.lines]) for chart in found] == [
         ("loss", ["train", "validation"]),
         ("mae", ["train"]),
     ]
@@ -130,7 +132,7 @@ def test_numbers_read_well(value, text):
 
 def test_many_columns_share_one_chart():
     truth = np.arange(640.0).reshape(10, 64)
-    (fit,) = findings.fits(Numbers([f"p{at}" for at in range(64)], truth, truth + 2))
+    (fit,) = findings.number_results(Numbers([f"p{at}" for at in range(64)], truth, truth + 2))
     assert (fit.column, fit.scatter.total, fit.mean_absolute) == ("all 64 columns together", 640, 2)
 
 
@@ -138,3 +140,18 @@ def test_one_mansion_does_not_squeeze_the_other_houses_into_a_corner():
     prices = np.append(np.linspace(2e5, 1e6, 50), 6e7)
     across = [x for x, _ in charts.predicted_against_true(prices, prices).dots]
     assert across[-2] - across[0] > (charts.RIGHT - charts.LEFT) / 5
+
+
+def test_the_curves_are_scikit_learns(monkeypatch):
+    monkeypatch.setattr(charts, "unit_chart", lambda name, across, up, lines, diagonal: lines[0])
+    answers = classes(2)
+    truth, chances = answers.truth, answers.predicted[:, 1]
+    precision, roc, calibration = findings.class_curves(answers)
+    assert roc.name == "kind 1"
+    np.testing.assert_allclose([roc.across, roc.up], metrics.roc_curve(truth, chances, drop_intermediate=False)[:2])
+    expected = np.array(metrics.precision_recall_curve(truth, chances)[:2])[:, -2::-1]
+    np.testing.assert_allclose([precision.up, precision.across], expected)
+    assert precision.marked == [
+        (metrics.recall_score(truth, chances > 0.5), metrics.precision_score(truth, chances > 0.5))
+    ]
+    np.testing.assert_allclose([calibration.up, calibration.across], calibration_curve(truth, chances, n_bins=10))

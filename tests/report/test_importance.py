@@ -3,9 +3,9 @@ import pytest
 from sklearn.inspection import permutation_importance as reference_importance
 from sklearn.linear_model import LinearRegression
 
-from graphdsl.report.answers import Numbers
 from graphdsl.report.content import Probe
 from graphdsl.report.importance import permutation_importance
+from tests.report.samples import Numbers
 
 
 def measure(arrays, columns, model, rows_trained=10**6, positions=None):
@@ -18,8 +18,14 @@ def measure(arrays, columns, model, rows_trained=10**6, positions=None):
 
     truth = model(arrays)[:, None]
     positions = np.arange(len(truth)) if positions is None else positions
-    probe = Probe({name: array[positions] for name, array in arrays.items()}, positions, columns, predict, rows_trained)
-    return permutation_importance(probe, {"y": Numbers(["y"], truth, truth)}).get("y"), calls
+    probe = Probe(
+        {name: array[positions] for name, array in arrays.items()},
+        {"y": Numbers(["y"], truth, truth).take(positions)},
+        columns,
+        predict,
+        rows_trained,
+    )
+    return permutation_importance(probe).get("y"), calls
 
 
 def table(rows, width):

@@ -8,10 +8,10 @@ from playwright.sync_api import sync_playwright
 
 from graphdsl.core.writing import write_text
 from graphdsl.datasets.counts import Count
-from graphdsl.report.answers import Classes, Numbers
 from graphdsl.report.content import Probe, Row, Search, Trial
 from graphdsl.report.page import page_of
 from tests.report import samples
+from tests.report.samples import Classes, Numbers
 
 MARKUP = '"><img src=x id=hit>{{ 7 }}'
 
@@ -96,12 +96,18 @@ def test_users_text_stays_text(show):
     answers = Classes([MARKUP, "b\udcff"], np.array([0, 1]), np.eye(2))
     numbers = Numbers([MARKUP], np.ones((2, 1)), np.ones((2, 1)))
     places = {MARKUP: [("x", 0)], "b": [("x", 1)]}
-    probe = Probe({"x": np.eye(2)}, np.arange(2), places, lambda given: {MARKUP: given["x"], "n": given["x"][:, :1]}, 9)
+    probe = Probe(
+        {"x": np.eye(2)},
+        {MARKUP: answers, "n": numbers},
+        places,
+        lambda given: {MARKUP: given["x"], "n": given["x"][:, :1]},
+        9,
+    )
     page = show(
         samples.report(
             f"</title>{MARKUP}",
             {MARKUP: {MARKUP: 1}, "n": {}},
-            metrics={"folds": samples.folds(MARKUP, MARKUP, 1.0, 1.0)},
+            folds=samples.folds(MARKUP, MARKUP, 1.0, 1.0),
             description=MARKUP,
             facts={MARKUP: MARKUP},
             notices=[MARKUP],

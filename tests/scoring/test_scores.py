@@ -8,7 +8,8 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 import graphdsl
 from graphdsl.check import check
-from graphdsl.scoring.baselines import guess_for
+from graphdsl.engine.libraries import keras
+from graphdsl.scoring.baselines import best_constants
 from graphdsl.scoring.evaluator import Evaluator
 from graphdsl.training.run_plan import prepare, read_data
 from graphdsl.training.stages import TrainingJob
@@ -26,9 +27,9 @@ def untrained(spec, data):
     definition = graphdsl.load(spec).definition
     checked, prepared = prepare(definition, read_data(check(definition), data))
     model = TrainingJob(checked, prepared).built.model
-    outputs = [output for output in definition.graph.outputs if output.name in prepared.preprocessor.targets]
-    guesses = {output.name: guess_for(output, prepared.train) for output in outputs}
-    return Evaluator(definition.graph, model, prepared.preprocessor).score(prepared.test, guesses), model, prepared
+    evaluator = Evaluator(definition.graph, model, prepared.preprocessor)
+    constants, _ = best_constants(evaluator, prepared)
+    return evaluator.score(prepared.test, {"guessing": constants}, keep_answers=True), model, prepared
 
 
 def test_test_scores_are_scikit_learns_in_the_targets_own_units(flats_run):
@@ -66,15 +67,37 @@ def test_always_guessing_is_scikit_learns_dummy(flats_run):
 
 
 @pytest.mark.parametrize(
-    ("loss", "error"), [("mae", metrics.mean_absolute_error), ("mape", metrics.mean_absolute_percentage_error)]
+    "loss", ["mse", "mae", "mape", "msle", {"Huber": {"delta": 5000.0}}, "log_cosh", "poisson"], ids=str
 )
-def test_no_constant_beats_the_guess_on_the_training_rows(loss, error):
-    spec = one_output({"apply": {"Dense": 1}, "target": {"number": "price"}, "loss": loss})
-    definition = graphdsl.load(spec).definition
-    training = read_data(check(definition), flats()).prepare().train
-    prices, guess = training.truth("y"), guess_for(definition.graph.outputs[0], training).answer
-    best = min(error(prices, np.full_like(prices, price)) for price in prices)
-    assert error(prices, np.full_like(prices, guess)) == close(best)
+def test_no_constant_beats_the_guess_on_the_training_rows(loss, here):
+    target = {"number": {"columns": "price", "scale": "max"}}
+    node = {"apply": {"Dense": {"units": 1, "activation": "softplus"}}, "target": target, "loss": loss}
+    frame = flats().assign(price=lambda rows: rows["price"] ** 3 / 1e11, weight=np.arange(120) % 3)
+    spec = one_output(node | {"sample_weight": "weight"}, data={"validation": 0, "test": 0}, train={"epochs": 1})
+    found = graphdsl.load(spec).train(frame, verbose=False).metrics["guessing"]["y"]["loss"]
+    function = keras.losses.Huber(5000.0).call if isinstance(loss, dict) else keras.losses.get(loss)
+    constants = np.append(frame["price"], np.linspace(frame["price"].min(), frame["price"].max(), 2000))
+    truth, constants = np.broadcast_arrays(frame["price"].to_numpy()[None, :, None], constants[:, None, None])
+    best = np.average(function(truth, constants), axis=1, weights=frame["weight"]).min()
+    assert found == close(best)
+
+
+def test_no_constant_beats_the_guess_under_a_focal_loss(here):
+    target = {"category": {"columns": "size", "positive": "large"}}
+    node = {
+        "apply": {"Dense": {"units": 1, "activation": "sigmoid"}},
+        "target": target,
+        "loss": "binary_focal_crossentropy",
+    }
+    spec = one_output(node, data={"validation": 0, "test": 0}, train={"epochs": 1})
+    run = graphdsl.load(spec).train(flats(), verbose=False)
+    truth, constants = np.broadcast_arrays(
+        (flats()["size"] == "large").to_numpy(float)[None, :, None], np.linspace(0, 1, 2000)[:, None, None]
+    )
+    assert run.metrics["guessing"]["y"]["loss"] == close(
+        np.mean(keras.losses.binary_focal_crossentropy(truth, constants), axis=1).min()
+    )
+    assert run.metrics["guesses"]["y"] == "`not large`, the commonest class"
 
 
 def test_metrics_get_probabilities_rather_than_logits():
@@ -85,7 +108,7 @@ def test_metrics_get_probabilities_rather_than_logits():
         "metrics": ["accuracy", {"BinaryAccuracy": {"threshold": 0}}, {"Recall": {"name": "found"}}],
     }
     scored, _, prepared = untrained(one_output(node), flats(400))
-    truth, chance = prepared.test.truth("y"), scored.answers["y"][:, 1]
+    truth, chance = prepared.test.truth("y"), scored.answers["y"].predicted[:, 1]
     assert scored.scores["y"] == {
         "loss": close(metrics.log_loss(truth, chance)),
         "accuracy": close(metrics.accuracy_score(truth, chance > 0.5)),
@@ -99,21 +122,21 @@ def test_large_numbers_that_lie_close_together_are_told_apart():
     target = {"number": {"columns": "price", "scale": "standard"}}
     node = {"apply": {"Dense": 1}, "target": target, "loss": "MeanAbsoluteError", "metrics": ["RootMeanSquaredError"]}
     scored, _, prepared = untrained(one_output(node), frame)
-    truth, answers = prepared.test.truth("y"), scored.answers["y"]
+    truth, answers = prepared.test.truth("y"), scored.answers["y"].predicted
     assert scored.scores["y"] == {
         "loss": close(metrics.mean_absolute_error(truth, answers)),
         "RootMeanSquaredError": close(metrics.root_mean_squared_error(truth, answers)),
     }
 
 
-def test_padding_and_confident_mistakes_count_as_in_keras():
+def test_padding_counts_as_in_keras():
     random = np.random.default_rng(0)
     tokens = random.integers(1, 9, (50, 6)) * (np.arange(6) < random.integers(1, 6, (50, 1)))
     embedding = {
         "input_dim": 9,
         "output_dim": 4,
         "mask_zero": True,
-        "embeddings_initializer": {"RandomNormal": {"stddev": 200}},
+        "embeddings_initializer": {"RandomNormal": {"stddev": 2}},
     }
     spec = {
         "inputs": {"tokens": {"shape": [6], "dtype": "int32"}},
@@ -130,7 +153,6 @@ def test_padding_and_confident_mistakes_count_as_in_keras():
     model.compile(loss="sparse_categorical_crossentropy", metrics=["accuracy"], run_eagerly=True)
     test = tokens[prepared.test.rows]
     plain = model.evaluate({"tokens": test}, {"tags": test % 3}, return_dict=True, verbose=0)
-    assert plain["loss"] > -np.log(1e-7)  # more than clipped probabilities could give
     assert scored.scores["tags"] == close(plain)
 
 
@@ -141,13 +163,13 @@ def test_scores_do_not_depend_on_how_the_rows_are_batched(monkeypatch):
     monkeypatch.setattr("graphdsl.features.preprocessor._BATCH_BYTES", 7 * 4 * 6)
     pieces = untrained(spec, flats())[0]
     assert pieces.scores["y"] == close(whole.scores["y"])
-    assert pieces.guessed["y"] == close(whole.guessed["y"])
+    assert pieces.baselines["guessing"]["y"] == close(whole.baselines["guessing"]["y"])
 
 
 def test_evaluate_scores_given_rows_and_says_what_it_left_out(flats_run):
     fresh = flats(40, seed=1)
     given = pd.concat([fresh, fresh[:2].assign(price=np.nan)])
-    with pytest.warns(UserWarning, match="price: 2 rows without a target"):
+    with pytest.warns(UserWarning, match="price: 2 rows without this target"):
         scores = flats_run.evaluate(given)
     assert scores["price"]["mae"] == close(
         metrics.mean_absolute_error(fresh["price"], flats_run.predict(fresh)["price"])

@@ -48,7 +48,7 @@ def test_plain_keras_opens_the_model_and_agrees_with_the_history(flats_run):
     }
     model = load_keras().saving.load_model(flats_run.path / "model.keras")
     plain = model.evaluate({"facts": x}, y, return_dict=True, verbose=0)
-    last = flats_run.history.iloc[-1]
+    last, plain["price_mae"] = flats_run.history.iloc[-1], plain["price_mae"] * train["price"].std(ddof=0)
     assert {name: last[f"val_{name}"] for name in plain} == pytest.approx(plain, rel=1e-4)
 
 
