@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphdsl.compiler.objects import output_loss
+from graphdsl.compiler.padding.masks import output_mask
 from graphdsl.core.graph import Output
 from graphdsl.core.wording import figure
 from graphdsl.datasets.dataset import Prepared
 from graphdsl.datasets.split import Split
-from graphdsl.engine.keras_internals import mask_of
 from graphdsl.engine.libraries import keras, tf
 from graphdsl.features.base import Tensor
 from graphdsl.features.inputs import ParsedArrays
@@ -63,7 +63,7 @@ def _training_pairs(output: Output, target: Target, evaluator: Evaluator, traini
     sample = training.take(slice(None, None, 1 + len(training) * math.prod(target.shape) // most))
     batches = (training.preprocessor.batch(parsed, with_inputs=False) for parsed in sample.batches())
     batch, mask = keras.tree.map_structure(lambda *parts: tf.concat(parts, 0), *batches), None
-    if mask_of(evaluator.model.output[output.name]) is not None:
+    if output_mask(evaluator.model, output.name) is not None:
         mask = tf.concat([found[output.name].mask for _, _, found in evaluator.pairs(sample)], 0)
     return Pairs(target, batch, tf.zeros((len(sample), *target.shape)), mask)
 
@@ -127,7 +127,9 @@ def _in_words(output: Output, target: Target, constant: np.ndarray) -> str:
     if isinstance(target, Classes):
         shares = np.asarray(target.labelled(0, tf.broadcast_to(constant, (1, *target.shape))).probabilities[0])
         chosen = int(target.choose(shares[None])[0])
-        return f"`{target.names[chosen]}`" + (", the commonest class" if chosen == shares.argmax() else "")
+        return f"`{target.names[chosen]}`" + (
+            ", the commonest class" if chosen == shares.argmax() else ", as the threshold asks"
+        )
     what = _STATISTICS[output.traits.best_constant]
     return (
         f"{figure(float(np.ravel(target.decode(constant[None]))[0]))}, {what}" if math.prod(target.shape) == 1 else what
@@ -175,7 +177,7 @@ def fitted_baselines(evaluator: Evaluator, prepared: Prepared, seed: int) -> dic
         inputs = view.fit_transform(table)
         for output in evaluator.outputs:
             target = preprocessor.targets.get(output.name)
-            if target and suits_estimators(target) and mask_of(evaluator.model.output[output.name]) is None:
+            if target and suits_estimators(target) and output_mask(evaluator.model, output.name) is None:
                 predict = _fit(
                     name, output, Pairs(target, batch, tf.zeros((len(training), *target.shape))), inputs, seed
                 )

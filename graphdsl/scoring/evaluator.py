@@ -11,6 +11,7 @@ import numpy as np
 
 from graphdsl.analysis.logs import metrics_of
 from graphdsl.compiler.objects import output_loss
+from graphdsl.compiler.padding.masks import output_mask
 from graphdsl.core.diagnostics import Diagnostic, SpecError, error, listing, warning
 from graphdsl.core.graph import Graph, Output
 from graphdsl.core.process import deep_graphs
@@ -54,9 +55,9 @@ def output_metrics(output: Output, target: Target | None, model: keras.Model, un
     """By their names in scores."""
     if target is None:
         return {}
-    tensor = model.output[output.name]
-    pooled = mask_of(tensor) is not None or None in tensor.shape[1:] or target.kind != "numbers"
-    target, place = with_last_axis(target, mask_of(tensor)), output.origin.at("metrics")
+    tensor, mask = model.output[output.name], output_mask(model, output.name)
+    pooled = mask is not None or None in tensor.shape[1:] or target.kind != "numbers"
+    target, place = with_last_axis(target, mask), output.origin.at("metrics")
     return {info.label: make_metric(info, target, place, pooled, unseen) for info in metrics_of(output)}
 
 

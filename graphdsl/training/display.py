@@ -72,7 +72,11 @@ class Progress:
 
 def _values(logs: Logs) -> list[str]:
     names = sorted(
-        (name for name in logs if isinstance(logs[name], float) and name != "learning_rate"),
+        (
+            name
+            for name in logs
+            if isinstance(logs[name], float) and not math.isnan(logs[name]) and name != "learning_rate"
+        ),
         key=lambda name: name not in ("loss", "val_loss"),
     )
     return [f"{printable(name)} {figure(logs[name])}" for name in names[:_MOST_VALUES]]

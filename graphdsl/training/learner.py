@@ -15,6 +15,7 @@ import numpy as np
 
 from graphdsl.analysis.logs import logged_scores
 from graphdsl.compiler.objects import output_loss
+from graphdsl.compiler.padding.masks import output_mask
 from graphdsl.core.graph import Graph, Output
 from graphdsl.datasets.dataset import Prepared
 from graphdsl.datasets.split import Split
@@ -31,7 +32,7 @@ from graphdsl.scoring.pairs import Pairs, unreduced, with_last_axis
 def fit_class_weights(evaluator: Evaluator, training: Split) -> dict[str, ClassWeights]:
     def pairs(node: str) -> Iterator[Pairs]:
         target = training.preprocessor.targets[node]
-        if mask_of(evaluator.model.output[node]) is not None:  # only the model knows which steps are padding
+        if output_mask(evaluator.model, node) is not None:  # only the model knows which steps are padding
             yield from (found[node] for _, _, found in evaluator.pairs(training))
             return
         for parsed in training.batches():
@@ -40,7 +41,7 @@ def fit_class_weights(evaluator: Evaluator, training: Split) -> dict[str, ClassW
 
     weighted = (output for output in evaluator.outputs if output.class_weight)
     targets = {
-        node: with_last_axis(target, mask_of(evaluator.model.output[node]))
+        node: with_last_axis(target, output_mask(evaluator.model, node))
         for node, target in training.preprocessor.targets.items()
     }
     return {it.name: ClassWeights(it, targets[it.name], pairs(it.name)) for it in weighted if it.name in targets}
@@ -128,7 +129,7 @@ class Criterion:
         if self._metrics:
             batch = training.preprocessor.batch(next(training.take(slice(1)).batches()), with_inputs=False)
         for (node, _), metric in self._metrics.items():
-            target, mask = self._targets[node], mask_of(model.output[node])
+            target, mask = self._targets[node], output_mask(model, node)
             output = tf.zeros((1, *target.shape))
             yield metric.sums(
                 Pairs(target, batch, output, None if mask is None else tf.ones(output.shape[: len(mask.shape)]))

@@ -76,6 +76,13 @@ def test_an_undefined_score_is_shown_so_and_stops_nothing(case, score):
         assert "undefined" in cli("evaluate", "run").stdout
 
 
+def test_padding_is_neither_scored_nor_guessed(case):
+    case("tagger-padding")
+    result = cli_json("train", "spec.yaml", "--set", "train.epochs=1", "--set", "outputs.y.class_weight=balanced")
+    assert result["test"]["y"]["accuracy"] == pytest.approx(0.25, abs=0.07)
+    assert result["guessing"]["y"] == pytest.approx({"loss": np.log(4), "accuracy": 0.25}, abs=0.05)
+
+
 def test_void_pixels_count_nowhere(case):
     case("void-pixels")
     result = cli_json("train", "spec.yaml", "-o", "run")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from graphdsl.core.graph import Call, Layer, Obj, Ref, Value
+from graphdsl.engine.keras_internals import history_of, mask_of, nodes_of
 from graphdsl.engine.libraries import keras
 
 # Starts the name of every op and layer that is added for masks. Import and `--weights` look through those.
@@ -38,6 +39,13 @@ def is_added(operation: keras.Operation) -> bool:
 def mask_carrier(output: str) -> keras.Sequential:
     """`mask_carrier(name)(x, mask=mask)` is `x` with that Keras mask. No built-in layer does this, but a model does."""
     return keras.Sequential([keras.layers.Identity()], name=ADDED + output)
+
+
+def output_mask(model: keras.Model, name: str) -> keras.KerasTensor | None:
+    """The mask that an output will have when the model runs. A carrier's own result shows it only then."""
+    tensor = model.output[name]
+    operation, index, _ = history_of(tensor)
+    return nodes_of(operation)[index].arguments.kwargs.get("mask") if is_added(operation) else mask_of(tensor)
 
 
 class MaskOps:
