@@ -23,6 +23,7 @@ class Slot:
     ids_below: int | Unknown | None = None
     sample_weight: str | None = None  # the column that weighs a target's rows
     threshold: Threshold | None = None
+    inputs: tuple[Feature, ...] = ()  # for a target, the features of the model's inputs
 
     def size(self, axis: int) -> int | None:
         """The length of one axis of `shape`, where that is known."""

@@ -73,10 +73,11 @@ def check_values(preprocessor: Preprocessor, selection: Selection, tally: Tally)
     """Count the inputs' unseen labels in the selected rows, and raise for a value out of range."""
     bounds, store, selected = bounds_of(preprocessor), selection.store, selection.all_rows
     for key, encoder in preprocessor.encoders.items():
-        if (encoder.has_vocabulary and encoder.answer != "classes") or key in bounds:
+        if (encoder.has_vocabulary and encoder.answer != "classes") or encoder.answer == "mask" or key in bounds:
             start, indices = 0, selection.having(key, selected)
             for raw in store.pieces(key, indices):
                 tally.add("unseen", key, encoder.unseen(raw))
+                encoder.check(raw, store.rows, indices[start:])
                 if key in bounds:
                     bounds[key].check(encoder, raw, store.rows, indices[start:])
                 start += len(raw)

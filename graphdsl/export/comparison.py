@@ -14,8 +14,8 @@ from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import Origin, Span
 from graphdsl.engine.inference import Predictor
 from graphdsl.engine.libraries import tf
-from graphdsl.export.interface import Input, Interface, Output, numeric_labels, unfilled, unused
-from graphdsl.export.serving import Runner, Serving, Spaces
+from graphdsl.export.interface import Input, Interface, Output, Spaces, numeric_labels, unfilled, unused
+from graphdsl.export.serving import Runner, Serving
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.features.targets import Labelling, Target
@@ -127,8 +127,8 @@ def _rows(interface: Interface, given: dict[str, np.ndarray], count: int) -> Row
     for each in interface.columns.values():
         cells = given[each.name].tolist()
         if each.labels and each.dtype != "string":
-            labels = {np.array(value, each.dtype).item(): at for value, at in numeric_labels(each.labels).items()}
-            cells = [each.labels[labels[cell] - 1] if cell in labels else str(cell) for cell in cells]
+            labels = {np.array(value, each.dtype).item(): word for value, word in numeric_labels(each.words).items()}
+            cells = [labels.get(cell, str(cell)) for cell in cells]
         columns[str(each.column)] = pa.chunked_array([cells])
     rows = Rows.of(DataFile("the rows made for the check", Path(), tuple(columns)), columns, range(1, count + 1))
     config = DataConfig(Path(), Origin(Span("")), derive=interface.derived.formulas)
@@ -149,10 +149,10 @@ class _Maker:
 
     def column(self, given: Input) -> np.ndarray:
         if given.dtype == "string":
-            return self._labels(given.labels)
+            return self._labels(given)
         for_formulas = self._random.uniform(1, 10, self.count), True
         cells, may_be_missing = self._samples.get(self._key_of(str(given.column)), for_formulas)
-        if values := list(numeric_labels(given.labels)) if may_be_missing else None:
+        if values := list(numeric_labels(given.words)) if may_be_missing else None:
             cells[2::2] = self._random.choice(values, len(cells[2::2]))
         return (self._with_gaps(cells) if may_be_missing else cells).astype(given.dtype)
 
@@ -171,9 +171,12 @@ class _Maker:
             return self._random.integers(feed.ids_below, size=(self.count, *shape)).astype(float)
         return encoder.sample(self._random, (self.count, *shape))
 
-    def _labels(self, labels: tuple[str, ...]) -> np.ndarray:
-        unseen = unused("unseen", labels)
-        words = self._random.permutation(np.resize(self._random.permutation(labels or [unseen]), self.count))
+    def _labels(self, given: Input) -> np.ndarray:
+        unseen = unused("unseen", given.words)
+        # Half of the rows spell their label as training did, and half in another way.
+        choices = (given.labels or [unseen], given.other_spellings or given.labels or [unseen])
+        halves = [np.resize(self._random.permutation(each), self.count // 2 + 1) for each in choices]
+        words = self._random.permutation(np.concatenate(halves))[: self.count]
         spaces = self._random.integers(len(self._spaces), size=self.count)
         cells = np.array([str(word).join(self._spaces[at]) for word, at in zip(words, spaces, strict=True)], object)
         odd = self._random.random(self.count) < _MISSING_SHARE

@@ -15,6 +15,12 @@ from graphdsl.tables.names import folded
 
 VERSION = 1
 
+_NUMBER = "the cell's number; NaN where it is missing"
+_TEXT = (
+    'one of `labels` or `other_spellings`, exactly; any other text counts as missing, like "". Map a label that is'
+    " written in yet another case, spacing or Unicode form to its entry in `labels`, and trim the spaces around it"
+)
+
 
 def description(
     serving: Serving, derive: Mapping[str, Formula], answers: Mapping[str, np.ndarray]
@@ -46,12 +52,11 @@ def left_to_the_caller(serving: Serving, derive: Mapping[str, Formula]) -> list[
 
 
 def _column(given: Input) -> dict[str, object]:
-    holds = {"string": 'the cell\'s text; "" where it is missing', "int32": "the cell's whole number"}
-    known: dict[str, object] = {"labels": given.labels} if given.labels else {}
-    return {
-        "column": given.column,
-        "holds": holds.get(given.dtype, "the cell's number; NaN where it is missing"),
-    } | known
+    holds = {"string": _TEXT, "int32": "the cell's whole number"}.get(given.dtype, _NUMBER)
+    found: dict[str, object] = {"column": given.column, "holds": holds}
+    if given.labels:
+        found["labels"] = given.labels
+    return found | ({"other_spellings": given.other_spellings} if given.dtype == "string" else {})
 
 
 def _parsed(encoder: Encoder) -> dict[str, object]:

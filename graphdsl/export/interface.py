@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
-from collections.abc import Callable, Container, Iterator, Mapping
+import re
+import unicodedata
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
 from graphdsl.export.derived import Derived
+from graphdsl.features.base import Encoder
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.features.targets import Labelling, Quantiles
 from graphdsl.tables.cells import label_of
 from graphdsl.tables.names import Names
 
+Spaces = Sequence[tuple[str, str]]  # before and after a label
 Role = Literal["value", "label", "probabilities"]
 
 _NUMBER_TYPES = ("int32", "float32", "float64")  # each serves wherever one before it is wanted
+_FEW_LABELS = 100
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,12 @@ class Input:
     column: str | None = None  # which it holds, raw; or else
     key: str | None = None  # the feature whose parsed array it is
     labels: tuple[str, ...] = ()  # of a column: what its `category` features know
+    other_spellings: tuple[str, ...] = ()  # of those labels, which `predict` takes too
     free: tuple[int, ...] = ()  # the axes of `shape` that may have any length
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self.labels + self.other_spellings
 
     @property
     def batch_shape(self) -> tuple[int | None, ...]:
@@ -68,9 +80,14 @@ class Interface:
 
     @cached_property
     def words(self) -> dict[str, int]:
-        """An id from 1 for each label of the text columns, by its `label_of`."""
-        labels = dict.fromkeys(label_of(label) for each in self.matrices.get("string", ()) for label in each.labels)
-        return {label: at for at, label in enumerate(labels, 1)}
+        """An id from 1 for each way to write a label of the text columns."""
+        words = dict.fromkeys(word for each in self.matrices.get("string", ()) for word in each.words)
+        return {word: at for at, word in enumerate(words, 1)}
+
+    def spellings(self, spaces: Spaces = ()) -> dict[str, int]:
+        """The `words`, also with the `spaces` around them that a format cannot trim. It is never empty."""
+        around = {f"{before}{word}{after}": at for word, at in self.words.items() for before, after in spaces}
+        return {"": 0} | around | self.words
 
     def with_fixed_lengths(self) -> Interface:
         return replace(self, inputs=tuple(replace(each, free=()) for each in self.inputs))
@@ -119,19 +136,39 @@ def _columns(preprocessor: Preprocessor, derived: Derived, key_of: Callable[[str
     """One input for each column, however many features read it. It is a number if any of them wants one."""
     names: dict[str, str] = {}
     types: dict[str, list[str]] = {}
-    labels: dict[str, dict[str, str]] = {}
+    readers: dict[str, list[tuple[Encoder, int]]] = {}
     for encoder in preprocessor.input_encoders.values():
         for at, column in enumerate(encoder.columns if encoder.takes_columns else ()):
             if encoder.labels:
                 names.setdefault(key_of(column), column)
-                labels.setdefault(key_of(column), {}).update({label_of(x): x for x in encoder.labels[at]})
+                readers.setdefault(key_of(column), []).append((encoder, at))
                 continue
             for source, dtype in derived.sources(column, encoder.parsed_dtype).items():
                 names.setdefault(key_of(source), source)
                 types.setdefault(key_of(source), []).append(dtype)
     for key, name in names.items():
         dtype = max(types[key], key=_NUMBER_TYPES.index) if key in types else "string"
-        yield Input(name, dtype, column=name, labels=tuple(labels.get(key, {}).values()))
+        labels = dict.fromkeys(label for encoder, at in readers.get(key, ()) for label in encoder.labels[at])
+        others = [*{word: None for label in labels for word in _variants(label, len(labels)) if word not in labels}]
+        known = map(any, zip(*(encoder.label_ids(at, others) for encoder, at in readers.get(key, ())), strict=True))
+        spellings = tuple(itertools.compress(others, known))
+        yield Input(name, dtype, column=name, labels=tuple(labels), other_spellings=spellings)
+
+
+def _variants(label: str, among: int) -> Iterator[str]:
+    """How other programs and people might write a label. No format can fold text, so an export lists these."""
+    plain = label_of(label)
+    values = [plain, *next((same for same in (("1", "true"), ("0", "false")) if plain in same), ())]
+    for value in values:
+        if re.fullmatch(r"-?\d+[.,]\d+", value):
+            yield from (value.replace(",", "."), value.replace(".", ","))
+        if number := re.fullmatch(r"(-?\d+)(,00?)?", value):
+            zeros = range(1, 17) if among <= _FEW_LABELS else (1, 2, 6)
+            yield from (number[1] + end for end in ("", ",0", ",00", *("." + "0" * count for count in zeros)))
+        for cased in (value, value.lower(), value.upper(), value.title(), value.capitalize()):
+            yield from (cased, unicodedata.normalize("NFD", cased))
+        yield unicodedata.normalize("NFKC", value)
+        yield from (value.replace(" ", space) for space in ("", "  ", "\N{NO-BREAK SPACE}"))
 
 
 def _outputs(preprocessor: Preprocessor, nodes: list[str]) -> Iterator[Output]:
@@ -150,14 +187,11 @@ def _outputs(preprocessor: Preprocessor, nodes: list[str]) -> Iterator[Output]:
             yield Output(node, node, "value")
 
 
-def numeric_labels(labels: tuple[str, ...]) -> Mapping[float, int]:
-    """For a column that is both a number and a category: the values of its labels, and their places from 1."""
-    places: dict[float, int] = {}
-    for place, label in enumerate(labels, 1):
-        try:
-            value = float(label)
-        except ValueError:
-            continue
-        if math.isfinite(value):
-            places.setdefault(value, place)
-    return places
+def numeric_labels(words: Sequence[str]) -> dict[float, str]:
+    """For a column that is both a number and a category: the first of its words that has each value."""
+    found: dict[float, str] = {}
+    for word in words:
+        with contextlib.suppress(ValueError):
+            if math.isfinite(value := float(word)):
+                found.setdefault(value, word)
+    return found

@@ -18,7 +18,7 @@ from graphdsl.engine.keras_internals import all_layers
 from graphdsl.engine.libraries import keras, tf
 from graphdsl.export.formats import Unsupported
 from graphdsl.export.interface import Interface
-from graphdsl.export.serving import ODD_SPACES, Runner, Serving, spellings
+from graphdsl.export.serving import ODD_SPACES, Runner, Serving
 from graphdsl.features.base import Tensor
 
 STRAY_SPACES = ((" ", ""), ("", " "), ("     ", "   "), *ODD_SPACES)
@@ -148,7 +148,7 @@ def _connect(graph: onnx.GraphProto, interface: Interface) -> None:
 
 def _lookup(interface: Interface, text: str, ids: str) -> list[onnx.NodeProto]:
     """Splitting at spaces no times trims a cell. It gives an empty axis for a batch of blanks, so the cell is added."""
-    table = spellings(interface, ODD_SPACES)
+    table = interface.spellings(ODD_SPACES)
     two, zero, whole, split, padded, trimmed, counts = (
         f"{ids}/{step}" for step in ("two", "zero", "whole", "split", "padded", "trimmed", "counts")
     )

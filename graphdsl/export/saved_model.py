@@ -12,8 +12,8 @@ import numpy as np
 from graphdsl.engine.keras_internals import all_layers
 from graphdsl.engine.libraries import tf
 from graphdsl.engine.tensorflow_internals import SavedModel
-from graphdsl.export.interface import Input, Interface
-from graphdsl.export.serving import ODD_SPACES, Runner, Serving, Spaces, spellings
+from graphdsl.export.interface import Input, Interface, Spaces
+from graphdsl.export.serving import ODD_SPACES, Runner, Serving
 from graphdsl.features.base import Tensor
 
 Lookup = Callable[[Tensor], Tensor]
@@ -37,7 +37,7 @@ def save(serving: Serving, path: Path, listed: Spaces, words: Callable[[Lookup, 
     """`words` makes a matrix of ids of the text columns, by a table of labels with the `listed` spaces around them."""
     interface = serving.interface
     inputs, keywords = interface.inputs, _keywords(interface)
-    tables = [_table(spellings(interface, listed))] if "string" in interface.matrices else []
+    tables = [_table(interface.spellings(listed))] if "string" in interface.matrices else []
 
     def matrix(columns: list[Tensor]) -> Tensor:
         if columns[0].dtype == tf.string:

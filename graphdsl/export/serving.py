@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,10 +16,8 @@ from graphdsl.export.interface import Input, Interface, Output, no_label, numeri
 from graphdsl.features.base import Encoder, Tensor
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.features.targets import Labelling, Target
-from graphdsl.tables.cells import label_of
 from graphdsl.tables.names import folded
 
-Spaces = Sequence[tuple[str, str]]  # before and after a label
 Blanking = Callable[[Tensor, float], Tensor]  # puts a value in the rows that get no answer
 Runner = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]  # an export, loaded in its runtime
 
@@ -105,22 +102,9 @@ class Serving:
     def _ids(self, encoder: Encoder, at: int) -> dict[float, int]:
         """What the feature parses each known cell of one column to. Text is keyed by its word's id."""
         given = self._input(encoder.columns[at])
-        ids = encoder.label_ids(at, given.labels)
-        if given.dtype == "string":
-            return {self.interface.words[label_of(label)]: ids[place] for place, label in enumerate(given.labels)}
-        return {value: ids[place - 1] for value, place in numeric_labels(given.labels).items()}
-
-
-def spellings(interface: Interface, spaces: Spaces = ()) -> dict[str, int]:
-    """The usual ways to write each of the interface's `words`, with its id. The format cannot trim `spaces`."""
-    ids = {"": 0}  # so that no table is empty
-    for label in dict.fromkeys(label for each in interface.matrices["string"] for label in each.labels):
-        plain = label_of(label)
-        forms = (label, plain, f"{plain}.0", f"{plain}.00", plain.title(), plain.upper())
-        for form in dict.fromkeys((*forms, unicodedata.normalize("NFD", plain))):
-            if label_of(form) == plain:
-                ids |= {f"{before}{form}{after}": interface.words[plain] for before, after in (("", ""), *spaces)}
-    return ids
+        keys = self.interface.words
+        words = {keys[it]: it for it in given.words} if given.dtype == "string" else numeric_labels(given.words)
+        return dict(zip(words, encoder.label_ids(at, list(words.values())), strict=True))
 
 
 def _looked_up(cells: Tensor, tables: Sequence[Mapping[float, int]]) -> Tensor:

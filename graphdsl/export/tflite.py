@@ -22,10 +22,10 @@ from graphdsl.features.preprocessor import Preprocessor
 
 # TFLite has no operation that trims text, so its tables list each label with these around it.
 STRAY_SPACES = (*((" " * before, " " * after) for before in range(3) for after in range(3)), *ODD_SPACES)
-# Fields of a fixed width are padded further, on one side. That takes some kilobytes for each label.
+# Fields of a fixed width are padded further, on one side. That takes some kilobytes for each spelling.
 _PADDING = [pair for width in range(3, 41) for pair in ((" " * width, ""), ("", " " * width))]
 _PADDING += [(" " * before, " " * after) for before in range(1, 5) for after in range(1, 5)]
-_MOST_PADDED_LABELS = 1000
+_MOST_PADDED_WORDS = 4000
 
 _CENTRE_BITS = 60  # of an int64; the rest is room for what lies near the centre
 _MOST_FRACTION_BITS = 100  # so that the scale is a float32 too
@@ -73,7 +73,7 @@ def load(path: Path) -> Runner:
 
 
 def _converted(serving: Serving) -> bytes:
-    spaces = [*STRAY_SPACES, *(_PADDING if len(serving.interface.words) <= _MOST_PADDED_LABELS else ())]
+    spaces = [*STRAY_SPACES, *(_PADDING if len(serving.interface.words) <= _MOST_PADDED_WORDS else ())]
     with tempfile.TemporaryDirectory() as folder:
         # TFLite cannot stack text, so each column is looked up first.
         saved_model.save(serving, Path(folder), spaces, lambda lookup, text: tf.stack(list(map(lookup, text)), 1))

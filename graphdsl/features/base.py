@@ -140,6 +140,11 @@ class Encoder(Frozen, ABC):
         return None
 
     @property
+    def void_id(self) -> int | None:
+        """The id that it gives where a target is not known, which teaches nothing and is not scored."""
+        return None
+
+    @property
     def names(self) -> tuple[str, ...]:
         """What the places along the last axis of a decoded answer stand for."""
         return self.columns
@@ -186,6 +191,10 @@ class Encoder(Frozen, ABC):
         """The same encoder reading the file that `column` names or holds, if it reads one file for each row."""
         return None
 
+    def for_content(self, column: str) -> Self | None:
+        """The same encoder reading what its files would hold from the cells of `column`, if cells can hold that."""
+        return None
+
     @property
     def takes_any_length(self) -> bool:
         """Whether new rows may differ from the training rows on an axis that the input leaves free."""
@@ -218,6 +227,9 @@ class Encoder(Frozen, ABC):
     def warnings(self, origin: Origin) -> Iterator[Diagnostic]:
         """Yield what is doubtful about the fitted state."""
         return iter(())
+
+    def check(self, raw: RawValues, rows: Rows, indices: np.ndarray) -> None:
+        """Raise DataError for a value that the fitted state cannot place. `raw` is of the rows at `indices`."""
 
     def filled(self, raw: RawValues) -> Masks:
         """The rows whose missing cell is filled in, to be counted."""

@@ -50,11 +50,14 @@ def raise_any(faults: Sequence[Diagnostic]) -> None:
 
 
 def plan_encoders(slots: Sequence[Slot], rows: Rows) -> dict[str, Encoder]:
-    planned = {}
+    planned, inputs = {}, tuple(feature for slot in slots if slot.role == "input" for feature in slot.features)
     faults: list[Diagnostic] = []
     for key, (slot, feature) in keyed_features(slots).items():
         with gathered(faults, feature.origin):
-            planned[key] = feature.encoder(slot, _with_values(rows, feature) if slot.role == "target" else rows)
+            if slot.role == "target":
+                planned[key] = feature.encoder(replace(slot, inputs=inputs), _with_values(rows, feature))
+            else:
+                planned[key] = feature.encoder(slot, rows)
     raise_any(faults)
     return planned
 
@@ -65,7 +68,7 @@ def _with_values(rows: Rows, feature: Feature) -> Rows:
     if not columns or not all(map(rows.has, columns)) or feature.shape("target") is not UNKNOWN:
         return rows
     blank = np.any([blanks(rows, column) for column in columns], axis=0)
-    return rows.only(*columns).take(~blank) if blank.any() and not blank.all() else rows
+    return rows.take(~blank) if blank.any() and not blank.all() else rows
 
 
 def fit_encoders(
@@ -140,7 +143,8 @@ def _feed(slot: Slot, encoders: tuple[Encoder, ...]) -> FittedInput:
 
 def _target(slot: Slot, source: Encoder | FittedInput) -> Target:
     loss = slot.loss
-    target = make_target(slot.node, source, source.shape, slot.labels, loss.logits, loss.ignore_class, loss.quantiles)
+    void = source.void_id if isinstance(source, Encoder) and source.void_id else loss.ignore_class
+    target = make_target(slot.node, source, source.shape, slot.labels, loss.logits, void, loss.quantiles)
     if loss.quantiles:
         target = replace(target, shape=(*source.shape[:-1], source.shape[-1] * len(loss.quantiles)))
     if target.is_classes:
@@ -180,8 +184,8 @@ def _with_threshold(slot: Slot, target: Target) -> Target:
 def _labels(slot: Slot, kind: str, count: int) -> Labels:
     """The loss decides, unless it leaves the matter open or the output has a unit for each class."""
     width = slot.shape[-1] if slot.shape else None
-    if kind != "classes":
-        return slot.labels if slot.labels == "one_hot" or (kind == "mask" and slot.labels) else "index"
+    if kind not in ("classes", "mask"):
+        return "one_hot" if slot.labels == "one_hot" else "index"
     if slot.labels is None:
         return "binary" if width == 1 else "one_hot"
     return "one_hot" if slot.labels != "index" and width == count else slot.labels

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
-from graphdsl.core.diagnostics import SpecError, error
+from graphdsl.core.diagnostics import DataError, Span, SpecError, error, listing
 from graphdsl.core.feature import Feature, Role, option
 from graphdsl.core.losses import Labels
 from graphdsl.features.base import Encoder, Tensor, keras_ops, np
@@ -69,12 +69,27 @@ class FittedInput:
         counts = [encoder.id_count for encoder in self.encoders if encoder.id_count is not None]
         return 1 + sum(count - 1 for count in counts) if counts else None
 
+    def content_columns(self, encoder: Encoder) -> tuple[str, ...]:
+        """The columns in which new rows may hold what one of its encoders read from files, such as a text."""
+        return tuple(dict.fromkeys((self.node, encoder.kind))) if encoder.for_content(self.node) else ()
+
     def for_cells_of(self, rows: Rows) -> FittedInput:
-        """With the lengths that these rows have on the free axes."""
-        if not self.free:
-            return self
-        encoder = self.encoders[0].for_lengths_of(rows, self.free)
-        return replace(self, encoders=(encoder,), shape=encoder.shape)
+        """With the lengths that these rows have on the free axes, and reading cells where the rows name no files."""
+        if self.free:
+            encoder = self.encoders[0].for_lengths_of(rows, self.free)
+            return replace(self, encoders=(encoder,), shape=encoder.shape)
+        return replace(self, encoders=tuple(self._for_columns_of(rows, encoder) for encoder in self.encoders))
+
+    def _for_columns_of(self, rows: Rows, encoder: Encoder) -> Encoder:
+        others = self.content_columns(encoder)
+        column = next(filter(rows.has, others), None)
+        if not others or (all(map(rows.has, encoder.columns)) and (encoder.columns or column is None)):
+            return encoder
+        if column is None:
+            message = f"{rows.files[0].name} has no column {listing(encoder.columns)} to find the files by"
+            hint = f"give that, or the {encoder.kind} itself in a column `{self.node}`"
+            raise DataError(error("missing-column", message, Span(rows.files[0].name), hint))
+        return encoder.for_content(column) or encoder
 
     def encode(self, batch: ParsedArrays) -> Tensor:
         ops = keras_ops()

@@ -423,7 +423,7 @@ class Mask(Classes):
     error_name = "share of wrong pixels"
 
     def columns(self, answer: np.ndarray) -> dict[str, np.ndarray]:
-        return {self.node: self.choose(answer).astype(np.min_scalar_type(len(self.names) - 1))}
+        return {self.node: self.answer_labels.astype(np.min_scalar_type(self.answer_labels.max()))[self.choose(answer)]}
 
     @property
     def is_picture(self) -> bool:

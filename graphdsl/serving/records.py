@@ -83,6 +83,7 @@ class RecordReader:
             message = f"to be scored, a row needs {listing(others, 6)}, and these files alone do not give that"
             hint = "give a table or a folder laid out as the training data was; `predict` answers for single files"
             raise DataError(error("no-data", message, hint=hint))
+        needs = self._input_needs(self._preprocessor) + self._answer_needs
         chunks = read_sources(self._scoring, needs, sources.located, tally.refused)
         preprocessor, chunks = _derived(self._preprocessor, self._scoring, chunks)
         reading = Reading(cached=True, opens_paths=sources.opens_paths)
@@ -96,7 +97,7 @@ class RecordReader:
     def inputs(self, sources: Sources, keep: Sequence[str] = ()) -> Iterator[Parsed]:
         """Read every row in order, in bounded pieces. Only a model with windows needs all the rows at once."""
         preprocessor = _for_bare_files(self._preprocessor) if sources.are_bare_files else self._preprocessor
-        needs = [*_needs(preprocessor.input_encoders.values()), *map(Need, keep)]
+        needs = [*self._input_needs(preprocessor), *map(Need, keep)]
         # A file without a header may have the targets' columns or not; naming them lets either be read.
         needs += [replace(need, optional=True) for need in self._answer_needs]
         chunks = map(_with_empty_lines_told, read_sources(self._predicting, needs, sources.located))
@@ -111,6 +112,17 @@ class RecordReader:
             if not reading.failed:  # else go on only to find the other files that fail
                 yield from _parsed(preprocessor, store, rows)
         reading.finish()
+
+    def _input_needs(self, preprocessor: Preprocessor) -> list[Need]:
+        """Where cells may hold what the files did, either will do. A table without a header cannot show which."""
+        source = self._scoring.source
+        is_named = not isinstance(source, Table) or (source.columns is None and source.header is not False)
+        needs = []
+        for fitted in preprocessor.inputs.values():
+            for encoder in fitted.encoders:
+                others = fitted.content_columns(encoder) if is_named else ()
+                needs += [Need(column, optional=bool(others)) for column in (*encoder.columns, *others)]
+        return needs
 
 
 def _selected(preprocessor: Preprocessor, store: ColumnStore, tally: Tally) -> Labelled:
@@ -152,14 +164,12 @@ def _pieces(preprocessor: Preprocessor, rows: Rows) -> Iterator[tuple[int, Rows]
 def _derived(
     preprocessor: Preprocessor, config: DataConfig, chunks: Iterator[Rows]
 ) -> tuple[Preprocessor, Iterator[Rows]]:
-    """Derive with the training rows' counts, and size the inputs' free axes by the first row, for all rows."""
+    """Derive with the training rows' counts, and let the first rows settle what the inputs leave open, for all."""
     counts = preprocessor.layout.counts
     chunks = (formulas.derived(config, rows, counts) for rows in chunks)
     first = next(chunks)
-    if any(fitted.free for fitted in preprocessor.inputs.values()):
-        inputs = {node: fitted.for_cells_of(first) for node, fitted in preprocessor.inputs.items()}
-        preprocessor = replace(preprocessor, inputs=inputs)
-    return preprocessor, itertools.chain([first], chunks)
+    inputs = {node: fitted.for_cells_of(first) for node, fitted in preprocessor.inputs.items()}
+    return replace(preprocessor, inputs=inputs), itertools.chain([first], chunks)
 
 
 def _with_empty_lines_told(rows: Rows) -> Rows:

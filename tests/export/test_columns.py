@@ -216,3 +216,25 @@ def test_many_columns_that_share_some_labels_each_know_only_their_own(tmp_path, 
     rows = table.map(lambda _: f"w{random.integers(42)}")
     found = answers(run.export(tmp_path / f"model{suffix}"), rows)
     np.testing.assert_allclose(found["y"], run.predict(rows)["y"], atol=1e-5)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_labels_as_other_programs_write_them(tmp_path, suffix):
+    training = {"flag": ["0", "1"], "size": ["7", "1.5"], "town": ["Den Haag", "Zürich"], "yes": ["true", "false"]}
+    spec = {
+        "data": {"validation": 0, "test": 0},
+        "inputs": {"x": {"read": [{"category": list(training)}, {"number": "yes"}]}},
+        "outputs": {"y": {"from": "x", "apply": {"Dense": 1}, "loss": "minimize"}, "z": {"from": "x"}},
+        "train": {"epochs": 1},
+    }
+    run = graphdsl.load(spec).train(training, output=tmp_path / "run", verbose=False)
+    rows = {
+        "flag": ["True", "FALSE", "1.0", "0,00", "true"],
+        "size": ["7.000000", "1,5", "7,0", "7.00", " 1.5"],
+        "town": ["DEN HAAG", "zürich", "Den\N{NO-BREAK SPACE}Haag", unicodedata.normalize("NFD", "ZÜRICH"), "DenHaag"],
+        "yes": [1, 0, 1, 0, 1],
+    }
+    path, expected = run.export(tmp_path / f"model{suffix}"), np.stack(run.predict(rows)["z"])
+    assert (expected[:, :8].sum(axis=1) == 4).all()
+    np.testing.assert_allclose(answers(path, rows)["z"], expected, atol=1e-6)
+    assert "7.000000" in described(path)["inputs"]["size"]["other_spellings"]

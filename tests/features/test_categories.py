@@ -3,7 +3,7 @@ import pytest
 from sklearn.preprocessing import MultiLabelBinarizer, OneHotEncoder
 
 from graphdsl.core.diagnostics import DataError
-from graphdsl.features.kinds.category import natural_order
+from graphdsl.features.kinds.category import CategoryEncoder, natural_order
 from tests.features.samples import (
     UNSPLIT,
     classifier,
@@ -169,9 +169,11 @@ def test_an_output_as_wide_as_all_classes_is_told_which_one_training_lacks(tmp_p
         prepare(spec_of({"number": "a"}, classifier(units=3), held_out(tmp_path, "abab", "abc")))
 
 
-def test_a_label_written_otherwise_in_the_test_file_is_an_error_however_rare(tmp_path):
-    found = fault(spec_of({"number": "a"}, classifier(), held_out(tmp_path, ["yes", "no"], ["yes", "no", "no", "Yes"])))
-    assert "`Yes` differs from `yes` in case" in found.hint
+def test_a_label_with_a_stop_after_it_in_the_test_file_is_an_error_however_rare(tmp_path):
+    found = fault(
+        spec_of({"number": "a"}, classifier(), held_out(tmp_path, ["yes", "no"], ["yes", "no", "no", "Yes."]))
+    )
+    assert "`Yes.` differs from `yes` in case" in found.hint
 
 
 def test_the_adult_test_file_shows_how_its_labels_differ(shared):
@@ -211,3 +213,25 @@ def test_a_tags_target_keeps_rows_with_no_tag():
 def test_a_label_as_another_program_writes_it(trained, later):
     spec = spec_of({"category": "c"})
     assert new_inputs(spec, prepare(spec, {"c": trained}), {"c": later}).tolist() == [[1, 0], [0, 1]]
+
+
+def test_a_new_label_is_the_one_training_label_that_it_differs_from_in_case_spacing_or_form():
+    known = ["Delft", "Den Haag", "Straße", "us", "US", "ﬁne"]
+    meant = {"DELFT": "Delft", "den  haag": "Den Haag", "DenHaag\u200b": "Den Haag", "STRASSE": "Straße", "Fine": "ﬁne"}
+    meant |= {"us": "us", "US": "US", "Us": "", "Delft.": ""}
+    for read in ({"category": "t"}, {"tags": "t"}):
+        spec = spec_of(read)
+        prepared = prepare(spec, {"t": known})
+        found, expected = (new_inputs(spec, prepared, {"t": list(words)}) for words in (meant, meant.values()))
+        np.testing.assert_array_equal(found, expected)
+        assert found.sum(axis=1).tolist() == [1] * 7 + [0, 0]
+
+
+def test_a_test_label_in_another_case_is_scored_as_its_class(tmp_path):
+    test = prepare(spec_of({"number": "a"}, classifier(), held_out(tmp_path, ["yes", "no"], ["YES", "No"]))).test
+    assert test.truth("y").tolist() == [1, 0]
+
+
+def test_a_run_of_format_1_still_takes_another_case_for_another_label():
+    saved = {"kind": "category", "columns": ["t"], "form": "index", "vocabularies": [["Delft"]]}
+    assert CategoryEncoder.from_json(saved).label_ids(0, ["Delft", "DELFT"]) == [1, 0]

@@ -218,8 +218,8 @@ def test_a_parquet_column_of_image_files(tmp_path):
 
 
 def test_numbers_that_are_not_pixels_are_refused():
-    found = fault(spec_of({"image": "p"}, shape=[2, 2, 1]), {"p": np.full((1, 2, 2), -0.5)})
-    assert "has values from -0.5 to -0.5" in found.message
+    found = fault(spec_of({"image": "p"}, shape=[2, 2, 1]), {"p": np.full((1, 2, 2), np.inf)})
+    assert "has a pixel that is inf" in found.message
 
 
 @pytest.mark.parametrize("mode", ["L", "P", "RGB"])
@@ -235,7 +235,7 @@ def test_a_mask_id_out_of_range_is_an_error_unless_the_loss_ignores_it(tmp_path)
     table = with_mask(tmp_path, [[0, 255], [1, 0]])
     assert "255 is out of range" in fault(segmenter("categorical_crossentropy", 2), table).message
     train = prepare(segmenter({"SparseCategoricalCrossentropy": {"ignore_class": 255}}, "$target"), table).train
-    assert (targets(train).max(), train.preprocessor.sizes().targets) == (255, {"y": 2})
+    assert (train.truth("y").max(), train.preprocessor.sizes().targets) == (255, {"y": 2})
 
 
 @pytest.mark.parametrize(("marked", "mode"), [(1, "L"), (255, "L"), (1, "P"), (1, "RGB"), (1, "RGBA"), (1, "I;16")])

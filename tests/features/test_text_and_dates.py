@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from graphdsl.core.diagnostics import DataError
 from graphdsl.engine.libraries import load_keras
 from graphdsl.features.kinds.date import DateEncoder
 from graphdsl.features.kinds.text import tokens_in
@@ -123,3 +124,15 @@ def test_a_date_feature_saved_without_its_clock_stays_in_utc(tmp_path):
     for state, hour in ((saved, 6), (saved | {"clock": "written"}, 8)):
         encoder, angle = DateEncoder.from_json(state), 2 * np.pi * hour / 24
         np.testing.assert_allclose(encoder.parse(encoder.read(rows, None)), [[np.sin(angle), np.cos(angle)]], atol=1e-6)
+
+
+def test_a_model_of_text_files_takes_the_text_itself(tmp_path):
+    for name, text in (("a", "the cat sat"), ("b", "the dog")):
+        (tmp_path / f"{name}.txt").write_text(text)
+    spec = spec_of({"text": "path"}, data={"files": "*.txt", "folder": str(tmp_path), "validation": 0, "test": 0})
+    prepared = prepare(spec)
+    (tmp_path / "new.csv").write_text('text\n"The cat, sat"\nthe dog\n')
+    for data in ({"x": ["the cat sat", "the dog"]}, tmp_path / "new.csv", {"path": ["a.txt", "b.txt"], "x": ["", ""]}):
+        np.testing.assert_array_equal(new_inputs(spec, prepared, data), inputs(prepared.train))
+    with pytest.raises(DataError, match="or the text itself in a column `x`"):
+        parse(spec, prepared, {"body": ["the cat"]})

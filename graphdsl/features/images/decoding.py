@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -25,12 +25,16 @@ _TURNS = {  # what sets a picture upright, by its EXIF orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_QUARTER_TURNS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
-DEEP_MODES = ("I;16", "I;16L", "I;16B", "I", "F")
+_DEEP_MODES = ("I;16", "I;16L", "I;16B", "I", "F")
+_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+_MOST_VALUES = 2**29  # about where Pillow refuses a colour picture
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
-# `classes`: each pixel is an id. `shades`: a picture, unless it is a two-valued mask, which becomes 0 and 255.
-Content = Literal["picture", "classes", "shades"]
+# `classes`: each pixel is an id. `marks`: likewise, with a colour or opacity as one value.
+# `shades`, in runs of format 1: a picture, unless it is a two-valued mask, which becomes 0 and 255.
+Content = Literal["picture", "classes", "marks", "shades"]
+# 8 and 16 bits have a white of their own. Signed and float pixels are `measured`, and their column decides it.
+Depth = Literal["8 bits", "16 bits", "measured"]
 
 
 @dataclass(frozen=True)
@@ -41,85 +45,182 @@ class Form:
     width: int | None
     channels: int | None
     content: Content = "picture"
-    deep: bool = False  # with fractions between the levels 0 to 255, so that 16 bits lose nothing
+    dtype: str = "uint8"
+    depth: Depth | None = None  # without one, each file is scaled by itself, as in runs of format 1
+    white: float | None = 255  # what the white of 8 or 16 bits becomes; None where it has no place on the scale
+    orientation: int | None = None  # to turn it by, in place of its own
 
-    @property
-    def dtype(self) -> str:
-        return "float32" if self.deep else "uint8"
+
+class Header(NamedTuple):
+    height: int  # upright
+    width: int
+    orientation: int  # as in EXIF, where 1 is upright and 5 to 8 lie on their side
+    channels: int = 1
 
 
-def is_deep(file: File) -> bool:
-    """Whether its pixels have more than 8 bits. A file that fails here is named when it is decoded."""
-    with suppress(Exception), Image.open(file, formats=_FORMATS) as image:
-        return image.mode in DEEP_MODES
-    return False
+def header_of(image: Image.Image) -> Header:
+    """`ImageOps.exif_transpose` is not used: it writes the tags back, and so fails on good photos with one odd tag."""
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    orientation = orientation if orientation in _TURNS else 1
+    is_sideways = orientation >= 5 and image.format != "TIFF"  # Pillow turns these itself
+    height, width = image.size if is_sideways else image.size[::-1]
+    return Header(height, width, orientation, 1 if image.mode in ("1", "L", "LA", *_DEEP_MODES) else 3)
+
+
+def read_header(file: File) -> Header:
+    with _as_bad_file(), Image.open(file, formats=_FORMATS) as image:
+        return header_of(image)
 
 
 def usual_shape(paths: Iterable[Path]) -> tuple[int, int, int] | None:
-    """The median height and width of those that can be read, upright, with 1 channel if all of them are grey."""
-    shapes = []
+    """The median height and width of those that can be read, with 1 channel if all of them are grey."""
+    headers = []
     for path in paths:
-        with suppress(Exception), Image.open(path, formats=_FORMATS) as image:
-            sides = image.size if _turn_of(image) in _QUARTER_TURNS else image.size[::-1]
-            shapes.append((*sides, 1 if image.mode in ("1", "L", "LA", *DEEP_MODES) else 3))
-    if not shapes:
+        with suppress(BadFile):
+            headers.append(read_header(str(path)))
+    if not headers:
         return None
-    heights, widths, channels = zip(*shapes, strict=True)
+    heights, widths, _, channels = zip(*headers, strict=True)
     return round(median(heights)), round(median(widths)), max(channels)
 
 
+def depth_of(pixels: np.ndarray | Image.Image) -> Depth:
+    if isinstance(pixels, Image.Image):
+        is_measured = pixels.mode == "F" or (pixels.mode == "I" and pixels.format != "PPM")
+        return "measured" if is_measured else "16 bits" if pixels.mode in _DEEP_MODES else "8 bits"
+    return "16 bits" if pixels.dtype == np.uint16 else "8 bits" if pixels.dtype in (np.uint8, bool) else "measured"
+
+
+def read_depth(file: File) -> Depth:
+    with _as_bad_file():
+        if deep := _beyond_pillow(file):
+            return depth_of(deep[0])
+        with Image.open(file, formats=_FORMATS) as image:
+            return depth_of(image)
+
+
 def decode_file(file: File, form: Form) -> np.ndarray:
-    try:
+    with _as_bad_file():
+        if form.depth in ("16 bits", "measured") and (deep := _beyond_pillow(file)):
+            pixels, orientation, has_alpha = deep
+            return conform_deep(_on_scale(pixels, form), form, form.orientation or orientation, has_alpha)
         with Image.open(file, formats=_FORMATS) as image:
             if form.height and form.width and form.content == "picture":
                 # A JPEG can be decoded at a half, a quarter or an eighth of its size, for much less work.
-                sideways = _turn_of(image) in _QUARTER_TURNS
-                image.draft(None, (form.height, form.width) if sideways else (form.width, form.height))
+                is_sideways = (form.orientation or header_of(image).orientation) >= 5
+                image.draft(None, (form.height, form.width) if is_sideways else (form.width, form.height))
             return conform(image, form)
+
+
+@contextmanager
+def _as_bad_file() -> Iterator[None]:
+    try:
+        yield
     except UnidentifiedImageError:
         raise BadFile("is not a JPEG, PNG, BMP, GIF, PPM, TIFF, WebP or AVIF image") from None
     except (BadFile, MemoryError):
         raise
-    except Exception as fault:  # on a damaged file, Pillow's decoders raise errors of every kind
+    except Exception as fault:  # on a damaged file, decoders raise errors of every kind
         raise BadFile(f"cannot be read: {getattr(fault, 'strerror', None) or fault}") from None
 
 
-def _turn_of(image: Image.Image) -> Image.Transpose | None:
-    """`ImageOps.exif_transpose` also writes the tags back, and so fails on good photos with one odd tag."""
-    if image.format == "TIFF":  # Pillow turns these as it loads them
-        return None
-    return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+def _beyond_pillow(file: File) -> tuple[np.ndarray, int, bool] | None:
+    """The pixels, orientation and transparency of a file with more than 8 bits, which Pillow would cut or refuse."""
+    with Path(file).open("rb") if isinstance(file, str | Path) else nullcontext(file) as stream:
+        head = stream.read(26)
+        stream.seek(0)
+        if head.startswith(b"\x89PNG") and head[24] == 16 and head[25]:  # 16 bits, and not plain grey
+            import imagecodecs
+
+            orientation = read_header(stream).orientation
+            stream.seek(0)
+            pixels = imagecodecs.png_decode(stream.read())
+            return pixels, orientation, pixels.shape[2] in (2, 4)
+        if not head.startswith((b"II", b"MM")):
+            return None
+        import tifffile
+
+        with tifffile.TiffFile(stream) as tiff:
+            page = tiff.pages.first
+            if page.dtype in (np.uint8, bool) or page.photometric not in (0, 1, 2):  # 0 is white, 0 is black, or RGB
+                return None
+            if page.size > _MOST_VALUES:
+                raise BadFile(f"has {page.size:,} values, and a picture may have {_MOST_VALUES:,}")
+            pixels = np.moveaxis(page.asarray(), 0, -1) if page.axes == "SYX" else page.asarray()
+            pixels = ~pixels if page.photometric == 0 and pixels.dtype == np.uint16 else pixels
+            return pixels, page.tags.valueof("Orientation", 1), any(page.extrasamples)
 
 
 def conform(image: Image.Image, form: Form) -> np.ndarray:
-    """Upright, as (height, width, channels) within 0..255."""
-    turn = _turn_of(image)
+    """Upright, as (height, width, channels)."""
+    depth, own = depth_of(image), 1 if image.format == "TIFF" else header_of(image).orientation
     image.load()
-    if turn is not None:
-        image = image.transpose(turn)
+    image = _turned(image, form.orientation or own)
     size = (form.width or image.width, form.height or image.height)
-    if form.content == "classes":
-        return _resized(_class_ids(image), size, Image.Resampling.NEAREST)
-    if form.content == "shades" and (marks := _marks(image, form)) is not None:
-        marked = Image.fromarray(marks * np.uint8(255))
-        return _resized(marked.convert(MODES[form.channels or 1]), size, Image.Resampling.NEAREST)
-    if image.mode in DEEP_MODES:
-        return _deep_grey(image, size, form)
-    mode = MODES[form.channels or (1 if image.mode in ("1", "L", "LA") else 3)]
+    if form.content in ("classes", "marks"):
+        values = _marks(image) if form.content == "marks" else np.asarray(image)
+        return _resized(Image.fromarray(class_ids(_grey_values(values))), size, Image.Resampling.NEAREST)
+    if form.content == "shades" and (marked := _marked(image, form)) is not None:
+        mask = Image.fromarray(marked * np.uint8(255))
+        return _resized(mask.convert(MODES[form.channels or 1]), size, Image.Resampling.NEAREST)
+    if depth != "8 bits":
+        values = np.asarray(image)
+        if image.mode != "F" and not (form.depth and depth == "measured"):
+            values = values.clip(0, 65535).astype(np.uint16)
+        return conform_deep(_on_scale(values, form) if form.depth else as_levels(values, "float32"), form)
+    mode = MODES.get(form.channels or header_of(image).channels, "RGB")
     if image.has_transparency_data and not mode.endswith("A"):
         # What lies under a transparent pixel is arbitrary; a viewer shows white.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     pixels = _resized(image if image.mode == mode else image.convert(mode), size, Image.Resampling.BILINEAR)
-    return pixels.astype(form.dtype, copy=False)
+    if form.channels not in (None, len(mode)):
+        raise BadFile(f"has no {form.channels} channels")
+    return pixels if form.dtype == "uint8" else _on_scale(pixels, form)
 
 
-def _deep_grey(image: Image.Image, size: tuple[int, int], form: Form) -> np.ndarray:
-    """Pillow would clip such a picture at 255 on the way to any other mode."""
-    values = np.asarray(image)
-    levels = as_levels(values if image.mode == "F" else values.clip(0, 65535).astype(np.uint16), "float32")
-    grey = _resized(Image.fromarray(levels), size, Image.Resampling.BILINEAR)
-    bands = [np.full_like(grey, 255) if band == "A" else grey for band in MODES[form.channels or 1]]
+def conform_deep(levels: np.ndarray, form: Form, orientation: int = 1, has_alpha: bool = False) -> np.ndarray:
+    """Likewise for floats, a channel at a time, since Pillow has more than 8 bits only in grey."""
+    levels, white = np.atleast_3d(levels), np.float32(form.white or 255)
+    if has_alpha and form.channels != levels.shape[2] and form.depth != "measured":
+        levels = white + (levels[..., :-1] - white) * (levels[..., -1:] / white)
+    wanted = form.channels or levels.shape[2]
+    if wanted != levels.shape[2] and not (levels.shape[2] in (1, 3) and wanted in MODES):
+        raise BadFile(f"has {levels.shape[2]} channels, where {wanted} are needed")
+    if levels.shape[2] == 3 and wanted < 3:
+        levels = levels @ _LUMA
+    bands = []
+    for band in np.moveaxis(levels, 2, 0):
+        image = _turned(Image.fromarray(np.ascontiguousarray(band)), orientation)
+        bands += [_resized(image, (form.width or image.width, form.height or image.height), Image.Resampling.BILINEAR)]
+    bands *= 3 if len(bands) == 1 and wanted >= 3 else 1
+    bands += [np.full_like(bands[0], white)] * (wanted - len(bands))
     return _rounded_for(np.concatenate(bands, axis=2), form.dtype)
+
+
+def _on_scale(pixels: np.ndarray, form: Form) -> np.ndarray:
+    """As float32 on the column's one scale."""
+    if depth_of(pixels) != "measured":
+        if form.white is None:
+            raise BadFile(
+                f"has {depth_of(pixels)}, which cannot share a scale with the column's signed or float pixels"
+            )
+        return pixels / np.float32(np.iinfo(pixels.dtype).max / form.white if pixels.dtype != bool else 1 / form.white)
+    if form.depth != "measured":
+        raise BadFile("has signed or float pixels, which cannot share a scale with the column's 8 or 16 bits")
+    with np.errstate(over="ignore"):
+        levels = pixels.astype(np.float32)
+    if not np.isfinite(levels).all():
+        raise BadFile(f"has a pixel that is {levels[~np.isfinite(levels)][0]}")
+    return levels
+
+
+def array_levels(pixels: np.ndarray, form: Form) -> np.ndarray:
+    """Likewise for an array, whose type says less than a file's: a list of 8-bit pixels becomes floats or int64."""
+    if pixels.dtype.kind not in "buif":
+        raise BadFile("has a cell without pixels")
+    if form.content in ("classes", "marks"):
+        return class_ids(pixels)
+    return _on_scale(pixels, form) if form.depth == "measured" else as_levels(pixels, form.dtype)
 
 
 def as_levels(pixels: np.ndarray, dtype: str) -> np.ndarray:
@@ -139,12 +240,41 @@ def _rounded_for(levels: np.ndarray, dtype: str) -> np.ndarray:
     return (np.rint(levels) if dtype == "uint8" else levels).astype(dtype, copy=False)
 
 
+def _turned(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+
+
 def _resized(image: Image.Image, size: tuple[int, int], resample: Image.Resampling) -> np.ndarray:
     pixels = np.asarray(image.resize(size, resample, reducing_gap=3))
     return pixels.reshape(size[1], size[0], -1)
 
 
-def _marks(image: Image.Image, form: Form) -> np.ndarray | None:
+def class_ids(values: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        ids = values.astype(np.uint8, copy=False)
+    if (ids != values).any():
+        raise BadFile(f"has the value {values[ids != values][0]}, and a mask's values are whole and within 0..255")
+    return ids
+
+
+def _grey_values(values: np.ndarray) -> np.ndarray:
+    """A palette's indices or the grey values, untouched."""
+    colours = np.atleast_3d(values)
+    colours = colours[..., : 3 if colours.shape[2] >= 3 else 1]
+    if (colours != colours[..., :1]).any():
+        raise BadFile("is in colour, and a mask holds class ids as grey values or palette indices")
+    return colours[..., 0]
+
+
+def _marks(image: Image.Image) -> np.ndarray:
+    """One value for each pixel: its opacity where one colour is drawn on nothing, else its brightness."""
+    if len(image.getbands()) == 1:
+        return np.asarray(image)
+    grey, alpha = np.moveaxis(np.asarray(image.convert("LA")), 2, 0)
+    return alpha if alpha.min() < 255 and len(np.unique(grey[alpha > 0])) <= 1 else grey
+
+
+def _marked(image: Image.Image, form: Form) -> np.ndarray | None:
     """Which pixels are marked, if the picture has 0 and one other value or colour, or is 1 throughout."""
     values = np.atleast_3d(np.asarray(image))
     if values.shape[2] > 1 and form.channels != 1:
@@ -154,16 +284,3 @@ def _marks(image: Image.Image, form: Form) -> np.ndarray | None:
     marks = np.asarray(values.any(axis=2))
     marked = values[marks]
     return marks if (marked == marked[:1]).all() and (not marks.all() or (marked == 1).all()) else None
-
-
-def _class_ids(image: Image.Image) -> Image.Image:
-    """A palette's indices or the grey values, untouched."""
-    ids = np.asarray(image)
-    if ids.ndim == 3:
-        colours = ids[..., :3] if ids.shape[-1] >= 3 else ids[..., :1]
-        if (colours != colours[..., :1]).any():
-            raise BadFile("is in colour, and a mask holds class ids as grey values or palette indices")
-        ids = colours[..., 0]
-    if ids.min() < 0 or ids.max() > 255:
-        raise BadFile(f"has values from {ids.min()} to {ids.max()}, and a mask's class ids lie within 0..255")
-    return Image.fromarray(ids.astype(np.uint8))

@@ -19,7 +19,7 @@ _BUILT_IN: dict[type[Feature], tuple[type[Encoder], ...]] = {
     date.Date: (date.DateEncoder,),
     text.Text: (text.TextEncoder,),
     tags.Tags: (tags.TagsEncoder,),
-    image.Image: (image.ImageEncoder, image.MaskEncoder),
+    image.Image: (image.ImageEncoder, image.MaskEncoder, image.BinaryMaskEncoder),
     audio.Audio: (audio.AudioEncoder,),
     array.Array: (array.ArrayEncoder, array.IdsEncoder),
     number.Window: (number.WindowEncoder,),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -134,6 +135,36 @@ def _value_of(word: str) -> str:
     return {"true": "1", "false": "0"}.get(label, label)
 
 
+def _letters_of(word: str) -> str:
+    """The same whatever the case, the spacing and the Unicode form."""
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", cells.label_of(word)).casefold())
+    return "".join(char for char in folded if not char.isspace() and unicodedata.category(char) != "Cf")
+
+
+class Lookup:
+    """Finds a label's place in a vocabulary, from 1, or 0.
+
+    With `loose`, a label that differs from exactly one there only in case, spacing or Unicode form is that one.
+    """
+
+    def __init__(self, vocabulary: Sequence[str], loose: bool, by_value: bool = False) -> None:
+        self.exact = {cells.label_of(word): at for at, word in enumerate(vocabulary, 1)}
+        self._by_value = {_value_of(label): at for label, at in self.exact.items()} if by_value else {}
+        self._loose = loose
+
+    @cached_property
+    def _by_letters(self) -> dict[str, int]:
+        places: dict[str, int] = {}
+        for label, at in self.exact.items() if self._loose else ():
+            letters = _letters_of(label)
+            places[letters] = 0 if letters in places else at
+        return places
+
+    def id_of(self, word: str) -> int:
+        found = self.exact.get(cells.label_of(word)) or self._by_value.get(_value_of(word))
+        return found or self._by_letters.get(_letters_of(word), 0)
+
+
 def vocabulary_of(counts: Counter[str], min_count: int = 1) -> tuple[str, ...]:
     """The labels that occur often enough. One that is written in several ways takes its commonest spelling."""
     spellings: dict[str, str] = {}
@@ -152,6 +183,7 @@ class LabelEncoder(Encoder):
     positive: str | None = None
     min_count: int = 1
     vocabularies: tuple[tuple[str, ...], ...] = ()
+    loose: bool = False  # see `Lookup`; false in a run of format 1
 
     @property
     def parsed_shape(self) -> tuple[int, ...]:
@@ -170,16 +202,12 @@ class LabelEncoder(Encoder):
         return True
 
     @cached_property
-    def _ids(self) -> list[dict[str, int]]:
-        return [{cells.label_of(word): at for at, word in enumerate(words, 1)} for words in self.vocabularies]
-
-    @cached_property
-    def _ids_by_value(self) -> list[dict[str, int]]:
-        return [{_value_of(label): at for label, at in ids.items()} for ids in self._ids]
+    def _lookups(self) -> list[Lookup]:
+        return [Lookup(words, self.loose, by_value=True) for words in self.vocabularies]
 
     @property
     def _positive_ids(self) -> list[int]:
-        return [ids.get(cells.label_of(self.positive), -1) for ids in self._ids]
+        return [lookup.exact.get(cells.label_of(self.positive), -1) for lookup in self._lookups]
 
     def gaps(self, rows: Rows) -> Masks:
         return {column: cells.labels(rows, column).codes < 0 for column in self.columns}
@@ -200,9 +228,7 @@ class LabelEncoder(Encoder):
         return self._by_column((self.parse(raw) == 0) & (raw.values >= 0))
 
     def label_ids(self, at: int, words: Sequence[str]) -> list[int]:
-        return [
-            self._ids[at].get(cells.label_of(word)) or self._ids_by_value[at].get(_value_of(word), 0) for word in words
-        ]
+        return list(map(self._lookups[at].id_of, words))
 
     def parse(self, raw: RawValues) -> np.ndarray:
         places = np.empty(raw.values.shape, np.int32)
@@ -215,7 +241,9 @@ class LabelEncoder(Encoder):
         return places
 
     def _with_vocabularies(self, counts: list[Counter[str]]) -> Self:
-        fitted = replace(self, vocabularies=tuple(vocabulary_of(column, self.min_count) for column in counts))
+        fitted = replace(
+            self, loose=True, vocabularies=tuple(vocabulary_of(column, self.min_count) for column in counts)
+        )
         if self.positive is not None and max(fitted._positive_ids) < 0:
             message = f"no training row has `{self.positive}` in {listing(self.columns)}"
             raise DataError(error("unknown-label", message, hint=choices_hint(self.positive, fitted.vocabularies[0])))

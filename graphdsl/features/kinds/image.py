@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Self
 
-from graphdsl.core.diagnostics import DataError, SpecError, error
+from graphdsl.core.diagnostics import DataError, SpecError, error, listing
 from graphdsl.core.feature import (
     Answer,
     Column,
@@ -29,7 +30,7 @@ from graphdsl.features.base import (
     keras_ops,
     np,
 )
-from graphdsl.features.cell_files import File, FileFeature, Reading, files_of
+from graphdsl.features.cell_files import FileFeature, Reading
 from graphdsl.features.kinds.array import ClassIds
 
 if TYPE_CHECKING:
@@ -39,7 +40,13 @@ else:
     decoding, loading = (LazyModule(f"graphdsl.features.images.{name}") for name in ("decoding", "loading"))
 
 
-_PROBED = 16
+Grid = tuple[tuple[str, ...], ...]
+
+_PROBED = 32
+_MOST_PROBED_BYTES = 2**26
+_USUAL_LEVELS = ((0, 1), (0, 255))
+_VOID = 255
+_FEW_IDS = 32  # no picture is this dark throughout
 _FILE_BYTES = 2**18
 _SUGGESTED_SIDES = (8, 64)  # what trains quickly on a CPU
 _HOLDS = (
@@ -89,15 +96,29 @@ class Image(FileFeature):
     def with_pixel_range(self, pixels: tuple[float, float]) -> Self:
         return replace(self, range=pixels)
 
+    @property
+    def _grid(self) -> Grid:
+        return self.grid or (((self.path,),) if self.path else ())
+
     def encoder(self, slot: Slot, rows: Rows) -> Encoder:
-        columns, grid = self.needed_columns, self.grid or (((self.path,),) if self.path else ())
+        source: dict[str, Yaml] = {"columns": self.needed_columns, "grid": self._grid}
+        photos = (it for it in slot.inputs if isinstance(it, Image) and _layout(it._grid) == _layout(self._grid))
+        if photo := next(photos, None):
+            source |= {"photo_columns": photo.needed_columns, "photo_grid": photo._grid}
         rank = len(slot.shape or ())
         height, width = (slot.size(axis) if rank in (2, 3) else None for axis in (0, 1))
         if self.answer(slot.labels) == "mask":
-            return MaskEncoder(columns=columns, grid=grid).sized(rows, height, width, 1)
+            return MaskEncoder(**source).sized(rows, height, width, 1)
         each, left_over = divmod((slot.size(2) or 0) if rank == 3 else int(rank == 2), len(slot.features))
-        encoder = ImageEncoder(columns=columns, grid=grid, range=self.range, binary=slot.labels == "binary")
-        return encoder.sized(rows, height, width, each if each in decoding.MODES and not left_over else None)
+        channels = each if each in decoding.MODES and not left_over else None
+        picture = ImageEncoder(**source, range=self.range).with_depth(rows).sized(rows, height, width, channels)
+        if slot.labels != "binary" or "range" in self.origin.arg_spans:
+            return picture
+        # An output may have a channel for each of the two classes.
+        if (picture.sized(rows, height, width, None) if channels == 2 else picture).size[2] > 1:
+            return picture
+        mask = BinaryMaskEncoder(**source, size=(*picture.size[:2], 1))
+        return mask if mask.finds_masks(rows) else picture
 
     @classmethod
     def suggest_for_files(cls, column: str, paths: Sequence[Path]) -> Suggestion:
@@ -112,12 +133,30 @@ class Image(FileFeature):
         return Suggestion(column, column, [*steps, "Flatten"], "a small convolutional network", shape, is_costly=True)
 
 
+def _layout(grid: Grid) -> tuple[int, int]:
+    """How many pictures lie down and across."""
+    return (len(grid), len(grid[0])) if grid else (1, 1)
+
+
+def _tile_columns(columns: tuple[str, ...], grid: Grid) -> list[loading.PictureColumn]:
+    return [loading.PictureColumn(columns, template) for line in grid or [[None]] for template in line]
+
+
+def _probed(rows: Rows) -> Rows:
+    return rows.take(np.unique(np.linspace(0, len(rows) - 1, _PROBED).astype(int)))
+
+
 class PixelEncoder(Encoder):
+    """The base of the encoders that read a picture, or a grid of them, for each row."""
+
     opens_files = True
 
-    grid: tuple[tuple[str, ...], ...] = ()  # rows of templates; else the one column holds paths, pixels or files' bytes
+    grid: Grid = ()  # rows of templates; else the one column holds paths, pixels or files' bytes
     size: tuple[int, int, int] = (0, 0, 0)  # height, width and channels of the whole grid
     deep: bool = False  # the pictures have more than 8 bits
+    # Where a target's photo is, which it must lie on.
+    photo_columns: tuple[str, ...] | None = None
+    photo_grid: Grid = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -136,81 +175,106 @@ class PixelEncoder(Encoder):
 
     def cell_bytes(self, rows: Rows) -> int:
         # A file counts for more than its pixels, so that progress shows while large photos become small ones.
-        return max(
-            int(np.prod(self.size)) * np.dtype(self.parsed_dtype).itemsize, 1 if self._is_pixels(rows) else _FILE_BYTES
-        )
+        least = 1 if _tile_columns(self.columns, self.grid)[0].holds_pixels(rows) else _FILE_BYTES
+        return max(math.prod(self.size) * np.dtype(self.parsed_dtype).itemsize, least)
 
-    def _is_pixels(self, rows: Rows) -> bool:
-        return not self.grid and loading.holds_pixels(rows, self.columns[0])
-
-    @property
     @abstractmethod
-    def _content(self) -> decoding.Content: ...
-
-    @property
-    def _layout(self) -> tuple[int, int]:
-        """How many pictures lie down and across."""
-        return (len(self.grid), len(self.grid[0])) if self.grid else (1, 1)
+    def _form(self, height: int | None, width: int | None, channels: int | None) -> decoding.Form: ...
 
     def sized(self, rows: Rows, height: int | None, width: int | None, channels: int | None) -> Self:
-        """With the size that the node declares. A few of the pictures decide the depth, and what it leaves open."""
-        down, across = self._layout
+        """With the size that the node declares. A few of the pictures decide what it leaves open."""
+        down, across = _layout(self.grid)
         if (height or 0) % down or (width or 0) % across:
             message = f"a grid of {down} by {across} pictures cannot fill {height} by {width} pixels evenly"
             raise DataError(error("shape-mismatch", message, hint="choose a shape that the grid divides"))
-        probed = rows.take(np.unique(np.linspace(0, len(rows) - 1, _PROBED).astype(int)))
-        deep = self._content == "picture" and self._are_deep(probed)
         if height and width and channels:
-            return replace(self, size=(height, width, channels), deep=deep)
-        form = decoding.Form(height and height // down, width and width // across, channels, self._content)
-        reading = Reading()
-        shapes = {tile.shape for tiles in self._tiles(probed, form, reading) for tile in tiles if tile is not None}
+            return replace(self, size=(height, width, channels))
+        tiles = self._tiles(_probed(rows), height, width, channels, reading := Reading())
+        shapes = {picture.shape for pictures in tiles for picture in pictures if picture is not None}
         if not shapes:
             reading.finish()
         if len(sizes := sorted({shape[:2] for shape in shapes})) > 1:
             message = f"the pictures differ in size, from {sizes[0]} to {sizes[-1]}, and the node does not choose one"
             raise DataError(error("shape-needed", message, hint="give it a `shape`, such as [128, 128, 3]"))
-        size = (sizes[0][0] * down, sizes[0][1] * across, max(shape[2] for shape in shapes))
-        return replace(self, size=size, deep=deep)
-
-    def _are_deep(self, rows: Rows) -> bool:
-        if self._is_pixels(rows):
-            return loading.holds_deep_pixels(rows, self.columns[0])
-        return any(decoding.is_deep(file) for tile in self._files(rows) for file in tile)
+        return replace(self, size=(sizes[0][0] * down, sizes[0][1] * across, max(shape[2] for shape in shapes)))
 
     def read(self, rows: Rows, reading: Reading) -> RawValues:
-        down, across = self._layout
-        height, width = self.size[0] // down, self.size[1] // across
-        tiles = self._tiles(rows, decoding.Form(height, width, self.size[2], self._content, self.deep), reading)
+        tiles = self._tiles(rows, *self.size, reading)
         if isinstance(tiles[0], np.ndarray):
             return RawValues(tiles[0].reshape(-1, *self.shape))
-        pixels = np.zeros((len(rows), down, height, across, width, self.size[2]), self.parsed_dtype)
+        (down, across), (height, width, channels) = _layout(self.grid), self.size
+        pixels = np.zeros((len(rows), down, height // down, across, width // across, channels), self.parsed_dtype)
         for at, pictures in enumerate(tiles):
             for row, picture in enumerate(pictures):
                 if picture is not None:
                     pixels[row, at // across, :, at % across] = picture
         return RawValues(pixels.reshape(-1, *self.shape))
 
-    def _tiles(self, rows: Rows, form: decoding.Form, reading: Reading) -> list[np.ndarray | list[np.ndarray | None]]:
-        """For each place in the grid, every row's picture."""
-        if self._is_pixels(rows):
-            return [loading.pixel_pictures(rows, self.columns[0], form)]
-        return [loading.file_pictures(rows, tile, form, reading) for tile in self._files(rows)]
-
-    def _files(self, rows: Rows) -> list[Sequence[File]]:
-        return [files_of(rows, self.columns, template) for template in self.templates or (None,)]
+    def _tiles(
+        self, rows: Rows, height: int | None, width: int | None, channels: int | None, reading: Reading
+    ) -> list[loading.Pictures]:
+        """For each place in a grid of this size, every row's picture."""
+        (down, across), tiles = _layout(self.grid), _tile_columns(self.columns, self.grid)
+        form = self._form(height and height // down, width and width // across, channels)
+        if self.photo_columns is None:
+            return [tile.pictures(rows, form, reading) for tile in tiles]
+        photos = _tile_columns(self.photo_columns, self.photo_grid)
+        return [tile.lined_up(photo, rows, form, reading) for tile, photo in zip(tiles, photos, strict=True)]
 
 
 class ImageEncoder(PixelEncoder):
+    """Parses to levels from 0 for black to 255 for white."""
+
     kind = "image"
-    answer: ClassVar = "picture"
+    answer = "picture"
 
     range: tuple[float, float]
-    binary: bool = False  # a target under a binary loss, where a mask of any two values means 0 and 1
+    depth: decoding.Depth | None = None  # None in a run of format 1
+    levels: tuple[float, float] | None = None  # the raw values of black and white, where they are not 0 and 255
+    binary: bool = False  # in a run of format 1, each two-valued picture is a mask
 
     @property
-    def _content(self) -> decoding.Content:
-        return "shades" if self.binary else "picture"
+    def sharing_key(self) -> tuple[str | int, ...]:
+        return self.kind, self.depth == "measured"
+
+    def with_depth(self, rows: Rows) -> Self:
+        depths = set().union(*(tile.depths(_probed(rows)) for tile in _tile_columns(self.columns, self.grid)))
+        depth: decoding.Depth = "measured" if "measured" in depths else "16 bits" if "16 bits" in depths else "8 bits"
+        return replace(self, depth=depth, deep=depth != "8 bits")
+
+    def _form(self, height: int | None, width: int | None, channels: int | None) -> decoding.Form:
+        white: float | None = 255
+        if self.depth == "measured":
+            white = self.levels[1] if self.levels and self.levels in _USUAL_LEVELS else None
+        content: decoding.Content = "shades" if self.binary else "picture"
+        return decoding.Form(height, width, channels, content, self.parsed_dtype, self.depth, white)
+
+    def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
+        """Signed and float pixels lie within 0..1 or 0..255 if all of them can, and else span their own range."""
+        if self.depth != "measured":
+            return self._for_binary_loss(parts) if slot.labels == "binary" and not self.deep else self
+        lows, highs = zip(*((float(raw.values.min()), float(raw.values.max())) for raw in parts), strict=True)
+        low, high = min(lows), max(highs)
+        if usual := [levels for levels in _USUAL_LEVELS if levels[0] <= low and high <= levels[1]]:
+            return replace(self, levels=usual[0])
+        if slot.labels == "binary":
+            raise _undecided(self, f"values from {low:g} to {high:g}")
+        return replace(self, levels=(low, high if high > low else low + 1))
+
+    def _for_binary_loss(self, parts: Iterable[RawValues]) -> Self:
+        """A picture of 0 and 1 has a mask in each channel."""
+        found = np.flatnonzero(sum(np.bincount(raw.values.ravel(), minlength=256) for raw in parts)).tolist()
+        if found == [0, 1, _VOID] or 1 < found[-1] < _FEW_IDS:
+            raise _undecided(self, f"the values {listing(found)}")
+        return replace(self, levels=(0, 1)) if found[-1] == 1 else self
+
+    def parse(self, raw: RawValues) -> np.ndarray:
+        if self.levels is None or self.levels == (0, 255):
+            return raw.values
+        if not self.deep:
+            return np.where(raw.values > 0, np.uint8(255), np.uint8(0))
+        black, white = self.levels
+        return ((raw.values - np.float64(black)) * (255 / (white - black))).astype(np.float32)
 
     def encode(self, parsed: Tensor) -> Tensor:
         low, high = self.range
@@ -225,10 +289,15 @@ class ImageEncoder(PixelEncoder):
         return keras_ops().clip((answer - low) * (255 / (high - low)), 0.0, 255.0)
 
     def picture(self, parsed: np.ndarray) -> np.ndarray:
-        return parsed
+        return parsed.clip(0, 255)
 
     def describe(self) -> dict[str, Yaml]:
-        return {"holds": _HOLDS} | ({"grid": self.grid} if self.grid else {})
+        found: dict[str, Yaml] = {"holds": _HOLDS} | ({"grid": self.grid} if self.grid else {})
+        if self.deep and self.depth:
+            black, white = self.levels or (0, 65535)
+            holds = f"{_HOLDS}; a pixel of more than 8 bits is 255 * (value - black) / (white - black), unclipped"
+            found |= {"holds": holds, "black": black, "white": white}
+        return found
 
     def sample(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return random.uniform(0, 255, shape)
@@ -238,7 +307,7 @@ class MaskEncoder(ClassIds, PixelEncoder):
     """A target whose pixels are class ids."""
 
     kind = "mask"
-    answer: ClassVar = "mask"
+    answer = "mask"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -248,9 +317,83 @@ class MaskEncoder(ClassIds, PixelEncoder):
     def passes_values(self) -> bool:
         return True
 
-    @property
-    def _content(self) -> decoding.Content:
-        return "classes"
+    def _form(self, height: int | None, width: int | None, channels: int | None) -> decoding.Form:
+        return decoding.Form(height, width, channels, "classes")
 
     def encode(self, parsed: Tensor) -> Tensor:
         return keras_ops().cast(parsed, "int32")
+
+
+class BinaryMaskEncoder(MaskEncoder):
+    """A mask of two classes, which are named by the values that they have in the training masks."""
+
+    kind = "binary_mask"
+
+    classes: int = 2
+    values: tuple[int, ...] = ()  # the background's, the object's, and any other that stands for the object
+    has_void: bool = False  # in the training masks
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(str, self.values[:2]))
+
+    @property
+    def passes_values(self) -> bool:
+        return False
+
+    @property
+    def void_id(self) -> int | None:
+        return None if _VOID in self.values else _VOID
+
+    def _form(self, height: int | None, width: int | None, channels: int | None) -> decoding.Form:
+        return decoding.Form(height, width, channels, "marks")
+
+    def finds_masks(self, rows: Rows) -> bool:
+        """Whether the pixels are ids rather than shades. More rows are read where the first few are all blank."""
+        for probed in (_probed(rows), rows.take(slice(_MOST_PROBED_BYTES // math.prod(self.size) + 1))):
+            try:
+                tiles = self._tiles(probed, *self.size, Reading())
+            except DataError:
+                return False
+            found = {value for tile in tiles for mask in tile if mask is not None for value in np.unique(mask).tolist()}
+            if len(found) > 1:
+                return len(found) <= 3 or max(found - {_VOID}) < _FEW_IDS
+        return all(mask is not None for tile in tiles for mask in tile)
+
+    def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
+        sets = {frozenset(np.flatnonzero(np.bincount(mask.ravel())).tolist()) for raw in parts for mask in raw.values}
+        match found := sorted(frozenset().union(*sets)):
+            case [0, 1, 255] if not any({1, _VOID} <= each for each in sets):  # saved in both of the usual ways
+                return replace(self, values=(0, _VOID, 1))
+            case [0, 1, 255] | [1, 2, 255]:
+                return replace(self, values=tuple(found[:2]), has_void=True)
+            case [_, _]:
+                return replace(self, values=tuple(found))
+            case [only]:
+                return replace(self, values=(0, only or _VOID))
+        raise _undecided(self, f"the values {listing(found)}")
+
+    def check(self, raw: RawValues, rows: Rows, indices: np.ndarray) -> None:
+        """Where training had no void, 255 is void only beside the object: by itself, it may be the object."""
+        masks = raw.values.reshape(len(raw), -1)
+        may_be_void = self.has_void or (masks == self.values[1]).any(axis=1, keepdims=True)
+        if (wrong := ~np.isin(masks, self.values) & ~((masks == _VOID) & may_be_void)).any():
+            message = f"this mask has the value {masks[wrong][0]}, where the training masks have {listing(self.names)}"
+            at = int(indices[wrong.any(axis=1).argmax()])
+            raise DataError(rows.fault("mask-values", message, at, hint="save all of the masks with the same values"))
+
+    def parse(self, raw: RawValues) -> np.ndarray:
+        ids = np.full(256, _VOID, np.uint8)
+        ids[list(self.values)] = 1
+        ids[self.values[0]] = 0
+        return ids[raw.values]
+
+
+def _undecided(encoder: Encoder, found: str) -> DataError:
+    masks = listing(encoder.templates or encoder.columns)
+    message = f"a binary loss tells an object from its background, but the masks of {masks} have {found}"
+    hint = (
+        "save them as 0 and 1, with 255 for void in a mask of one channel; for more classes, use"
+        " sparse_categorical_crossentropy on `$target` channels"
+    )
+    return DataError(error("mask-values", message, hint=hint))

@@ -31,7 +31,7 @@ from graphdsl.features.base import (
     word_counts,
 )
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.kinds.category import vocabulary_of
+from graphdsl.features.kinds.category import Lookup, vocabulary_of
 from graphdsl.features.kinds.text import coded
 
 if TYPE_CHECKING:
@@ -91,6 +91,7 @@ class TagsEncoder(Encoder):
 
     separator: str
     vocabulary: tuple[str, ...] = ()
+    loose: bool = False  # see `Lookup`; false in a run of format 1
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -108,8 +109,8 @@ class TagsEncoder(Encoder):
         return 500
 
     @cached_property
-    def _ids(self) -> dict[str, int]:
-        return {cells.label_of(tag): at for at, tag in enumerate(self.vocabulary)}
+    def _lookup(self) -> Lookup:
+        return Lookup(self.vocabulary, self.loose)
 
     def on_gap(self, role: str) -> OnGap:
         return "fill"  # an empty cell is a row with no tags, which is also something to learn
@@ -125,10 +126,10 @@ class TagsEncoder(Encoder):
         return [tag for piece in pieces if (tag := piece.strip())]
 
     def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
-        return replace(self, vocabulary=vocabulary_of(word_counts(parts)))
+        return replace(self, loose=True, vocabulary=vocabulary_of(word_counts(parts)))
 
     def _places(self, raw: RawValues) -> np.ndarray:
-        return raw.looked_up((self._ids.get(cells.label_of(word), -1) for word in raw.words), -1)
+        return raw.looked_up((self._lookup.id_of(word) - 1 for word in raw.words), -1)
 
     def unseen(self, raw: RawValues) -> Masks:
         rows, _ = raw.owners()

@@ -177,6 +177,9 @@ class TextEncoder(Encoder):
     def for_files(self, column: str) -> Self | None:
         return replace(self, columns=(column,), path=f"{{{column}}}") if self.path else None
 
+    def for_content(self, column: str) -> Self | None:
+        return replace(self, columns=(column,), path=None) if self.path else None
+
     def cell_bytes(self, rows: Rows) -> int:
         return 50_000 if self.path else 2_000
 
