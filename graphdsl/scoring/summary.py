@@ -132,7 +132,7 @@ def _lines(output: Output, target: Target | None, columns: Mapping[str, Scores])
         info, values = metrics.get(name), {column: some[name] for column, some in scores.items() if name in some}
         label = f"loss ({loss})" if name == "loss" else name
         if info and target and target.positive is not None and info.is_of_positive_class:
-            label += f" of `{target.positive}`"
+            label += f" (class `{target.positive}`)"
         yield ScoreLine(output.name, label, values)
         is_squared = name_key(info.name if info else loss if name == "loss" else "") in ("mse", "meansquarederror")
         if is_squared and not has_root:
@@ -152,7 +152,7 @@ def score_text(value: float | None, digits: int = 4) -> str:
 def score_notes(metrics: Metrics, lines: Sequence[ScoreLine]) -> Iterator[str]:
     """What a reader must know to read the table rightly."""
     for output, thresholds in metrics.get("thresholds", {}).items():
-        shown = [f"`{label}` above {figure(value)}" for label, value in list(thresholds.items())[:6]]
+        shown = [f"`{label}` above a probability of {figure(value)}" for label, value in list(thresholds.items())[:6]]
         more = f", and {len(thresholds) - len(shown):,} more" if len(shown) < len(thresholds) else ""
         yield f"{output}: the answer is {', '.join(shown)}{more}"
     if "baselines" in metrics and (

@@ -57,7 +57,7 @@ def test_two_classes_under_a_softmax_are_scored_for_the_positive_one(case):
     found = run.metrics["test"]["y"]
     assert found["Recall"] == pytest.approx(sk.recall_score(test["flag"], answers["y"])) and found["Recall"] < 0.2
     assert found["AUC"] == pytest.approx(sk.roc_auc_score(test["flag"], answers["y.1"]))
-    assert "Recall of `1`" in shown and run.metrics["positive"] == {"y": "1"}
+    assert "Recall (class `1`)" in shown and run.metrics["positive"] == {"y": "1"}
 
 
 @pytest.mark.parametrize("score", ["AUC", "F1Score"])
