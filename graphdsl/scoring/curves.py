@@ -22,7 +22,7 @@ class Ranking:
     @classmethod
     def of(cls, marks: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> Self:
         """`marks` and `probabilities` have a column for each class, and `weights` is by row."""
-        counted = weights > 0
+        counted = weights != 0
         marks, probabilities, weights = marks[counted].T, probabilities[counted].T, weights[counted].astype(float)
         order = np.argsort(-probabilities, axis=1)
         ordered, is_positive = np.take_along_axis(probabilities, order, 1), np.take_along_axis(marks, order, 1) > 0

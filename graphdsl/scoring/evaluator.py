@@ -157,10 +157,15 @@ class Evaluator:
         self, output: Output, target: Target | None, split: Split, only: Container[tuple[str, str]] | None
     ) -> _Meter:
         loss = {"loss": loss_metric(unreduced(output_loss(output)), output.traits, "weights")}
-        unseen = split.unseen_classes(output.name) if target and output.metrics else 0
+        unseen = (
+            split.unseen_classes(output.name)
+            if target and any(it.family == "counts" for it in metrics_of(output))
+            else 0
+        )
         covered = {"coverage": coverage(target)} if target and len(target.quantiles) > 1 else {}
         metrics = loss | output_metrics(output, target, self.model, unseen) | covered
-        return _Meter({name: it for name, it in metrics.items() if only is None or (output.name, name) in only})
+        chosen = {name: it for name, it in metrics.items() if only is None or (output.name, name) in only}
+        return _Meter(chosen, exact=target is None or len(split) * math.prod(target.shape) <= _MOST_RANKED)
 
 
 def has_fitted_threshold(output: Output) -> bool:
@@ -194,32 +199,27 @@ def model_faults() -> Iterator[None]:
 
 
 class _Meter:
-    """One output's scores. It keeps the rows for a curve, which is then exact."""
+    """One output's scores. With `exact`, it keeps the rows for a curve in place of their bins."""
 
-    def __init__(self, metrics: dict[str, Metric]) -> None:
+    def __init__(self, metrics: dict[str, Metric], exact: bool) -> None:
         self._metrics = metrics
-        self._sums = dict.fromkeys(metrics, np.zeros(()))
+        self._sums = {label: np.zeros(()) for label, metric in metrics.items() if not (exact and metric.ranked)}
         self._rows: dict[tuple[int, ...], list[tuple[Tensor, Tensor, Tensor]]] = {
-            tuple(metric.ranked): [] for metric in metrics.values() if metric.ranked
+            metric.ranked: [] for label, metric in metrics.items() if label not in self._sums
         }
-        self._ranked = 0
 
     def add(self, pairs: Pairs) -> None:
-        for label, metric in self._metrics.items():
-            self._sums[label] = self._sums[label] + np.asarray(metric.sums(pairs), float)
-        for classes, rows in list(self._rows.items()):
+        for label, sums in self._sums.items():
+            self._sums[label] = sums + np.asarray(self._metrics[label].sums(pairs), float)
+        for classes, rows in self._rows.items():
             rows.append(ranked_rows(pairs, classes))
-            self._ranked += math.prod(rows[-1][0].shape)
-            if self._ranked > _MOST_RANKED:
-                del self._rows[classes]
 
     def results(self) -> dict[str, float]:
         rankings = {classes: _ranking(rows) for classes, rows in self._rows.items()}
         results: dict[str, Tensor] = {}
         for label, metric in self._metrics.items():
-            sums = self._sums[label]
-            if (ranking := rankings.get(tuple(metric.ranked))) and np.isfinite(sums).all():
-                sums = np.stack([ranking.positives, ranking.negatives])
+            ranking = rankings.get(metric.ranked)
+            sums = np.stack([ranking.positives, ranking.negatives]) if ranking else self._sums[label]
             results |= named_results(label, metric.result(tf.constant(sums)))
         # To the digits that 32-bit answers have, so that 27 right out of 30 is 0.9 exactly.
         return {name: float(f"{float(value):.8g}") for name, value in results.items()}

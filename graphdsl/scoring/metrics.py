@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -32,7 +32,7 @@ _BINS_IN_ALL, _FEWEST_BINS, _MOST_BINS = 2**14, 256, 4096
 class Metric:
     sums: Callable[[Pairs], Tensor]  # of one batch
     result: Callable[[Tensor], Tensor | dict[str, Tensor]]  # from the sums of all, in float64; NaN where undefined
-    ranked: Sequence[int] = ()  # the classes of a metric whose sums are their positives and negatives in order
+    ranked: tuple[int, ...] = ()  # the classes of a metric whose sums are their positives and negatives in order
     stateful: keras.Metric | None = None  # keeps its own sums
 
 
@@ -78,18 +78,7 @@ def make_metric(info: MetricInfo, target: Target, place: Origin, pooled: bool, u
         metric = _of_moments(info, pooled)
     else:
         return _of_keras(info, target)
-    return _only_of_marks(metric) if info.is_of_classes and target.kind in ("numbers", "picture") else metric
-
-
-def _only_of_marks(metric: Metric) -> Metric:
-    """Under a loss for numbers, a metric of classes is undefined unless each of them is 0 or 1."""
-
-    def sums(pairs: Pairs) -> Tensor:
-        own, marks = metric.sums(pairs), pairs.target.for_loss(pairs.values)  # type: ignore[union-attr]
-        is_number = tf.reduce_any((marks != 0) & (marks != 1))
-        return own if pairs.target.labels else tf.where(is_number, math.nan, own)  # type: ignore[union-attr]
-
-    return replace(metric, sums=sums)
+    return metric
 
 
 def _says_yes(info: MetricInfo, pairs: Pairs) -> list[Tensor]:
@@ -230,7 +219,7 @@ def _of_curve(info: MetricInfo, classes: list[int]) -> Metric:
         weights = tf.cast(is_defined, "float64") * np.array(given if len(given) == len(classes) else 1, float)
         return ratio(tf.reduce_sum(weights * by_class), tf.reduce_sum(weights))
 
-    return Metric(sums, result, ranked=classes)
+    return Metric(sums, result, ranked=tuple(classes))
 
 
 def _along_curve(info: MetricInfo, positives: Tensor, negatives: Tensor) -> tuple[Tensor, Tensor]:

@@ -67,8 +67,13 @@ class Pairs:
 
     @cached_property
     def flat_weights(self) -> Tensor:
-        """For each row of `labelled`."""
-        return tf.reshape(self.metric_weights, [-1])
+        """For each row of `labelled`. NaN where a loss of numbers has targets that are not all 0 or 1."""
+        assert self.target is not None
+        weights = tf.reshape(self.metric_weights, [-1])
+        if self.target.labels or self.target.kind == "tags":
+            return weights
+        marks = self.target.for_loss(self.values)
+        return tf.where(tf.reduce_any((marks != 0) & (marks != 1)), math.nan, weights)
 
     @cached_property
     def labelled(self) -> ClassView:

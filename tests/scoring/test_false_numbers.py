@@ -83,6 +83,18 @@ def test_padding_is_neither_scored_nor_guessed(case):
     assert result["guessing"]["y"] == pytest.approx({"loss": np.log(4), "accuracy": 0.25}, abs=0.05)
 
 
+def test_a_metric_of_classes_on_prices_is_undefined(here):
+    node = {
+        "apply": {"Dense": 1},
+        "target": {"number": "price"},
+        "loss": "mae",
+        "metrics": ["accuracy", "AUC", "Recall"],
+    }
+    run = graphdsl.load(one_output(node, train={"epochs": 1})).train(flats(), verbose=False)
+    assert np.isnan([run.metrics["test"]["y"][name] for name in node["metrics"]]).all()
+    assert run.history[[*node["metrics"], "val_accuracy", "val_AUC"]].isna().all(axis=None)
+
+
 def test_void_pixels_count_nowhere(case):
     case("void-pixels")
     result = cli_json("train", "spec.yaml", "-o", "run")
