@@ -7,25 +7,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Self
 
 from graphdsl.core.diagnostics import DataError
-from graphdsl.core.feature import (
-    Answer,
-    Column,
-    Feature,
-    Suggestion,
-    option,
-)
+from graphdsl.core.feature import Answer, Column, Feature, Suggestion, option
 from graphdsl.core.graph import Yaml
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
-from graphdsl.features.base import (
-    Encoder,
-    Masks,
-    RawValues,
-    Tensor,
-    cells,
-    keras_ops,
-    np,
-)
+from graphdsl.features.base import Encoder, Masks, RawValues, Tensor, cells, keras_ops, np
 from graphdsl.features.cell_files import Reading
 
 if TYPE_CHECKING:

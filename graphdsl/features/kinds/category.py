@@ -13,29 +13,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Self
 
 from graphdsl.core.diagnostics import DataError, Diagnostic, Origin, choices_hint, error, listing, warning
-from graphdsl.core.feature import (
-    Answer,
-    Column,
-    Feature,
-    Label,
-    Role,
-    Suggestion,
-    column_count,
-    option,
-)
+from graphdsl.core.feature import Answer, Column, Feature, Label, Role, Suggestion, column_count, option
 from graphdsl.core.graph import UNKNOWN, Shape
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
-from graphdsl.features.base import (
-    Encoder,
-    Masks,
-    RawValues,
-    Tensor,
-    cells,
-    keras_ops,
-    np,
-    word_counts,
-)
+from graphdsl.features.base import Encoder, Masks, RawValues, Tensor, cells, keras_ops, np, word_counts
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.inputs import shifted_ids
 from graphdsl.tables.names import natural_key

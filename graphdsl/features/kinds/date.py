@@ -8,23 +8,11 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import SpecError, error
-from graphdsl.core.feature import (
-    Column,
-    Feature,
-    Role,
-    Suggestion,
-    option,
-)
+from graphdsl.core.feature import Column, Feature, Role, Suggestion, option
 from graphdsl.core.graph import Shape, Yaml
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
-from graphdsl.features.base import (
-    Encoder,
-    LazyModule,
-    Masks,
-    RawValues,
-    np,
-)
+from graphdsl.features.base import Encoder, LazyModule, Masks, RawValues, np
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.kinds.number import SCALED_NUMBERS
 from graphdsl.features.moments import Moments

@@ -10,26 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from graphdsl.core.diagnostics import DataError, SpecError, error, listing
-from graphdsl.core.feature import (
-    Answer,
-    Column,
-    Role,
-    Spread,
-    Suggestion,
-    Template,
-    option,
-)
+from graphdsl.core.feature import Answer, Column, Role, Spread, Suggestion, Template, option
 from graphdsl.core.graph import Input, Yaml
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
-from graphdsl.features.base import (
-    Encoder,
-    LazyModule,
-    RawValues,
-    Tensor,
-    keras_ops,
-    np,
-)
+from graphdsl.features.base import Encoder, LazyModule, RawValues, Tensor, keras_ops, np
 from graphdsl.features.cell_files import FileFeature, Reading
 from graphdsl.features.kinds.array import ClassIds
 

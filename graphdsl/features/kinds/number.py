@@ -7,29 +7,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Self
 
 from graphdsl.core.diagnostics import DataError, SpecError, error
-from graphdsl.core.feature import (
-    Answer,
-    Column,
-    Feature,
-    Role,
-    Spread,
-    Suggestion,
-    column_count,
-    option,
-)
+from graphdsl.core.feature import Answer, Column, Feature, Role, Spread, Suggestion, column_count, option
 from graphdsl.core.graph import Shape, Yaml
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
-from graphdsl.features.base import (
-    Encoder,
-    Masks,
-    OnGap,
-    RawValues,
-    Tensor,
-    cells,
-    keras_ops,
-    np,
-)
+from graphdsl.features.base import Encoder, Masks, OnGap, RawValues, Tensor, cells, keras_ops, np
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.kinds.array import array_encoder
 from graphdsl.features.moments import Moments

@@ -8,28 +8,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from graphdsl.core.feature import (
-    Answer,
-    Column,
-    Feature,
-    Role,
-    Suggestion,
-    option,
-)
+from graphdsl.core.feature import Answer, Column, Feature, Role, Suggestion, option
 from graphdsl.core.graph import UNKNOWN, Shape, Yaml
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
-from graphdsl.features.base import (
-    Encoder,
-    Masks,
-    OnGap,
-    RawValues,
-    Tensor,
-    cells,
-    keras_ops,
-    np,
-    word_counts,
-)
+from graphdsl.features.base import Encoder, Masks, OnGap, RawValues, Tensor, cells, keras_ops, np, word_counts
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.kinds.category import Lookup, vocabulary_of
 from graphdsl.features.kinds.text import coded

@@ -12,28 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from graphdsl.core.config import DataConfig, Files
-from graphdsl.core.feature import (
-    Answer,
-    Column,
-    Feature,
-    Role,
-    Suggestion,
-    Template,
-    option,
-)
+from graphdsl.core.feature import Answer, Column, Feature, Role, Suggestion, Template, option
 from graphdsl.core.graph import UNKNOWN, Shape, Yaml
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
-from graphdsl.features.base import (
-    Encoder,
-    Lost,
-    Masks,
-    RawValues,
-    cells,
-    np,
-    usual_length,
-    word_counts,
-)
+from graphdsl.features.base import Encoder, Lost, Masks, RawValues, cells, np, usual_length, word_counts
 from graphdsl.features.cell_files import TEMPLATE_MEANING, BadFile, File, Reading, decoded_files, files_of
 
 if TYPE_CHECKING:
