@@ -135,6 +135,7 @@ class Feature(Frozen):
     name: ClassVar[str]  # its key in a spec
     suffixes: ClassVar[frozenset[str]] = frozenset()  # of the files that it reads, one for each row
     is_window: ClassVar[bool] = False  # whether it reads other rows than its own, in order of time
+    is_for_steps: ClassVar[bool] = False  # whether a `window` or a `sequence` may `read` it at each step
 
     origin: Origin = field(compare=False)
 
@@ -145,6 +146,10 @@ class Feature(Frozen):
     def for_role(self, role: Role) -> Self:
         """Fill in the defaults that depend on the role, or raise SpecError for options that do not go together."""
         return self
+
+    def split_up(self) -> tuple[Self, ...]:
+        """The features that it stands for in an input's `read`."""
+        return (self,)
 
     def for_data(self, config: DataConfig) -> Self:
         """Settle what an option means for this source of rows."""
@@ -250,7 +255,11 @@ def either(*schemas: Schema) -> Schema:
     return merged | {"type": list(_flattened([schema["type"] for schema in schemas]))}
 
 
+STEP_FEATURES: dict[str, Schema] = {}  # by name; `features.kinds` fills it in
+
 _SCHEMAS: dict[object, Schema] = {
+    Feature: {"type": "object", "properties": STEP_FEATURES, "additionalProperties": False}
+    | {"minProperties": 1, "maxProperties": 1},
     Label: {"type": SCALARS},
     Column: {"type": SCALARS},
     Template: {"type": "string", "minLength": 1},
@@ -273,7 +282,7 @@ def _schema(hint: object) -> Schema:
     listed = {"type": "array", "items": (item := _schema(parts[0])), "minItems": 1}
     if parts[-1] is not Ellipsis:
         return listed | {"minItems": len(parts), "maxItems": len(parts)}
-    is_name = parts[0] in (Label, Column) or get_origin(parts[0]) is Literal
+    is_name = parts[0] in (Label, Column, Feature) or get_origin(parts[0]) is Literal
     return either(item, listed) if is_name else listed  # one name needs no brackets
 
 

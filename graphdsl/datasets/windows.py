@@ -54,8 +54,8 @@ class Windows:
         return inside & (barred[last + 1] == barred[first])
 
     def members(self, indices: np.ndarray, offsets: range) -> np.ndarray:
-        """The rows of these rows' windows, which must be complete, as (rows, length)."""
-        return self._order[self._rank[indices, None] + np.array(offsets)]
+        """The rows of these rows' windows, which must be complete, end to end."""
+        return self._order[self._rank[indices, None] + np.array(offsets)].reshape(-1)
 
     def covered(self, indices: np.ndarray, offsets: range) -> np.ndarray:
         """Each row that lies in any of these rows' windows, once."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from graphdsl import catalog
 from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, choices_hint, error, listing
-from graphdsl.core.feature import SCALARS, Feature, Role, Schema
+from graphdsl.core.feature import SCALARS, STEP_FEATURES, Feature, Role, Schema
 from graphdsl.core.graph import UNKNOWN, Graph, Input, Node, Obj, Output, Ref, Scope, Threshold, Value, find
 from graphdsl.core.losses import MINIMIZE, PINBALL, Loss, describe_loss
 from graphdsl.features.kinds import FEATURES
@@ -109,7 +109,7 @@ class ModelReader:
             namespace.flows[name] = self.assembly.add_broken([Ref(identity)], Scope(name, "node"), origin)
             return Input(identity, name, (UNKNOWN,), None, (), origin)
         namespace.flows[name] = Flow((Ref(identity),))
-        read = tuple(filter(None, features))
+        read = tuple(part for feature in filter(None, features) for part in feature.split_up())
         return Input(identity, name, body.setting("shape"), body.setting("dtype"), read, origin)
 
     def output(self, name: str, node: Written, ref: Ref) -> Output:
@@ -147,13 +147,15 @@ def _read_feature(written: Placed, role: Role) -> Feature:
         if choices and len(given.value.keys() & choices) != 1:
             needs = f"one of {listing(choices)}" if len(choices) > 1 else f"`{choices[0]}`"
             raise SpecError(error("missing-key", f"`{name}` needs {needs}", origin))
-    values = {options[key].field: _option_value(item, options[key].schema) for key, item in given.value.items()}
+    values = {options[key].field: _option_value(item, options[key].schema, role) for key, item in given.value.items()}
     return FEATURES[name](origin=origin, **values).for_role(role)
 
 
-def _option_value(written: Placed, schema: Schema) -> Value:
+def _option_value(written: Placed, schema: Schema, role: Role) -> Value | Feature:
     if "items" in schema:
-        return tuple(_option_value(item, schema["items"]) for item in written.items())
+        return tuple(_option_value(item, schema["items"], role) for item in written.items())
+    if schema.get("properties") is STEP_FEATURES:
+        return _read_feature(written, role)
     if schema.get("type") == SCALARS:
         return written.text()
     return float(written.value) if schema.get("type") == "number" else written.value

@@ -69,3 +69,13 @@ def test_several_series_without_a_group_are_refused():
 def test_a_part_too_short_for_its_windows_is_an_error():
     found = fault(forecast(ahead=5), {"t": np.arange(30), "v": np.arange(30)})
     assert found.message.startswith("none of the 3 validation rows has a whole window")
+
+
+def test_a_window_reads_each_step_as_its_features_read_a_row():
+    days = pd.date_range("2020-01-01", periods=30)
+    table = {"t": days, "v": np.arange(30.0), "kind": list("abc") * 10}
+    read = [{"number": "v"}, {"category": "kind"}, {"date": {"column": "t", "parts": ["weekday"]}}]
+    data = {"split": {"time": "t"}, "validation": 0, "test": 0}
+    rows = inputs(prepare(spec_of(read, None, data), table).train)
+    windows = inputs(prepare(spec_of({"window": {"read": read, "length": 4}}, None, data), table).train)
+    np.testing.assert_allclose(windows, np.stack([rows[at : at + 4] for at in range(27)]), atol=1e-6)

@@ -61,7 +61,7 @@ def test_windows_are_raw_values_both_ways(tmp_path, suffix):
     model, features, derive = samples.untrained(samples.WINDOWS)
     path = export(model, features, derive, tmp_path / f"model{suffix}").path
     past = samples.table()[["area", "seen"]].to_numpy()[:12].reshape(3, 4, 2)
-    given, target = features.inputs["past"].encoders[0], features.targets["ahead"].source
+    given, target = features.inputs["past"].encoders[0].step, features.targets["ahead"].source.step
     scaled = np.array(model({"past": (past - given.centre) / given.spread})["ahead"], float)
     expected = scaled * target.spread + target.centre
     np.testing.assert_allclose(answers(path, {"past": past})["ahead"], expected, rtol=0, atol=1e-3)

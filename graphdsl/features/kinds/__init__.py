@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphdsl.core.config import DataConfig, Files
-from graphdsl.core.feature import Feature, Schema, either
+from graphdsl.core.feature import STEP_FEATURES, Feature, Schema, either
 from graphdsl.features.base import Encoder
 from graphdsl.features.cell_files import FileFeature
 from graphdsl.features.inputs import InputCopy
-from graphdsl.features.kinds import array, audio, category, date, image, number, tags, text
+from graphdsl.features.kinds import array, audio, category, date, image, number, tags, text, window
 
 # Each kind with the encoders that it may give. `init` offers a column to the later, more particular, kinds first.
 _BUILT_IN: dict[type[Feature], tuple[type[Encoder], ...]] = {
@@ -22,7 +22,7 @@ _BUILT_IN: dict[type[Feature], tuple[type[Encoder], ...]] = {
     image.Image: (image.ImageEncoder, image.MaskEncoder, image.BinaryMaskEncoder),
     audio.Audio: (audio.AudioEncoder,),
     array.Array: (array.ArrayEncoder, array.IdsEncoder),
-    number.Window: (number.WindowEncoder,),
+    window.Window: (window.WindowEncoder,),
     InputCopy: (),
 }
 
@@ -36,6 +36,7 @@ def _schema(kind: type[Feature]) -> Schema:
 
 FEATURES = {kind.name: kind for kind in _BUILT_IN}
 FEATURE_SCHEMAS = {name: _schema(kind) for name, kind in FEATURES.items()}
+STEP_FEATURES.update({name: FEATURE_SCHEMAS[name] for name, kind in FEATURES.items() if kind.is_for_steps})
 ENCODERS = {encoder.kind: encoder for encoders in _BUILT_IN.values() for encoder in encoders}
 
 _BUILT_IN_NAMES = frozenset((*FEATURES, *ENCODERS))

@@ -41,6 +41,7 @@ class Category(Feature):
     """One of a set of values, one-hot or as an id."""
 
     name = "category"
+    is_for_steps = True
 
     columns: tuple[Column, ...] = option("Column names; `a..b` is every column from a to b.")
     as_: Literal["one_hot", "index"] = option("One-hot vectors, or ids for an Embedding.", "one_hot")

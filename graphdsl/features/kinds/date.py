@@ -43,6 +43,7 @@ class Date(Feature):
     """Cyclic and linear parts of a date."""
 
     name = "date"
+    is_for_steps = True
 
     column: Column = option("A column's name.")
     format: str | None = option("A strptime format, such as %d/%m/%Y.", None)

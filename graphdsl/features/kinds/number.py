@@ -1,4 +1,4 @@
-"""`number` and `window`: floats, filled and scaled."""
+"""`number`: floats, filled and scaled."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Self
 
-from graphdsl.core.diagnostics import DataError, SpecError, error
+from graphdsl.core.diagnostics import DataError
 from graphdsl.core.feature import Answer, Column, Feature, Role, Spread, Suggestion, column_count, option
-from graphdsl.core.graph import Shape, Yaml
+from graphdsl.core.graph import Shape
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
 from graphdsl.features.base import Encoder, Masks, OnGap, RawValues, Tensor, cells, keras_ops, np
@@ -33,9 +33,15 @@ Missing = Literal["median", "mean", "drop", "error"] | float
 SCALED_NUMBERS = "scaled numbers", "read it as `category: {columns: COLUMN, as: index}`, or with `scale: none`"
 
 
-class _Scaled(Feature):
+class Number(Feature):
+    """A float per column."""
+
+    name = "number"
+    is_for_steps = True
+
     columns: tuple[Column, ...] = option("Column names; `a..b` is every column from a to b.")
     scale: Scale = option("How values are scaled, by statistics of the training rows.", "standard")
+    missing: Missing = option("What an empty cell becomes.", "median")
 
     def for_role(self, role: Role) -> Self:
         return self.unscaled() if role == "target" and "scale" not in self.origin.arg_spans else self
@@ -49,14 +55,6 @@ class _Scaled(Feature):
     @property
     def not_ids(self) -> tuple[str, str] | None:
         return None if self.scale == "none" else SCALED_NUMBERS
-
-
-class Number(_Scaled):
-    """A float per column."""
-
-    name = "number"
-
-    missing: Missing = option("What an empty cell becomes.", "median")
 
     def shape(self, role: Role, labels: Labels | None = None) -> Shape:
         return (column_count(self.columns),)
@@ -80,30 +78,6 @@ class Number(_Scaled):
     def suggest(cls, columns: Sequence[ColumnProfile]) -> list[Suggestion]:
         names = columns[0].rows.contract(column.name for column in columns)
         return [Suggestion({"columns": names, "scale": "standard"})]
-
-
-class Window(_Scaled):
-    """Consecutive rows of a time series."""
-
-    name = "window"
-    is_window = True
-
-    length: int = option("How many rows.", 1)
-    ahead: int = option("For a target: how many rows on it starts.", 1)
-
-    def for_role(self, role: Role) -> Self:
-        if role == "input" and "ahead" in self.origin.arg_spans:
-            hint = "an input is the rows up to now; put `ahead` on the target"
-            raise SpecError(error("bad-value", "an input cannot look `ahead`", self.origin.at("ahead"), hint))
-        return super().for_role(role)
-
-    def shape(self, role: Role, labels: Labels | None = None) -> Shape:
-        width = column_count(self.columns)
-        return (width,) if role == "target" and self.length == 1 else (self.length, width)
-
-    def encoder(self, slot: Slot, rows: Rows) -> Encoder:
-        columns, ahead = rows.expand(self.columns, self.origin), self.ahead if slot.role == "target" else None
-        return WindowEncoder(columns=columns, scale=self.scale, length=self.length, ahead=ahead)
 
 
 class NumberEncoder(Encoder):
@@ -145,7 +119,7 @@ class NumberEncoder(Encoder):
 
     @property
     def takes_columns(self) -> bool:
-        return self.offsets is None
+        return True
 
     def on_gap(self, role: str) -> OnGap:
         if self.missing == "drop" or self.missing == "error":
@@ -220,29 +194,3 @@ class NumberEncoder(Encoder):
             middle = np.where(middle == 0, 1, middle)
             spread = middle / 2
         return middle + spread * random.uniform(-1, 1, shape)
-
-
-class WindowEncoder(NumberEncoder):
-    """Reads and learns from single rows. `parse` and `truth` take them gathered, as (rows, length, columns)."""
-
-    kind = "window"
-
-    length: int
-    ahead: int | None = None  # a target's
-
-    @property
-    def offsets(self) -> range:
-        return range(1 - self.length, 1) if self.ahead is None else range(self.ahead, self.ahead + self.length)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return super().shape if self.ahead is not None and self.length == 1 else (self.length, len(self.columns))
-
-    def parse(self, raw: RawValues) -> np.ndarray:
-        return super().parse(raw).reshape(-1, *self.shape)
-
-    def truth(self, raw: RawValues) -> np.ndarray:
-        return super().truth(raw).reshape(-1, *self.shape)
-
-    def describe(self) -> dict[str, Yaml]:
-        return {"holds": "the raw values of the last rows, oldest first; NaN where one is missing"}
