@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from graphdsl.analysis import Analysis, KerasFindings, analyse, data_slots
-from graphdsl.core.config import Definition
+from graphdsl.core.config import Data, Definition
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, tidied
 from graphdsl.core.graph import DataSizes, Graph, Obj, find
 from graphdsl.tables.machine import memory_limit
 
 if TYPE_CHECKING:
     from graphdsl.datasets.dataset import Dataset
+    from graphdsl.datasets.lineage import Lineage
 
 
 _BYTES_PER_WEIGHT = 4
@@ -55,12 +56,12 @@ def buildable(checked: Checked, data: object = None) -> Checked:
     return checked
 
 
-def read_data(checked: Checked, data: object = None) -> Dataset:
+def read_data(checked: Checked, data: Data | None = None, lineage: Lineage | None = None) -> Dataset:
     """The spec's rows, read as its inputs and targets ask."""
     from graphdsl.datasets.dataset import read_dataset
 
     definition = checked.definition
-    return read_dataset(definition.data, data_slots(definition, checked.analysis), data, definition.train.seed)
+    return read_dataset(definition.data, data_slots(definition, checked.analysis), data, definition.train.seed, lineage)
 
 
 def _with_keras(checked: Checked, sizes: DataSizes | None) -> Checked:

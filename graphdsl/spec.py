@@ -136,7 +136,7 @@ class Spec:
             output: The run's folder. By default, the first free one of `runs/NAME`, `runs/NAME-2`, ...
             resume: Whether to go on with an unfinished run. A run that does not exist yet is started.
             folds: Also cross-validate, with this many folds.
-            weights: A `.keras`, `.h5` or `.weights.h5` file to start from.
+            weights: A run or its `model.keras` to go on from, or any `.keras`, `.h5` or `.weights.h5` file.
             devices: How many local devices share each batch.
             verbose: Whether to show progress on standard error.
 

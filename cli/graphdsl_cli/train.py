@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 @click.option("--folds", type=click.IntRange(min=2), metavar="K", help="Also cross-validate on the non-test rows.")
 @click.option(
     "--weights",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Start from the weights of a saved Keras model.",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="RUN|FILE",
+    help="Start from a run, with its features, or from a saved Keras model.",
 )
 @click.option("--devices", type=click.IntRange(min=1), default=1, metavar="N", help="Share each batch among N devices.")
 @click.option("--baselines", is_flag=True, help="Also score a linear model and gradient boosting.")

@@ -25,6 +25,9 @@ def data_slots(definition: Definition, analysis: Analysis) -> tuple[Slot, ...]:
     graph = definition.graph
     groups, limits = _groups(graph, analysis), _id_limits(graph, analysis)
     outputs = {output.name: output for output in graph.outputs}
+    reached = {node.id: frozenset({node.name}) for node in graph.inputs}
+    for call in graph.calls:
+        reached[call.id] = frozenset().union(*(reached[ref.call] for ref in call.refs))
 
     def completed(slot: Slot) -> Slot:
         if slot.role == "input":
@@ -32,7 +35,7 @@ def data_slots(definition: Definition, analysis: Analysis) -> tuple[Slot, ...]:
         shape = analysis.shape(outputs[slot.node].ref)
         if shape == () and needs_last_axis(outputs[slot.node]):
             shape = (1,)
-        return replace(slot, shape=None if shape is UNKNOWN else shape)
+        return replace(slot, shape=None if shape is UNKNOWN else shape, inputs=reached[outputs[slot.node].ref.call])
 
     return tuple(map(completed, declared_slots(graph)))
 

@@ -152,10 +152,13 @@ class ColumnStore:
         """Hash each row's values for one feature, the content of its files included. A missing target gives 0."""
         if key not in self._hashes:
             present = np.flatnonzero(~self.lacking.get(key, np.zeros(len(self.rows), bool)))
-            found = on_all_cores(partial(value_hashes, words=self._stores[key].word_hashes), self.pieces(key, present))
+            found = on_all_cores(partial(value_hashes, words=self.word_hashes(key)), self.pieces(key, present))
             self._hashes[key] = np.zeros(len(self.rows), np.uint64)
             self._hashes[key][present] = np.concatenate([np.zeros(0, np.uint64), *found])
         return self._hashes[key]
+
+    def word_hashes(self, key: str) -> np.ndarray:
+        return self._stores[key].word_hashes
 
     def raw_values(self, key: str, indices: np.ndarray) -> RawValues:
         """What `parse` takes for these rows: for a window, each row's neighbours."""

@@ -19,6 +19,9 @@ What = Literal[
     "unknown class",
     "rare class",
     "no window",
+    "copy",
+    "shared group",
+    "trained",
     "gap",
     "short history",
     "cut",
@@ -35,6 +38,10 @@ _ACTIONS: dict[What, str] = {
     "unknown class": "of a class that training did not see, and counted as wrong",
     "rare class": "of a class below `min_count`, and left out",
     "no window": "without a whole window, and left out",
+    # These name a split where the others name a column.
+    "copy": "with a copy in another split, and left out",
+    "shared group": "of a group that another split has, and left out",
+    "trained": "that the weights were trained on, and left out",
     # `predict` leaves no row out.
     "gap": "missing, and given empty answers",
     "short history": "without a whole window, and given empty answers",

@@ -13,16 +13,19 @@ import numpy as np
 from graphdsl.core.config import Data, DataConfig
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error
 from graphdsl.core.slots import Slot
-from graphdsl.datasets import partitioning
 from graphdsl.datasets.column_store import ColumnStore, read_store, weight_needs
+from graphdsl.datasets.copies import find_copies
 from graphdsl.datasets.counts import Count, Tally
-from graphdsl.datasets.partitioning import Partition
-from graphdsl.datasets.row_hashes import combined, identical_rows, shared_groups
+from graphdsl.datasets.identity import Identity
+from graphdsl.datasets.lineage import Lineage, TrainedRows
+from graphdsl.datasets.partitioning import Partition, Partitioner
+from graphdsl.datasets.row_hashes import combined
 from graphdsl.datasets.selection import Selection
 from graphdsl.datasets.split import Split, splits_of
-from graphdsl.datasets.value_checks import check_values, leaking_inputs, unknown_classes
+from graphdsl.datasets.target_leaks import leaking_inputs
+from graphdsl.datasets.value_checks import check_values, unknown_classes
 from graphdsl.features.cell_files import Reading
-from graphdsl.features.fitting import bind, fit_encoders, keyed_features, plan_encoders
+from graphdsl.features.fitting import bind, fit_encoders, keyed_features, plan_encoders, raise_any
 from graphdsl.features.preprocessor import Layout, Preprocessor
 from graphdsl.tables import formulas
 from graphdsl.tables.machine import memory_budget
@@ -41,11 +44,13 @@ class Prepared:
     diagnostics: tuple[Diagnostic, ...]  # warnings
 
 
-def read_dataset(config: DataConfig, slots: Sequence[Slot], data: Data | None = None, seed: int = 0) -> Dataset:
-    """`data` replaces the spec's source or its folder: a path, a list of paths, a DataFrame or a dict of arrays."""
+def read_dataset(
+    config: DataConfig, slots: Sequence[Slot], data: Data | None = None, seed: int = 0, lineage: Lineage | None = None
+) -> Dataset:
+    """`data` replaces the spec's source or its folder. `lineage` is that of the weights to start from."""
     tally = Tally()
     head, rest = _head_of(config, read_chunks(config, _needs(slots), data, tally.refused))
-    return Dataset(config, slots, seed if config.seed is None else config.seed, _Read(data, head, rest, tally))
+    return Dataset(config, slots, seed if config.seed is None else config.seed, _Read(data, head, rest, tally), lineage)
 
 
 def _needs(slots: Sequence[Slot]) -> list[Need]:
@@ -75,13 +80,17 @@ def _head_of(config: DataConfig, chunks: Iterator[Rows]) -> tuple[Rows, Iterator
 class Dataset:
     """Indices count the rows that are held, which leaves out those that `where` refuses or that have no target."""
 
-    def __init__(self, config: DataConfig, slots: Sequence[Slot], seed: int, read: _Read) -> None:
-        self.config, self.slots, self.seed = config, slots, seed
+    def __init__(
+        self, config: DataConfig, slots: Sequence[Slot], seed: int, read: _Read, lineage: Lineage | None = None
+    ) -> None:
+        self.config, self.slots, self.seed, self.lineage = config, slots, seed, lineage
         self._read = read
         self._layout = Layout(read.head.names, formulas.usual_formats(config, read.head))
         meant = [replace(slot, features=tuple(part.for_data(config) for part in slot.features)) for slot in slots]
-        chunks = itertools.chain([read.head], read.rest or ())
-        self._store = read_store(config, plan_encoders(meant, read.head), slots, chunks, Reading(cached=True))
+        planned, chunks = plan_encoders(meant, read.head), itertools.chain([read.head], read.rest or ())
+        raise_any(list(leaking_inputs(config, slots, planned, read.head.names)))
+        self._store = read_store(config, planned, slots, chunks, Reading(cached=True))
+        self._identity = Identity(self._store)
 
     def __len__(self) -> int:
         return len(self._store.rows)
@@ -96,17 +105,23 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with any value that reaches the model, the pixels of an image file included."""
-        digest = hashlib.sha256(self._hashes.data)
-        for weights in self._store.sample_weights.values():
-            digest.update(weights.data)
-        for indices in (self.split.train, self.split.validation, self.split.test):
-            digest.update(indices.astype(np.int64).tobytes() + b"\0")
+        return self.fingerprint_of(self.split)
+
+    def fingerprint_of(self, split: Partition) -> str:
+        """A digest that changes with any value that reaches the model from these rows, an image's pixels included."""
+        splits, store = (split.train, split.validation, split.test), self._store
+        used = np.zeros(len(self), bool)
+        used[np.concatenate(splits)] = True
+        used |= store.windows is not None  # any row may be history
+        digest, numbers = hashlib.sha256(combined(map(store.hashes, store.encoders))[used].data), np.cumsum(used) - 1
+        for weights in store.sample_weights.values():
+            digest.update(weights[used].data)
+        for indices in splits:
+            digest.update(numbers[indices].astype(np.int64).tobytes() + b"\0")
         return digest.hexdigest()
 
-    @cached_property
-    def _hashes(self) -> np.ndarray:
-        return combined(map(self._store.hashes, self._store.encoders))
+    def training_rows(self, split: Partition) -> TrainedRows:
+        return TrainedRows.of(self._identity, split.train)
 
     def place(self, index: int) -> Span:
         return self.rows.span(index)
@@ -118,14 +133,17 @@ class Dataset:
         return {name: "" if cell is None else str(cell) for name, cell in values.items() if not isinstance(cell, bytes)}
 
     @cached_property
+    def partitioner(self) -> Partitioner:
+        trained = self.lineage.trained_among(self._identity, self.rows, self._copies) if self.lineage else None
+        return Partitioner(self.config, self.rows, self.seed, self._classes(), self._copies, trained)
+
+    @cached_property
     def split(self) -> Partition:
-        return partitioning.split(self.config, self.rows, self.seed, self._classes)
+        return self.partitioner.split()
 
-    def folds(self, count: int) -> list[Partition]:
-        return partitioning.folds(self.config, self.rows, self.split, count, self.seed, self._classes)
-
-    def scored_fold(self, fold: Partition, share: float) -> Partition:
-        return partitioning.scored_fold(self.config, self.rows, fold, share, self.seed, self._classes)
+    @cached_property
+    def _copies(self) -> np.ndarray | None:
+        return find_copies(self._identity)
 
     def for_slots(self, slots: Sequence[Slot], config: DataConfig | None = None) -> Dataset:
         """The same data under another trial's slots, and perhaps its `data` section, with no needless reading."""
@@ -134,25 +152,33 @@ class Dataset:
             return self
         columns = {need.column for need in _needs(slots)}
         if config == self.config and self._read.rest is None and all(map(self._read.head.covers, columns)):
-            return Dataset(config, slots, self.seed, self._read)
-        return read_dataset(config, slots, self._read.data, self.seed)
+            other = Dataset(config, slots, self.seed, self._read)
+        else:
+            other = read_dataset(config, slots, self._read.data, self.seed)
+        if np.array_equal(other.rows.positions, self.rows.positions):
+            other._copies = self._copies  # other columns would show other copies, and trials need one split
+        return other
 
     def prepare(self, split: Partition | None = None) -> Prepared:
         """Fit the features to the training rows alone, and check every split against them."""
         split, tally = split or self.split, Tally()
         store, layout = self._store, self._layout
         if self.config.derive and self._read.rest is None:
-            layout = replace(layout, counts=formulas.learn_counts(self.config, self.rows.take(split.train)))
+            counted = formulas.learn_counts(self.config, self.rows.take(split.train))
+            earlier = self.lineage.preprocessor.layout.counts if self.lineage else {}
+            layout = replace(layout, counts={column: earlier.get(column, counted[column]) for column in counted})
             if layout.counts:
                 rows = formulas.derived(self.config, self.rows, layout.counts)
                 store = ColumnStore(
                     self.config, store.encoders, self.slots, [rows], Reading(cached=True), keep_all=True
                 )
         selection = self._select(store, split, tally)
-        usable, training = selection.rows, selection.rows["training"]
+        training = selection.rows["training"]
         fitted = fit_encoders(
             self.slots, store.encoders, lambda key: store.training_values(key, selection.having(key, training))
         )
+        if self.lineage:
+            fitted = self.lineage.resumed(self.slots, store.encoders, fitted)
         origins = {key: feature.origin for key, (_, feature) in keyed_features(self.slots).items()}
         doubts = (found for key, encoder in fitted.items() for found in encoder.warnings(origins[key]))
         warnings = [*self.rows.warnings, *doubts, *unknown_classes(fitted, selection, tally)]
@@ -160,14 +186,9 @@ class Dataset:
             preprocessor = Preprocessor(*bind(self.slots, fitted), layout)
         except DataError as fault:  # a warning may be its cause, such as a class that training lacks
             raise DataError(*fault.diagnostics, *warnings) from None
-        warnings += leaking_inputs(preprocessor, self.config, origins)
         check_values(preprocessor, selection, tally)
-        if not store.windows and (identical := identical_rows(self._hashes, self.rows, Partition(*usable.values()))):
-            warnings.append(identical)
-        if self.config.group and not self.config.time and any(file.role != "main" for file in self.rows.files):
-            warnings += shared_groups(self.config.group, self.rows, split)
         train, validation, test = splits_of(preprocessor, selection)
-        counts = (*self._read.tally.counts(), *self._store.tally.counts(), *tally.counts())
+        counts = (*self._read.tally.counts(), *self._store.tally.counts(), *split.left_out, *tally.counts())
         return Prepared(preprocessor, train, validation, test, counts, tuple(warnings))
 
     def _select(self, store: ColumnStore, split: Partition, tally: Tally) -> Selection:
@@ -184,7 +205,6 @@ class Dataset:
                 raise DataError(error("too-few-rows", message, feature.origin, hint))
         return selection
 
-    @cached_property
     def _classes(self) -> np.ndarray | None:
         """The first target's classes, to stratify on. Rows that lack it are a class of their own."""
         store = self._store

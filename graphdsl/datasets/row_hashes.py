@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import reduce
 
 import numpy as np
 
-from graphdsl.core.diagnostics import Diagnostic, warning
-from graphdsl.datasets.partitioning import Partition
 from graphdsl.features.base import RawValues
-from graphdsl.tables.cells import labels
-from graphdsl.tables.rows import Rows
 
 _BLOCK_BYTES = 1 << 20
 _SPREADER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses no bits
@@ -61,33 +57,3 @@ def mixed(values: np.ndarray) -> np.ndarray:
 def combined(hashes: Iterable[np.ndarray]) -> np.ndarray:
     """One hash for each row from several, whose order counts."""
     return reduce(lambda total, more: total * _SPREADER + more, hashes)
-
-
-def identical_rows(hashes: np.ndarray, rows: Rows, split: Partition) -> Diagnostic | None:
-    """A warning if rows that are scored are also trained on."""
-    known = np.sort(hashes[split.train])
-    repeats = {}
-    for part, indices in (("test", split.test), ("validation", split.validation)):
-        scored = np.sort(hashes[indices])  # in order, the search stays in the processor's cache
-        shared = scored[known[np.searchsorted(known, scored).clip(max=len(known) - 1)] == scored]
-        if len(shared):
-            one = indices[np.argmax(hashes[indices] == shared[0])]
-            repeats[f"{len(shared):,} of {len(indices):,} {part} rows"] = int(one)
-    if not repeats:
-        return None
-    example = next(iter(repeats.values()))
-    twin = split.train[np.argmax(hashes[split.train] == hashes[example])]
-    message = (
-        f"{' and '.join(repeats)} are identical to a training row, which can flatter the scores; "
-        f"row {rows.positions[example]} repeats row {rows.positions[twin]} of {rows.file_of(twin).name}"
-    )
-    hint = "if they are copies, remove them or keep them together with `split: {group: COLUMN}`"
-    return warning("identical-rows", message, rows.span(example), hint)
-
-
-def shared_groups(column: str, rows: Rows, split: Partition) -> Iterator[Diagnostic]:
-    """A split keeps groups whole, but a source of its own for `test` or `validation` may hold any."""
-    groups, scored = labels(rows, column).codes, np.append(split.test, split.validation)
-    if (shared := scored[np.isin(groups[scored], groups[split.train])]).size:
-        message = f"{len(shared):,} test or validation rows have a `{column}` that training has too"
-        yield warning("shared-groups", message, rows.span(shared[0], column), "keep each group in one source")

@@ -5,20 +5,17 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from graphdsl.core.config import DataConfig
-from graphdsl.core.diagnostics import DataError, Diagnostic, Origin, Span, error, listing, warning
+from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error, listing, warning
 from graphdsl.datasets.counts import Tally
 from graphdsl.datasets.selection import Selection
 from graphdsl.features.base import Encoder, RawValues, word_counts
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.tables.cells import label_of
-from graphdsl.tables.formulas import made_from
-from graphdsl.tables.names import Names, Need
 from graphdsl.tables.rows import Rows
 
 
@@ -132,32 +129,3 @@ def _difference(word: str, twin: str) -> str:
     if twin in word:
         return f"by `{word.replace(twin, '', 1)}`"
     return f"by `{twin.replace(word, '', 1)}`" if word in twin else "in case or punctuation"
-
-
-def leaking_inputs(
-    preprocessor: Preprocessor, config: DataConfig, origins: Mapping[str, Origin]
-) -> Iterator[Diagnostic]:
-    """Warns where the inputs hold every column that a target is made from. A window to predict lies ahead."""
-    key_of = Names(preprocessor.layout.header, "").key
-
-    def sources(column: str) -> set[str]:
-        return {key_of(need.column) for need in made_from(config, [Need(column)])}
-
-    def columns_of(encoder: Encoder) -> tuple[str, ...]:
-        return encoder.columns if encoder.per_column else ()
-
-    inputs = preprocessor.input_encoders
-    targets = (encoder for encoder in preprocessor.target_encoders.values() if not encoder.offsets)
-    answers = {key_of(column): sources(column) for encoder in targets for column in columns_of(encoder)}
-    plain = all(encoder.per_column and not encoder.offsets for encoder in inputs.values())
-    if plain and all(key_of(column) in answers for encoder in inputs.values() for column in encoder.columns):
-        return  # inputs of nothing but targets are meant so, as in an autoencoder
-    read = {(key, column): sources(column) for key, encoder in inputs.items() for column in columns_of(encoder)}
-    known = set().union(*read.values())
-    given_away = set().union(*(needed for needed in answers.values() if needed <= known))
-    for key in inputs:
-        if leaking := [column for (reader, column), used in read.items() if reader == key and used & given_away]:
-            node = key.rpartition(".")[0]
-            message = f"`{node}` reads {listing(leaking)}, from which the target follows, so the scores mean nothing"
-            hint = "leave out the target and what is derived with it; a range `a..b` takes in every column between"
-            yield warning("leaking-column", message, origins[key], hint)

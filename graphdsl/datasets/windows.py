@@ -53,6 +53,12 @@ class Windows:
         barred = np.concatenate([[0], np.cumsum(~allowed[self._order])])
         return inside & (barred[last + 1] == barred[first])
 
+    def sums(self, values: np.ndarray, offsets: range) -> np.ndarray:
+        """Add up `values` over each row's window. A row whose window is not complete has only its own."""
+        totals = np.concatenate([np.zeros(1, values.dtype), np.cumsum(values[self._order])])
+        first, last = ((self._rank + end).clip(0, len(values)) for end in (offsets[0], offsets[-1] + 1))
+        return np.where(self.complete(offsets), totals[last] - totals[first], values)
+
     def members(self, indices: np.ndarray, offsets: range) -> np.ndarray:
         """The rows of these rows' windows, which must be complete, end to end."""
         return self._order[self._rank[indices, None] + np.array(offsets)].reshape(-1)

@@ -117,6 +117,9 @@ class Encoder(Frozen, ABC):
     answer: ClassVar[Answer] = "numbers"  # what a prediction is, where this is a target
     opens_files: ClassVar[bool] = False  # whether `read` may, and so must take its rows in order
     has_vocabulary: ClassVar[bool] = False  # whether `unseen` can find anything
+    always_fitted: ClassVar[
+        tuple[str, ...]
+    ] = ()  # fields that `fit` decides, though it may leave them at their defaults
     per_column: ClassVar[bool] = False  # whether the parsed array's last axis has one value for each column
 
     columns: tuple[str, ...]

@@ -13,7 +13,7 @@ from typing import Literal, get_args
 from graphdsl.core.diagnostics import Span, SpecError, error
 from graphdsl.runs.folder import RECORD, RUNS, can_be_resumed, is_run, reading
 
-FORMAT = 1
+FORMAT = 2
 
 Status = Literal["training", "interrupted", "finished"]
 

@@ -17,12 +17,13 @@ from graphdsl.core.config import Data, Definition
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, listing
 from graphdsl.core.writing import write_source
 from graphdsl.datasets.counts import total_counts
+from graphdsl.datasets.lineage import Lineage
 from graphdsl.features.kinds import plugin_features
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.language import read_spec
 from graphdsl.runs import folder
 from graphdsl.runs.record import Record, read_record
-from graphdsl.runs.run_files import open_checked, read_features, read_metrics, read_splits
+from graphdsl.runs.run_files import open_checked, read_features, read_lineage, read_metrics, read_splits
 from graphdsl.runs.saved_spec import refuse_other_data
 from graphdsl.scoring.summary import Metrics, Scores
 from graphdsl.serving.pipeline import Evaluation, Pipeline
@@ -201,7 +202,9 @@ class Run:
         hint = "name the rows to score"
         if self.definition.data.test == 0:
             raise DataError(error("no-data", f"`{self.path}` has no test rows", Span(str(self.path)), hint))
-        dataset = read_data(check(self.definition))
+        own = read_lineage(self._folder / folder.MODEL)
+        earlier = Lineage(self.preprocessor, own.trained[:-1] if own and own.trained else ())
+        dataset = read_data(check(self.definition), lineage=earlier)
         refuse_other_data(self.path, self.record.fingerprint, dataset.fingerprint, hint)
         return Labelled(dataset.prepare().test, (), ())
 

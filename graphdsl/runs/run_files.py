@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +15,8 @@ import numpy as np
 from graphdsl import catalog
 from graphdsl.core.diagnostics import Span, SpecError
 from graphdsl.core.graph import Graph
+from graphdsl.datasets.lineage import Lineage, TrainedRows
+from graphdsl.features.kinds import ENCODERS
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.runs import folder
 from graphdsl.runs.record import Record
@@ -20,6 +24,9 @@ from graphdsl.scoring.summary import Metrics
 
 if TYPE_CHECKING:
     import keras
+
+_LINEAGE = "graphdsl/lineage.json"
+_MOST_UNPACKED = 2**28
 
 
 def open_trained(file: Path, record: Record) -> keras.Model:
@@ -46,6 +53,48 @@ def open_checked(file: Path, record: Record, graph: Graph, preprocessor: Preproc
         if set(model.output) != {output.name for output in graph.outputs}:
             raise ValueError("its outputs are not those of the run's spec")
     return model
+
+
+def attach_lineage(model: Path, lineage: Lineage) -> None:
+    """Add the features and the training rows to a `.keras` archive, so that they go wherever it is copied."""
+    with zipfile.ZipFile(model, "a") as archive:
+        runs = []
+        for number, rows in enumerate(lineage.trained or ()):
+            encoders = {key: encoder.to_json() for key, encoder in rows.encoders.items()}
+            runs.append({"inputs": encoders, "ignored": list(map(sorted, rows.hashes)), "held_out": rows.held_out})
+            with archive.open(_rows_entry(number), "w", force_zip64=True) as entry:
+                for array in (rows.positions, *rows.hashes.values()):
+                    np.save(entry, array, allow_pickle=False)
+        saved = {"features": lineage.preprocessor.to_json(), "trained": None if lineage.trained is None else runs}
+        archive.writestr(_LINEAGE, json.dumps(saved))
+
+
+def read_lineage(model: Path) -> Lineage | None:
+    """None for a file that no run of this format wrote."""
+    if not zipfile.is_zipfile(model):
+        return None
+    with folder.reading(model), zipfile.ZipFile(model) as archive:
+        if _LINEAGE not in archive.namelist():
+            return None
+        own = [entry for entry in archive.infolist() if entry.filename.startswith("graphdsl/")]
+        if sum(entry.file_size for entry in own) > model.stat().st_size + _MOST_UNPACKED:
+            raise ValueError("its record of the training rows unpacks to far more than the file holds")
+        saved, trained = json.loads(archive.read(_LINEAGE)), []
+        for number, run in enumerate(saved["trained"] or ()):
+            encoders = {key: ENCODERS[state["kind"]].from_json(state) for key, state in run["inputs"].items()}
+            with io.BytesIO(archive.read(_rows_entry(number))) as entry:
+                positions = np.load(entry)
+                hashes = {frozenset(map(tuple, ignored)): np.load(entry) for ignored in run["ignored"]}
+            if positions.dtype.kind != "u" or {(it.dtype, it.shape) for it in hashes.values()} != {
+                (np.dtype("uint64"), (len(positions) or -1,))
+            }:
+                raise ValueError("its record of the training rows is not hashes and positions")
+            trained.append(TrainedRows(encoders, hashes, positions, int(run["held_out"])))
+        return Lineage(Preprocessor.from_json(saved["features"]), None if saved["trained"] is None else tuple(trained))
+
+
+def _rows_entry(number: int) -> str:
+    return f"graphdsl/rows-{number + 1}.npy"
 
 
 def read_splits(file: Path) -> dict[str, dict[str, np.ndarray]]:

@@ -37,8 +37,8 @@ def train(
     started = time.monotonic()
     check_statically(definition).raise_on_error()
     refuse_untrainable(definition)
-    if weights is not None and not Path(weights).is_file():
-        raise SpecError(error("missing-file", f"there is no file `{weights}`", Span(str(weights))))
+    if weights is not None and not Path(weights).exists():
+        raise SpecError(error("missing-file", f"there is no run or file `{weights}`", Span(str(weights))))
     # A cluster has to be set up before TensorFlow's first operation, which checking may be.
     cluster = find_cluster(devices)
     place = Path(output) if output is not None else folder.latest_run(definition.name) if resume else None

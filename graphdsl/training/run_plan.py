@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,14 +12,16 @@ from typing import Any
 import numpy as np
 
 from graphdsl.check import Checked, check, read_data
-from graphdsl.core.config import Definition, Files
-from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, listing, warning
+from graphdsl.core.config import Data, Definition, Files
+from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error
 from graphdsl.core.writing import replacing, write_text
 from graphdsl.datasets.dataset import Dataset, Prepared
+from graphdsl.datasets.lineage import Lineage
 from graphdsl.datasets.partitioning import Partition
 from graphdsl.language import read_spec, write_yaml
 from graphdsl.runs import folder
-from graphdsl.runs.record import Record
+from graphdsl.runs.record import FORMAT, Record
+from graphdsl.runs.run_files import attach_lineage
 from graphdsl.runs.saved_spec import (
     differences,
     other_options,
@@ -29,12 +30,13 @@ from graphdsl.runs.saved_spec import (
     refuse_other_data,
     refuse_other_spec,
 )
+from graphdsl.runs.warm_start import open_warm_start
 from graphdsl.tables.cells import texts
 from graphdsl.tables.progress import announce
 
 
 def prepare(definition: Definition, dataset: Dataset, split: Partition | None = None) -> tuple[Checked, Prepared]:
-    """Fit the features to a split's training rows, and hold the graph to the sizes that they give."""
+    """Fit the features to a split's training rows, and check the graph against the sizes that they give."""
     prepared = dataset.prepare(split)
     return check(definition, prepared.preprocessor.sizes()).raise_on_error(), prepared
 
@@ -49,13 +51,13 @@ def scored_folds(definition: Definition, dataset: Dataset, count: int) -> list[P
     whole = dataset.split
     is_watched = definition.learns_from_validation
     share = len(whole.validation) / (len(whole.train) + len(whole.validation)) if is_watched else 0.0
-    return [dataset.scored_fold(fold, share) for fold in dataset.folds(count)]
+    return [dataset.partitioner.scored_fold(fold, share) for fold in dataset.partitioner.folds(whole, count)]
 
 
 @dataclass(frozen=True)
 class Plan:
     checked: Checked
-    data: Any  # as the user gave it
+    data: Data | None  # as the user gave it
     dataset: Dataset
     prepared: Prepared
     folds: list[Partition]
@@ -68,19 +70,7 @@ class Plan:
 
     @property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
-        return (*self.checked.diagnostics, *self.prepared.diagnostics, *self._refitted_inputs())
-
-    def _refitted_inputs(self) -> Iterator[Diagnostic]:
-        """A run's weights were learned for its own scales and ids, and features are always fitted anew."""
-        if self.weights is None or not (saved := self.weights.with_name(folder.FEATURES)).is_file():
-            return
-        with folder.reading(saved):
-            then = json.loads(saved.read_bytes())["inputs"]
-        now = json.loads(json.dumps(self.prepared.preprocessor.to_json()["inputs"]))
-        if changed := [node for node in now if node in then and now[node] != then[node]]:
-            message = f"these weights were trained with other scales or vocabularies for {listing(changed)}"
-            hint = "the same data and `seed` give the same features; otherwise training has to adapt the weights"
-            yield warning("refitted-features", message, Span(str(self.weights)), hint)
+        return (*self.checked.diagnostics, *self.prepared.diagnostics)
 
     @property
     def rows(self) -> dict[str, int]:
@@ -97,21 +87,32 @@ class Plan:
         if (spec := run / folder.SPEC).exists():
             given = portable_document(self.definition, self.data, run)
             refuse_other_spec(run, differences(read_spec(spec).document, given))
-        refuse_other_data(run, earlier.fingerprint, self.record.fingerprint)
+        if earlier.format == FORMAT:
+            refuse_other_data(run, earlier.fingerprint, self.record.fingerprint)
+        elif earlier.status != "finished":
+            message = f"`{run}` was started by an earlier graphdsl, which split and scored rows in another way"
+            hint = "start anew in another folder; with `--weights` and this run, any model that it has is kept"
+            raise SpecError(error("cannot-resume", message, Span(str(run)), hint))
         if earlier.folds != self.record.folds:
             raise other_options(run, f"--folds {earlier.folds}" if earlier.folds else "no --folds")
         if earlier.first_weights != self.record.first_weights:
             raise other_options(run, "another --weights file" if earlier.first_weights else "no --weights")
 
     def write(self, run: Path) -> None:
-        """The files that training does not change."""
+        """Write the files that training does not change."""
         write_text(run / folder.SPEC, write_yaml(portable_document(self.definition, self.data, run)))
         write_text(run / folder.FEATURES, json.dumps(self.prepared.preprocessor.to_json(), indent=1) + "\n")
         with replacing(run / folder.SPLITS) as draft:
             np.savez(draft, allow_pickle=False, **self._splits())
 
+    def attach_to(self, model: Path) -> None:
+        """Record in the saved model what a warm start from it needs."""
+        earlier = self.dataset.lineage.trained if self.dataset.lineage else ()
+        trained = None if earlier is None else (*earlier, self.dataset.training_rows(self.dataset.split))
+        attach_lineage(model, Lineage(self.prepared.preprocessor, trained))
+
     def _splits(self) -> dict[str, Any]:
-        """For each part, its rows' positions in their files, and which files those are."""
+        """For each split, its rows' positions in their files, and which files those are."""
         rows = self.dataset.rows
         arrays = {"files": np.array(_short_names([Path(file.name) for file in rows.files]))}
         for name in folder.SPLIT_NAMES:
@@ -124,11 +125,19 @@ class Plan:
 
 
 def make_plan(
-    checked: Checked, data: Any, folds: int | None = None, weights: Path | None = None, dataset: Dataset | None = None
+    checked: Checked,
+    data: Data | None,
+    folds: int | None = None,
+    weights: Path | None = None,
+    dataset: Dataset | None = None,
 ) -> Plan:
-    """`dataset` is `data` as it has been read already, if it has."""
-    definition = checked.definition
-    dataset = read_data(checked, data) if dataset is None else dataset
+    """`weights` is a run or a model's file. `dataset` is `data` as it has been read already, if it has."""
+    definition, lineage = checked.definition, None
+    if weights:
+        start = open_warm_start(weights, data)
+        start.refuse_unknown_rows(definition.data, folds)
+        weights, lineage = start.file, start.lineage
+    dataset = read_data(checked, data, lineage) if dataset is None else dataset
     checked, prepared = prepare(definition, dataset)
     record = Record(
         name=definition.name,

@@ -109,6 +109,7 @@ class Session:
         if self._cluster.is_chief:
             with replacing(self._path / folder.MODEL) as draft, deep_graphs():
                 evaluator.model.save(draft)
+                self._plan.attach_to(draft)
             write_text(self._path / folder.HISTORY, history.as_csv(fit.stages))
         self._write_thresholds(evaluator)
         if fit.interrupted:

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphdsl.datasets.partitioning import Partition, folds, scored_fold, split
-from graphdsl.datasets.row_hashes import identical_rows, row_hashes
+from graphdsl.datasets.partitioning import Partitioner
 from tests.tables.asking import config_of, fault_of, needs, read_rows
 
 CONFIG = functools.cache(lambda: config_of("."))
@@ -16,6 +15,14 @@ CONFIG = functools.cache(lambda: config_of("."))
 def rows_of(columns, **settings):
     config = replace(CONFIG(), **settings)
     return config, read_rows(config, needs(*columns), columns)
+
+
+def split(*arguments):
+    return Partitioner(*arguments).split()
+
+
+def folds(config, rows, whole, count, *arguments):
+    return Partitioner(config, rows, *arguments).folds(whole, count)
 
 
 def parts(found):
@@ -55,7 +62,7 @@ def test_a_group_is_never_on_two_sides(counts, seed):
     config, rows = rows_of({"g": groups}, group="g")
     whole = split(config, rows, seed)
     dealt = folds(config, rows, whole, 2, seed)
-    for found in (whole, *dealt, scored_fold(config, rows, dealt[0], 0.2, seed)):
+    for found in (whole, *dealt, Partitioner(config, rows, seed).scored_fold(dealt[0], 0.2)):
         members = [set(groups[part]) for part in parts(found)]
         assert sum(map(len, members)) == len(set.union(*members))
 
@@ -112,10 +119,21 @@ def test_folds_validate_each_row_once_in_proportion():
     assert "too few different rows" in fault_of(folds, config, rows, whole, 81, 0).message
 
 
-def test_rows_on_both_sides_of_a_split_are_counted():
-    values = np.array([[0.5, 1], [1, 0.5], [2, 2], [1, 0.5], [4, 1]])
-    _, rows = rows_of({"x": values})
-    sides = Partition(np.array([0, 1]), np.array([2]), np.array([3, 4]))
-    message = identical_rows(row_hashes(values), rows, sides).message
-    assert message.startswith("1 of 2 test rows are identical") and "row 4 repeats row 2" in message
-    assert identical_rows(row_hashes(np.column_stack([values, np.arange(5)])), rows, sides) is None
+@given(st.lists(st.integers(1, 4), min_size=20, max_size=60), st.integers(0, 99))
+def test_copies_are_never_on_two_sides_and_no_row_is_lost(counts, seed):
+    units = np.random.default_rng(seed).permutation(np.repeat(np.arange(len(counts)), counts))
+    copies = np.unique(units, return_index=True)[1][units]
+    partitioner = Partitioner(*rows_of({"x": units}), seed, units % 3, copies)
+    whole = partitioner.split()
+    dealt = partitioner.folds(whole, 3)
+    for found in (whole, *dealt, partitioner.scored_fold(dealt[0], 0.2)):
+        members = [set(units[part]) for part in parts(found)]
+        assert sum(map(len, members)) == len(set.union(*members))
+    assert sum(map(len, parts(whole))) == len(units) and set(units[whole.train] % 3) == {0, 1, 2}
+    assert abs(len(whole.test) - 0.2 * len(units)) <= 7
+
+
+def test_a_seed_draws_the_rows_that_it_always_has():
+    classes = np.arange(20) % 2
+    found = split(*rows_of({"y": classes}), 0, classes)
+    assert (found.validation.tolist(), found.test.tolist()) == ([8, 9], [4, 6, 13, 19])

@@ -89,14 +89,6 @@ def test_an_input_target_is_what_the_input_holds_and_comes_back_in_its_units():
     np.testing.assert_allclose(train.truth("y"), values, rtol=1e-5)
 
 
-def test_identical_rows_across_the_split_are_reported():
-    values = np.arange(100.0)
-    spec = spec_of([{"number": "a"}, {"text": "t"}], data={})
-    assert prepare(spec, {"a": values % 2, "t": [f"{at % 10} {at // 10}" for at in range(100)]}).diagnostics == ()
-    (found,) = prepare(spec, {"a": values % 2, "t": ["the same"] * 100}).diagnostics
-    assert found.message.startswith("20 of 20 test rows and 10 of 10 validation rows are identical to a training row")
-
-
 def test_a_count_in_derive_comes_from_the_training_rows_and_stays_with_the_features():
     spec = spec_of({"number": {"columns": "n", "scale": "none"}}, data={"derive": {"n": "count(a)"}})
     prepared = prepare(spec, {"a": ["same"] * 20})

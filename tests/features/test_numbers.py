@@ -35,7 +35,7 @@ def test_each_fold_is_fitted_to_its_own_rows_without_reading_again(tmp_path):
     np.savetxt(tmp_path / "t.csv", VALUES, delimiter=",", header="a,b,c", comments="")
     dataset = dataset_of(spec_of({"number": "a"}, data={}), tmp_path / "t.csv")
     (tmp_path / "t.csv").unlink()
-    for fold in dataset.folds(3):
+    for fold in dataset.partitioner.folds(dataset.split, 3):
         (encoder,) = dataset.prepare(fold).preprocessor.inputs["x"].encoders
         assert encoder.centre == pytest.approx((VALUES[fold.train, 0].mean(),))
 

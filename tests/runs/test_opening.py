@@ -11,6 +11,7 @@ import pytest
 import graphdsl
 from graphdsl.engine.libraries import load_keras
 from graphdsl.runs.folder import default_places
+from graphdsl.runs.record import FORMAT
 from tests.runs.examples import flats, flats_spec
 
 KEPT = Path(__file__).with_name("kept")
@@ -28,14 +29,14 @@ def test_a_run_has_its_files_and_its_record(flats_run):
     files = ["features.json", "history.csv", "metrics.json", "model.keras", "report.html", "run.json", "spec.yaml"]
     assert sorted(path.name for path in flats_run.path.iterdir()) == [*files, "splits.npz"]
     record = json.loads((flats_run.path / "run.json").read_text())
-    assert (record["format"], record["status"], record["seed"]) == (1, "finished", 0)
+    assert (record["format"], record["status"], record["seed"]) == (FORMAT, "finished", 0)
     assert record["versions"]["keras"] == load_keras().__version__
     assert flats_run.splits["row"].tolist() == list(range(1, 121))
 
 
 def test_a_newer_format_asks_for_an_upgrade(moved_run):
-    (moved_run / "run.json").write_text('{"format": 2}')
-    with pytest.raises(graphdsl.SpecError, match=r"(?s)a run of format 2.*upgrade graphdsl"):
+    (moved_run / "run.json").write_text('{"format": 99}')
+    with pytest.raises(graphdsl.SpecError, match=r"(?s)a run of format 99.*upgrade graphdsl"):
         graphdsl.open_run(moved_run)
 
 

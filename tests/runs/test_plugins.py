@@ -71,7 +71,11 @@ def registered(here):
 
 
 def train(here, step, loss, callback, status=0):
-    node = {"apply": [{"Dense": 1}, step], "target": {"number": "noise"}, "loss": loss}
+    node = {
+        "apply": [{"Dense": 1}, step],
+        "target": {"number": {"columns": "price", "scale": "standard"}},
+        "loss": loss,
+    }
     spec = write_project(here, one_output(node, train={"epochs": 5, "callbacks": [callback]}))
     return cli("train", spec, "--plugin", "layers.py", "--plugin", "callbacks.py", "--json", status=status)
 

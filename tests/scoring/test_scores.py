@@ -157,7 +157,7 @@ def test_padding_counts_as_in_keras():
 
 
 def test_scores_do_not_depend_on_how_the_rows_are_batched(monkeypatch):
-    node = {"apply": {"Dense": 1}, "target": {"number": "area"}, "loss": {"Huber": {"reduction": "sum"}}}
+    node = {"apply": {"Dense": 1}, "target": {"number": "price"}, "loss": {"Huber": {"reduction": "sum"}}}
     spec = one_output(node | {"metrics": ["R2Score"]})
     whole = untrained(spec, flats())[0]
     monkeypatch.setattr("graphdsl.features.preprocessor._BATCH_BYTES", 7 * 4 * 6)

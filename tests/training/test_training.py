@@ -14,6 +14,7 @@ from graphdsl.engine.libraries import load_keras
 from graphdsl.training.callbacks import higher_is_better
 from tests.runs.examples import cli, cli_json, flats, flats_spec, one_output, rows_in, same_weights, write_project
 
+SCALED = {"number": {"columns": "price", "scale": "standard"}}
 PRICE = {"apply": {"Dense": 1}, "target": {"number": "price"}, "loss": "mse"}
 SIZE = flats_spec()["outputs"]["size"]
 
@@ -181,8 +182,8 @@ def test_a_fold_is_neither_trained_on_nor_watched_and_has_its_own_features():
     ("node", "optimizer", "cause"),
     [
         (PRICE, "sgd", "the target of `y` holds values as large as"),
-        (PRICE | {"target": {"number": "noise"}}, {"SGD": 1e6}, "the learning rate is too high"),
-        (PRICE | {"apply": [{"Dense": 1}, "ops.log"], "target": {"number": "noise"}}, "adam", "`log` met a value"),
+        (PRICE | {"target": SCALED}, {"SGD": 1e6}, "the learning rate is too high"),
+        (PRICE | {"apply": [{"Dense": 1}, "ops.log"], "target": SCALED}, "adam", "`log` met a value"),
     ],
 )
 def test_a_loss_that_is_not_finite_stops_the_run_with_its_cause(here, node, optimizer, cause):
@@ -217,10 +218,7 @@ def test_freezing_everything_is_refused_unless_weights_are_given(flats_run, here
     spec = graphdsl.load(flats_spec(train={"epochs": 1, "freeze": ["*"]}))
     with pytest.raises(graphdsl.SpecError, match="`freeze` leaves no weights to train"):
         spec.train(flats(), verbose=False)
-    same, other = (spec.train(flats(seed=it), weights=flats_run.path / "model.keras", verbose=False) for it in (0, 1))
-    assert same_weights(same, flats_run) and not same.diagnostics
-    (found,) = other.diagnostics
-    assert found.message == "these weights were trained with other scales or vocabularies for `facts`"
+    assert same_weights(spec.train(flats(), weights=flats_run.path / "model.keras", verbose=False), flats_run)
 
 
 def test_outputs_in_mixed_precision_are_scored_and_written(here):

@@ -237,6 +237,7 @@ class CategoryEncoder(LabelEncoder):
     """An input. As ids, each column has a range of its own, so that one Embedding can tell them apart."""
 
     kind = "category"
+    always_fitted = ("pooled",)
 
     form: Form
     pooled: bool = False  # all columns have one vocabulary and one range of ids

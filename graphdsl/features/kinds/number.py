@@ -84,6 +84,7 @@ class NumberEncoder(Encoder):
     """Gives `(x - centre) / spread`, with `fill` for a missing x."""
 
     kind = "number"
+    always_fitted = ("precision",)
     per_column = True
 
     scale: Scale

@@ -1,0 +1,86 @@
+"""What `--weights` stands for: a model's file, and where a run trained it, that run's features and rows."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from graphdsl.check import check, read_data
+from graphdsl.core.config import Data, DataConfig
+from graphdsl.core.diagnostics import GraphdslError, Span, SpecError, error
+from graphdsl.datasets.dataset import Dataset
+from graphdsl.datasets.lineage import Lineage, TrainedRows
+from graphdsl.datasets.partitioning import Partition
+from graphdsl.features.kinds.date import DateEncoder
+from graphdsl.runs import folder
+from graphdsl.runs.run import Run, read_run
+from graphdsl.runs.run_files import read_lineage
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    file: Path
+    lineage: Lineage | None  # None for weights that no run trained
+
+    def refuse_unknown_rows(self, config: DataConfig, folds: int | None) -> None:
+        if self.lineage and self.lineage.trained is None and (config.test != 0 or config.validation != 0 or folds):
+            message = "these weights do not record which rows they were trained on, so no score could be trusted"
+            hint = (
+                "put the first run's data back where its `spec.yaml` says, or train that spec again and start from "
+                "the new run; or score nothing, with `validation: 0` and `test: 0`"
+            )
+            raise SpecError(error("unknown-training-rows", message, Span(str(self.file)), hint))
+
+
+def open_warm_start(path: Path, data: Data | None) -> WarmStart:
+    """`path` is a run or a model's file. `data` is the new run's, which may hold an older format's rows too."""
+    file = path / folder.MODEL if path.is_dir() else path
+    if path.is_file() and (lineage := read_lineage(file)):
+        return WarmStart(file, lineage)
+    if not (place := path if path.is_dir() else _run_that_wrote(file)):
+        return WarmStart(file, None)
+    run = read_run(place)
+    return WarmStart(file, read_lineage(place / folder.MODEL) or Lineage(run.preprocessor, _read_again(run, data)))
+
+
+def _run_that_wrote(file: Path) -> Path | None:
+    """A run's own model, or one that its callbacks saved."""
+    file = file.resolve()
+    entries = (entry for entry in (file, *file.parents) if entry.name in (folder.MODEL, folder.CALLBACKS))
+    return next((entry.parent for entry in entries if folder.is_run(entry.parent)), None)
+
+
+def _read_again(run: Run, data: Data | None) -> tuple[TrainedRows] | None:
+    """Format 1 saved only the rows' places, so the data must still be there, unchanged but for rows at its end."""
+    if run.record.first_weights:
+        return None
+    with folder.reading(run.path / folder.SPLITS) as file, np.load(file, allow_pickle=False) as saved:
+        places = [_places(saved[f"{name}_files"], saved[name]) for name in folder.SPLIT_NAMES]
+    for source in [None] if data is None else [None, data]:
+        with contextlib.suppress(GraphdslError):
+            dataset = read_data(check(run.definition), source)
+            now = _places(dataset.rows.file_indices, dataset.rows.positions)
+            train, validation, test = (np.flatnonzero(np.isin(now, then)) for then in places)
+            split = Partition(train, validation, test)
+            # Rows without a whole window are in the fingerprint, but not among the saved places.
+            if dataset.fingerprint == run.record.fingerprint:
+                return (dataset.training_rows(dataset.split),)
+            if dataset.fingerprint_of(split) == run.record.fingerprint or _has_same_means(run, dataset, split):
+                return (dataset.training_rows(split),)
+    return None
+
+
+def _has_same_means(run: Run, dataset: Dataset, split: Partition) -> bool:
+    """Dates are hashed otherwise now, but the mean of the training rows' dates is still as telling."""
+    then, now = (
+        [each.centre[-1] for each in fitted.input_encoders.values() if isinstance(each, DateEncoder)]
+        for fitted in (run.preprocessor, dataset.prepare(split).preprocessor)
+    )
+    return bool(then) and np.allclose(then, now, rtol=1e-12, atol=0)
+
+
+def _places(files: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    return (files.astype(np.int64) << 40) + positions.astype(np.int64)
