@@ -35,7 +35,7 @@ def data_slots(definition: Definition, analysis: Analysis) -> tuple[Slot, ...]:
         shape = analysis.shape(outputs[slot.node].ref)
         if shape == () and needs_last_axis(outputs[slot.node]):
             shape = (1,)
-        return replace(slot, shape=None if shape is UNKNOWN else shape, inputs=reached[outputs[slot.node].ref.call])
+        return replace(slot, shape=None if shape is UNKNOWN else shape, reached_by=reached[outputs[slot.node].ref.call])
 
     return tuple(map(completed, declared_slots(graph)))
 

@@ -22,7 +22,7 @@ class Slot:
     # The `input_dim` of the Embedding that an input feeds, to check before training; UNKNOWN for `$vocabulary`.
     ids_below: int | Unknown | None = None
     sample_weight: str | None = None  # the column that weighs a target's rows
-    inputs: frozenset[str] = frozenset()  # those that reach a target's output
+    reached_by: frozenset[str] = frozenset()  # the inputs that reach a target's output
     threshold: Threshold | None = None
     inputs: tuple[Feature, ...] = ()  # for a target, the features of the model's inputs
 

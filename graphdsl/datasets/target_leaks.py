@@ -22,7 +22,7 @@ def leaking_inputs(
         target = encoders[key]
         if output.role != "target" or target.offsets:  # a window to predict lies ahead of its inputs
             continue
-        inputs = {key: encoders[key] for key, (slot, _) in keyed.items() if slot.node in output.inputs}
+        inputs = {key: encoders[key] for key, (slot, _) in keyed.items() if slot.node in output.reached_by}
         leaks = {key: found for key, encoder in inputs.items() if (found := columns.leaks(encoder, target, inputs))}
         if columns.is_reconstruction(target, [inputs[key] for key in leaks], inputs):
             continue

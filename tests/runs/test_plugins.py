@@ -92,7 +92,7 @@ def test_a_layer_and_a_loss_must_be_passed_again_but_a_callback_need_not(here, r
     answers, scores = (
         cli_json(it, "runs/flats", "flats.csv", "--plugin", "layers.py") for it in ("predict", "evaluate")
     )
-    errors = pd.DataFrame(answers["predictions"])["y"] - flats()["noise"]
+    errors = pd.DataFrame(answers["predictions"])["y"] - flats()["price"]
     assert scores["test"]["y"]["loss"] == pytest.approx(3 * errors.abs().mean(), rel=1e-4)
 
 
