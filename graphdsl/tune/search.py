@@ -51,26 +51,22 @@ class Result:
         return cls(search, run, str(run.path), run.diagnostics)
 
 
+@dataclass
 class Searcher:
-    """`wants_pause` is asked between trials. `was_paused` goes on from a pause as if there had been none."""
+    space: Space
+    data: TrialData
+    trials: int
+    verbose: bool
+    wants_pause: Callable[[], bool] | None  # asked between trials
+    was_paused: bool  # go on as if there had been no pause
 
-    def __init__(
-        self,
-        space: Space,
-        data: TrialData,
-        trials: int,
-        verbose: bool,
-        wants_pause: Callable[[], bool] | None,
-        was_paused: bool,
-    ) -> None:
-        self._space, self._data, self._verbose = space, data, verbose
-        self._wants_pause, self._was_paused = wants_pause, was_paused
-        self._objective, self._identity = Objective(data.plan), Identity.of(data.plan, data.folds)
-        self._total = space.at_most(trials)
+    def __post_init__(self) -> None:
+        self._objective, self._identity = Objective(self.data.plan), Identity.of(self.data.plan, self.data.folds)
+        self._total = self.space.at_most(self.trials)
 
     def alone(self, place: Path | None, resume: bool) -> Result:
         """Search in this process only, with the study as a file in the run."""
-        name = self._space.base.name
+        name = self.space.base.name
         place = place or (folder.latest_run(name, folder.SEARCH) if resume else None)
         resuming = resume and place is not None and (place / folder.SEARCH).is_file()
         with folder.claimed(name, place, resuming) as path:
@@ -88,10 +84,10 @@ class Searcher:
         if place and (place / folder.SEARCH).is_file():
             self._identity.refuse_changes(place)
         with database.opened() as storage:
-            if not self._was_paused:
+            if not self.was_paused:
                 self._look_for_other_studies(storage, database, resume)
             search = self._search(storage, None)
-            # The right to train the winner is the one place in a study of its own.
+            # A study with room for one trial serves as the lock for training the winner.
             claims = TrialStore(storage, f"{self._identity.study_name}/winner")
             while not (held := claims.trials()) or held[0].state != TrialState.COMPLETE:
                 if held:
@@ -105,13 +101,13 @@ class Searcher:
         path, host = Path(held[0].user_attrs["path"]), held[0].user_attrs["host"]
         if visible := next((it for it in (place, path) if it and self._holds_this_search(it)), None):
             return Result.of(search, open_run(visible))
-        return Result(search, None, f"{host}:{path}", self._data.plan.diagnostics)
+        return Result(search, None, f"{host}:{path}", self.data.plan.diagnostics)
 
     def _search(self, storage: RDBStorage, path: Path | None) -> Search:
         objective = self._objective
         store = TrialStore(storage, self._identity.study_name, objective.maximise)
-        worker = Worker(self._space, self._data, objective, store, self._verbose)
-        if not self._was_paused:
+        worker = Worker(self.space, self.data, objective, store, self.verbose)
+        if not self.was_paused:
             self._join(store, len(worker.so_far().trials))
         due = 0.0
         try:
@@ -119,7 +115,7 @@ class Searcher:
                 if path and time.monotonic() > due:
                     write_search(path, self._identity, worker.so_far())
                     due = time.monotonic() + _SECONDS_BETWEEN_TABLES
-                if self._wants_pause and self._wants_pause() and self._can_resume():
+                if self.wants_pause and self.wants_pause() and self._can_resume():
                     raise Paused(path)
         finally:
             if path:
@@ -132,27 +128,27 @@ class Searcher:
 
     def _can_resume(self) -> bool:
         """Whether the spec and the data are still as they were read. If not, the search never pauses."""
-        self._wants_pause, base = None, self._space.base
+        self.wants_pause, base = None, self.space.base
         with contextlib.suppress(GraphdslError, OSError), silenced():
-            plan = make_plan(check(read_spec(base.source, base.overrides)).raise_on_error(), self._data.plan.data)
-            return Identity.of(plan, self._data.folds) == self._identity
+            plan = make_plan(check(read_spec(base.source, base.overrides)).raise_on_error(), self.data.plan.data)
+            return Identity.of(plan, self.data.folds) == self._identity
         return False
 
     def _join(self, store: TrialStore, done: int) -> None:
-        """The number of trials is that of the worker who came last."""
+        """Set the study's number of trials and announce it. The last worker to join decides the number."""
         if not store.study.user_attrs.get(_IS_CLOSED):
             store.study.set_user_attr(_TOTAL, self._total)
         elif self._total > done:
             message = f"this search ended after {done:,} trials, and its winner was chosen for the test rows"
             hint = "start a new one: without --resume, or in a shared storage under another `name`"
             raise SpecError(error("cannot-resume", message, hint=hint))
-        rows = f"{self._data.folds} folds" if self._data.folds else "the validation rows"
+        rows = f"{self.data.folds} folds" if self.data.folds else "the validation rows"
         aim = f"the {'highest' if self._objective.maximise else 'lowest'} {self._objective.name} on {rows}"
-        whole = ", which is every combination," if self._space.at_most(self._total + 1) == self._total else ""
+        whole = ", which is every combination," if self.space.at_most(self._total + 1) == self._total else ""
         self._say(f"trials: {self._total:,}{whole} for {aim}" + (f"; {done:,} done" if done else ""))
 
     def _look_for_other_studies(self, storage: RDBStorage, database: Database, resume: bool) -> None:
-        ours, name = self._identity.study_name, self._space.base.name
+        ours, name = self._identity.study_name, self.space.base.name
         namesake = re.compile(f"{re.escape(name)}-[0-9a-f]{{{len(ours) - len(name) - 1}}}")
         studies = list(filter(namesake.fullmatch, optuna.get_all_study_names(storage)))
         if studies and ours not in studies:
@@ -164,7 +160,7 @@ class Searcher:
         self._say(f"study {ours} in {database}")
 
     def _write_shared_run(self, search: Search, place: Path | None) -> Run:
-        name = self._space.base.name
+        name = self.space.base.name
         begun = place or folder.latest_run(name, folder.SEARCH)
         # A folder with a study of its own is that of a search that was done alone.
         resuming = begun is not None and self._holds_this_search(begun) and not (begun / folder.STUDY).exists()
@@ -184,21 +180,21 @@ class Searcher:
         started, plan = time.monotonic(), self._plan_for(best)
         if earlier:
             plan.refuse_changes(path, earlier)
-        session = Session(plan, path, earlier, Cluster(), started, self._verbose)
+        session = Session(plan, path, earlier, Cluster(), started, self.verbose)
         return session.run(TrainingJob(plan.checked, plan.prepared), search)
 
     def _plan_for(self, best: Trial) -> Plan:
-        values, base = dict(best.parameters), self._data.plan
-        definition = self._space.spec_with(values)
+        values, base = dict(best.parameters), self.data.plan
+        definition = self.space.spec_with(values)
         checked = check(definition).raise_on_error()
-        dataset = self._data.dataset(checked)
+        dataset = self.data.dataset(checked)
         if definition.data.seed is None and definition.train.seed != dataset.seed:
             # So that its spec, trained again, keeps the same rows apart.
-            checked = check(self._space.spec_with(values | {"data.seed": dataset.seed})).raise_on_error()
+            checked = check(self.space.spec_with(values | {"data.seed": dataset.seed})).raise_on_error()
         return make_plan(checked, base.data, dataset=dataset)
 
     def _say(self, text: str) -> None:
-        if self._verbose:
+        if self.verbose:
             announce(text)
 
 

@@ -1,4 +1,4 @@
-"""One process' share of a study's trials."""
+"""Run one process's share of a study's trials, and show how each one ended."""
 
 from __future__ import annotations
 
@@ -60,9 +60,8 @@ class Worker:
         causes: dict[tuple[str, Span | None], Diagnostic] = {}
         for number, trial in enumerate(trials, 1):
             cause, values = _cause_of(trial), described(self._space.values_at(trial.params))
-            causes.setdefault(
-                (cause.code, cause.span), replace(cause, notes=(*cause.notes, f"trial {number}: {values}"))
-            )
+            noted = replace(cause, notes=(*cause.notes, f"trial {number}: {values}"))
+            causes.setdefault((cause.code, cause.span), noted)
         message = "the only trial failed" if len(trials) == 1 else f"all {len(trials):,} trials failed"
         summary = error("all-trials-failed", message, self._space.settings.origin.at("space"))
         return SpecError(*list(causes.values())[:_MOST_CAUSES], summary)
@@ -86,12 +85,8 @@ class Worker:
     def _outcome(self, result: TrialResult, values: Values, seconds: float) -> str:
         search = self.so_far()
         value = "" if result.value is None else f"{self._objective.name} {figure(result.value)}"
-        parts = [
-            f"{_STATE_NAMES[result.state]:8}",
-            value,
-            f"(best {figure(search.winner.value or 0)})" if search.has_winner else "",
-        ]
-        parts += [duration(seconds), described(values)]
+        best = f"(best {figure(search.winner.value or 0)})" if search.has_winner else ""
+        parts = [f"{_STATE_NAMES[result.state]:8}", value, best, duration(seconds), described(values)]
         return "  ".join(filter(None, parts)) + (f"\n  {result.cause.message}" if result.cause else "")
 
     def _described(self, number: int, trial: FrozenTrial) -> Trial:
