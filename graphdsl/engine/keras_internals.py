@@ -22,8 +22,8 @@ _adapters = _src.trainers.data_adapters
 _state = _src.backend.common.global_state
 _SEED, _GENERATOR = _src.utils.rng_utils.GLOBAL_RANDOM_SEED, _src.random.seed_generator.GLOBAL_SEED_GENERATOR
 
-# What Keras hangs on a tensor for later layers and the loss: which steps are padding, and the logits behind a softmax.
-MASK, LOGITS = "_keras_mask", "_keras_logits"
+# What Keras hangs on a tensor for later layers and the loss: which steps are not padding.
+MASK = "_keras_mask"
 # How Keras names a layer after its class.
 snake_case = _src.utils.naming.to_snake_case
 # `graphdsl.fit` must hold out the very rows that `model.fit` does.
@@ -91,6 +91,11 @@ def compile_arguments(model: keras.Model) -> dict[str, object]:
 def wrapped_function(wrapper: keras.Loss | keras.Metric) -> Callable[..., object]:
     """The function inside a `LossFunctionWrapper` or a `MeanMetricWrapper`."""
     return getattr(wrapper, "fn", None) or wrapper._fn
+
+
+def direction_of(metric: object) -> str | None:
+    """Whether a metric is better "up" or "down", as `EarlyStopping` reads it. Not every metric says."""
+    return getattr(metric, "_direction", None)
 
 
 def is_defined_in(value: object, package: str) -> bool:

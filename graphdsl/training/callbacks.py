@@ -16,6 +16,7 @@ from graphdsl.core.diagnostics import Place, SpecError, error
 from graphdsl.core.extras import require_extra
 from graphdsl.core.graph import Graph, Obj
 from graphdsl.datasets.split import Split
+from graphdsl.engine.keras_internals import direction_of
 from graphdsl.engine.libraries import keras
 from graphdsl.scoring.evaluator import Evaluator, has_fitted_threshold
 from graphdsl.scoring.summary import Scores
@@ -116,7 +117,7 @@ def higher_is_better(graph: Graph, log_name: str, place: Place = None) -> bool:
     if metric is None or metric.higher_is_better is not None:
         return bool(metric and metric.higher_is_better)
     # A plugin's metric says so as Keras' own do.
-    if direction := getattr(keras.metrics.get(scorer("metric", metric.given)), "_direction", None):
+    if direction := direction_of(keras.metrics.get(scorer("metric", metric.given))):
         return direction == "up"
     if "accuracy" in log_name.lower():
         return True

@@ -16,7 +16,7 @@ from graphdsl.scoring.baselines import best_constants
 from graphdsl.scoring.evaluator import Evaluator
 from graphdsl.training.callbacks import higher_is_better
 from graphdsl.training.run_plan import Plan
-from graphdsl.tune.fairness import DEFAULT_METRIC, ranked_scores
+from graphdsl.tune.comparability import DEFAULT_METRIC, ranked_scores
 from graphdsl.tune.trial_data import Fold
 
 

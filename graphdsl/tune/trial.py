@@ -19,7 +19,7 @@ from graphdsl.scoring.summary import score_text
 from graphdsl.training.display import Display, Progress
 from graphdsl.training.history import epochs_in
 from graphdsl.training.stages import Supervisor, TrainingJob
-from graphdsl.tune.fairness import refuse_unfair
+from graphdsl.tune.comparability import refuse_incomparable
 from graphdsl.tune.objective import Objective
 from graphdsl.tune.sampling import judged_epochs
 from graphdsl.tune.space import Space, Values
@@ -56,7 +56,7 @@ class TrialRunner:
     def _train(self, values: Values, should_prune: ShouldPrune, title: str, display: Display | None) -> float:
         definition = self.space.spec_with(values)
         checked = check(definition).raise_on_error()
-        refuse_unfair(self.space, definition, "this trial", self.space.settings.origin.at("space"))
+        refuse_incomparable(self.space, definition, "this trial", self.space.settings.origin.at("space"))
         folds, scores = self.data.folds_for(checked), []
         for number, rows in enumerate(folds, 1):
             fit = TrainingJob(check(definition, rows.prepared.preprocessor.sizes()).raise_on_error(), rows.prepared)

@@ -15,7 +15,7 @@ from graphdsl.features.preprocessor import parsed_bytes
 from graphdsl.runs import folder
 from graphdsl.tables.machine import memory_budget
 from graphdsl.training.run_plan import make_plan, scored_folds
-from graphdsl.tune.fairness import other_rows, unplaced
+from graphdsl.tune.comparability import other_rows, unplaced
 
 _MOST_VARIANTS = 8
 

@@ -16,7 +16,7 @@ from graphdsl.runs import folder
 from graphdsl.tables.progress import ignoring_closed_pipes, silenced
 from graphdsl.training.devices import announce_device
 from graphdsl.training.launch import refuse_untrainable
-from graphdsl.tune.fairness import refuse_unfair_space
+from graphdsl.tune.comparability import refuse_incomparable_space
 from graphdsl.tune.space import Space
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def tune(
         hint = "set `validation` under `data` above 0, or ask for folds with `tune.folds` or --folds"
         raise SpecError(error("no-validation", message, definition.data.origin.at("validation"), hint))
     space = Space(definition, settings)
-    refuse_unfair_space(space)
+    refuse_incomparable_space(space)
     require_extra("tune", ["optuna", "psutil"], "tuning")
     place = Path(output) if output is not None else None
     if place:

@@ -1,5 +1,6 @@
 """What graphdsl assumes of the private parts of Keras and TensorFlow. A new release of either may fail here."""
 
+import ast
 import re
 import threading
 from pathlib import Path
@@ -22,6 +23,24 @@ def two_outputs():
     model = keras.Model(x, {"a": layers.Dense(1)(x), "b": layers.Dense(1)(x)})
     model.compile("adam", {"a": "mse", "b": "mae"})
     return model
+
+
+def test_no_other_module_uses_a_private_part_or_a_mock():
+    def is_foreign(node):
+        if isinstance(node, ast.Attribute):
+            return node.attr == "src" or (re.match("_[a-z]", node.attr) and node.attr not in own)
+        text = node.value if isinstance(node, ast.Constant) else getattr(node, "module", None)
+        text = node.name if isinstance(node, ast.alias) else text
+        return isinstance(text, str) and re.match(r"keras\.src|tensorflow\.\w|_keras_|unittest", text)
+
+    # The catalog's generator lies below the engine, and never runs for users.
+    paths = [path for path in SOURCE.rglob("*.py") if not path.name.endswith(("_internals.py", "generate.py"))]
+    trees = {path: ast.parse(path.read_text()) for path in paths}
+    nodes = [(path, node) for path, tree in trees.items() for node in ast.walk(tree)]
+    stored = [node for _, node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)]
+    own = {getattr(node, "attr", None) or getattr(node, "id", None) for node in stored}
+    own |= {node.name for _, node in nodes if isinstance(node, ast.FunctionDef)} | {"_replace", "_asdict"}
+    assert [f"{path.name}:{node.lineno}" for path, node in nodes if is_foreign(node)] == []
 
 
 @pytest.mark.parametrize("module", [k, t], ids=["keras", "tensorflow"])
@@ -54,10 +73,9 @@ def test_layers_inside_wrappers_and_cells():
     assert {inner, inner.cell} < set(k.all_layers(model))
 
 
-def test_masks_and_logits_hang_on_tensors():
+def test_masks_hang_on_tensors():
     masked = layers.Embedding(3, 1, mask_zero=True)(np.array([[1, 0]]))
     assert k.mask_of(masked).numpy().tolist() == getattr(masked, k.MASK).numpy().tolist() == [[True, False]]
-    assert getattr(keras.activations.softmax(logits := tf.constant([[1.0, 2.0]])), k.LOGITS) is logits
 
 
 def test_names():
@@ -90,6 +108,7 @@ def test_compiling():
     before = k.compilation_of(model)
     model.compile(model.optimizer, "mse")
     assert k.compilation_of(model) is not before
+    assert [k.direction_of(each) for each in (keras.metrics.AUC(), keras.metrics.MeanSquaredError())] == ["up", "down"]
     function = keras.losses.huber
     assert k.wrapped_function(keras.metrics.MeanMetricWrapper(function)) is function
     assert k.wrapped_function(keras.losses.Huber()) is function

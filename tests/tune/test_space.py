@@ -9,7 +9,7 @@ import graphdsl
 from graphdsl.check import check
 from graphdsl.datasets import dataset
 from graphdsl.language import read_spec
-from graphdsl.tune.fairness import refuse_unfair_space
+from graphdsl.tune.comparability import refuse_incomparable_space
 from graphdsl.tune.sampling import distributions_of, propose
 from graphdsl.tune.space import Space
 from graphdsl.tune.trial_data import TrialData
@@ -111,7 +111,7 @@ def test_a_search_that_could_not_rank_its_trials_is_refused_before_any(here, spe
     ],
 )
 def test_what_leaves_the_ranking_comparable_is_allowed(spec):
-    assert refuse_unfair_space(space_of(spec)) is None
+    assert refuse_incomparable_space(space_of(spec)) is None
 
 
 def test_a_missing_extra_says_how_to_install_it(here, monkeypatch):

@@ -28,7 +28,7 @@ def ranked_scores(graph: Graph, metric: str, place: Place = None) -> list[tuple[
     raise SpecError(error("unknown-monitor", f"`{metric}` is not a loss or a metric to rank trials by", place, hint))
 
 
-def refuse_unfair_space(space: Space) -> None:
+def refuse_incomparable_space(space: Space) -> None:
     """Find now what would otherwise fail trial after trial. A value that makes a faulty spec is left to its trial."""
     for path, value in space.extremes():
         try:
@@ -36,10 +36,10 @@ def refuse_unfair_space(space: Space) -> None:
         except SpecError:
             continue
         if not has_errors(variant.diagnostics):
-            refuse_unfair(space, variant, f"`{described({path: value})}`", space.settings.origin.at(path))
+            refuse_incomparable(space, variant, f"`{described({path: value})}`", space.settings.origin.at(path))
 
 
-def refuse_unfair(space: Space, variant: Definition, subject: str, place: Place) -> None:
+def refuse_incomparable(space: Space, variant: Definition, subject: str, place: Place) -> None:
     base, metric = space.base, space.settings.metric or DEFAULT_METRIC
     if any(unplaced(getattr(base.data, key)) != unplaced(getattr(variant.data, key)) for key in _ROW_SETTINGS):
         raise other_rows(subject, place)
