@@ -106,6 +106,7 @@ def special_arguments(name):
         **{layer: {"dropout": either(0, 0.1, 1.5)} for layer in ("Attention", "AdditiveAttention")},
         "ops.swapaxes": {"axis1": either(1, 2)},
         "Rescaling": {"scale": either(0.5, [1, 2], [1, 2, 3, 4])},
+        "MelSpectrogram": {"fft_length": either(4, 8, 3), "sequence_stride": COUNT, "num_mel_bins": COUNT},
         "Dot": {"axes": AXIS | axes_of(2, AXIS)},
         "ops.transpose": {"axes": either([0, 2, 1], [0, 1], [1, 0, 2], [0, 3, 1, 2], [0, -1, 1], [0, 1, 1])},
         "ops.cast": {"dtype": either("int32", "float32", "bool")},
@@ -282,6 +283,13 @@ def test_rule_agrees_with_keras(name):
 @pytest.mark.parametrize("name", DRAWN)
 def test_rule_agrees_with_keras_at_length(name):
     hold_rule_to_keras(name, examples=25 if RULES[name] in PLAIN else 150)
+
+
+@pytest.mark.parametrize("samples", [40, 41, 46])
+def test_a_spectrogram_has_the_frames_that_keras_computes(samples):
+    case = Case("MelSpectrogram", {"fft_length": 16, "sequence_stride": 8, "num_mel_bins": 3}, [[samples]])
+    assert hold_to_keras(case) == "accepts"
+    assert run_in_keras(case, batches(case))[0][0].shape == (ROWS, 3, 6)
 
 
 ODD = either(

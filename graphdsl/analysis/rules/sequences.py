@@ -1,4 +1,4 @@
-"""Layers over sequences: recurrent layers, their wrappers, and attention."""
+"""Layers over sequences: recurrent layers, their wrappers, attention, and the spectrogram of a waveform."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ from graphdsl.analysis.rules.core import affine_parameters
 from graphdsl.analysis.rules.merging import cannot_combine
 from graphdsl.analysis.rules.step import FLOAT, Operand, Result, Rule, Step, Undecided, gives
 from graphdsl.core.graph import UNKNOWN, Graph, Obj, Shape
-from graphdsl.core.tensors import TensorType, differ, is_integer, product, shape_text, shapes_differ, total
+from graphdsl.core.tensors import TensorType, derived, differ, is_integer, product, shape_text, shapes_differ, total
 
 _GATES = {"SimpleRNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -143,10 +143,25 @@ def attention(step: Step) -> Result:
     return Result(tensors if step.args.get("return_attention_scores") else tensors[:1], parameters, (scale,))
 
 
+def mel_spectrogram(step: Step) -> Result:
+    shape, bins = step.shape(), step.args["num_mel_bins"]
+    window, stride = step.args["fft_length"], step.args["sequence_stride"]
+    sizes = (bins, window, stride, used := step.args["sequence_length"] or window)
+    if len(shape) != 1 or not all(is_integer(size) and size > 0 for size in sizes) or used > window:
+        raise Undecided
+    # Keras cannot pad a clip of half a window, and at a few lengths it states another shape than it computes.
+    if is_integer(length := shape[0]) and (length <= window // 2 or window % 2 or (length + 1) % stride == 0):
+        raise Undecided
+    if step.args["window"] not in ("hann", "hamming", None):
+        raise Undecided
+    return gives((bins, derived(lambda samples: samples // stride + 1, length)))
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_GATES, recurrent),
     **dict.fromkeys(("Attention", "AdditiveAttention"), attention),
     "Bidirectional": bidirectional,
+    "MelSpectrogram": mel_spectrogram,
     "TimeDistributed": time_distributed,
     "MultiHeadAttention": multi_head_attention,
 }
