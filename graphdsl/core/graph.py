@@ -232,6 +232,13 @@ def substitute(value: Value, change: Callable[[Value], Value]) -> Value:
     return change(value)
 
 
+def unwrapped(op: Obj) -> Obj:
+    """The layer inside TimeDistributed, or else the op itself."""
+    while op.name == "TimeDistributed" and isinstance(op.args.get("layer"), Obj):
+        op = op.args["layer"]
+    return op
+
+
 def in_order(ends: Iterable[Item], before: Callable[[Item], Iterable[Item]]) -> list[Item]:
     """The ends and all that comes before them, depth first. Unlike `graphlib`, it is stable and allows cycles."""
     seen: set[Item] = set()

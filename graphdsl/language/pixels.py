@@ -1,11 +1,15 @@
 """Follow each image's pixels to the layers that care about their range, so that nobody has to scale them by hand."""
 
+import functools
+import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
 from graphdsl import catalog
 from graphdsl.core.diagnostics import Diagnostic, error
-from graphdsl.core.graph import PREPROCESS, Call, Graph, Input, Layer, Obj, Ref, Value
+from graphdsl.core.feature import Feature
+from graphdsl.core.graph import PREPROCESS, Call, Graph, Input, Layer, Obj, Ref, Value, substitute, unwrapped
 
 _BYTES = (0.0, 255.0)
 _RESCALERS = ("Rescaling", "Normalization", "ops.divide", "ops.multiply", "ops.true_divide", "ops.add", "ops.subtract")
@@ -18,54 +22,90 @@ def settle_pixels(graph: Graph, diagnostics: list[Diagnostic]) -> Graph:
     if not images:
         return graph
     reaching, rescaled = _follow(graph, images)
-    applications = [call for call in graph.calls if call.layer.op.kind == "application" and reaching[call.id]]
-    for call in applications:
-        for identity in reaching[call.id]:
-            images[identity] = _as_bytes(images[identity], call, diagnostics)
-        if scaler := rescaled.get(call.id):
-            message = f"{call.layer.op.name} takes pixels in 0..255, and {scaler.layer.op.name} changes them first"
+    preprocessing: dict[Call, str] = {}
+    for call, sources in reaching.items():
+        if not (sources and (application := _application(call.layer.op))):
+            continue
+        is_bare = not application.args.get("include_preprocessing", True)
+        if is_bare and any(_own_ranges(images[identity]) for identity in sources):
+            continue  # the spec scales the pixels itself, and a lint holds them to the application's range
+        for identity in sources:
+            images[identity] = _as_bytes(images[identity], application, diagnostics)
+        if call not in rescaled:
+            preprocessing[call] = _stand_in(application, images[min(sources)]) if is_bare else application.name
+        elif not is_bare:
+            scaler = unwrapped(rescaled[call].layer.op)
+            message = f"{application.name} takes pixels in 0..255, and {scaler.name} changes them first"
             hint = "remove this step: the application's own `preprocess_input` is applied for you"
-            diagnostics.append(error("pixel-range", message, scaler.origin, hint))
-    layers: dict[Layer, Layer] = {}
-    for call in graph.calls:
-        ranges = {f.pixel_range for i in reaching[call.id] for f in images[i].read if f.pixel_range}
-        if len(ranges) == 1 and call.id not in rescaled:
-            layers.setdefault(
-                call.layer, Layer(call.layer.name, _with_defaults(call.layer.op, {"value_range": min(ranges)}))
-            )
+            diagnostics.append(error("pixel-range", message, rescaled[call].origin, hint))
+    ops: dict[Layer, Obj] = {}
+    for call, sources in reaching.items():
+        ranges = {f.pixel_range for i in sources for f in images[i].read if f.pixel_range}
+        if len(ranges) == 1 and call not in rescaled:
+            ops.setdefault(call.layer, _with_defaults(call.layer.op, {"value_range": min(ranges)}))
     inputs = tuple(images.get(node.id, node) for node in graph.inputs)
-    return replace(graph, inputs=inputs, calls=_rebuilt(graph, layers, applications))
+    return _rebuilt(replace(graph, inputs=inputs), ops, preprocessing)
 
 
 def settle_layer_defaults(graph: Graph) -> Graph:
     """Give each feature's `layer_defaults` to the layers that it reaches, up to the first that learns."""
-    sources = {node.id: node for node in graph.inputs if any(feature.layer_defaults for feature in node.read)}
-    if not sources:
+    inputs = {node.id: node for node in graph.inputs if any(feature.layer_defaults for feature in node.read)}
+    if not inputs:
         return graph
-    reaching, layers = _follow(graph, sources)[0], dict[Layer, Layer]()
-    for call in graph.calls:
-        offers = [feature.layer_defaults for source in reaching[call.id] for feature in sources[source].read]
+    ops: dict[Layer, Obj] = {}
+    for call, sources in _follow(graph, inputs)[0].items():
+        offers = [feature.layer_defaults for source in sources for feature in inputs[source].read]
         if offers and all(offer == offers[0] for offer in offers):
-            layers.setdefault(call.layer, Layer(call.layer.name, _with_defaults(call.layer.op, offers[0])))
-    return replace(graph, calls=_rebuilt(graph, layers, []))
+            ops.setdefault(call.layer, _with_defaults(call.layer.op, offers[0]))
+    return _rebuilt(graph, ops, {})
 
 
-def _follow(graph: Graph, images: Mapping[int, Input]) -> tuple[dict[int, set[int]], dict[int, Call]]:
-    """By call: the images whose pixels reach it, and the step that has rescaled them on the way."""
-    carried = {identity: {identity} for identity in images}
-    reaching: dict[int, set[int]] = {}
-    rescaled: dict[int, Call] = {}
+def _follow(graph: Graph, inputs: Mapping[int, Input]) -> tuple[dict[Call, set[int]], dict[Call, Call]]:
+    """By call, inside TimeDistributed too: the inputs whose values reach it, and the step that has rescaled them."""
+    carried = {identity: {identity} for identity in inputs}
+    reaching: dict[Call, set[int]] = defaultdict(set)
+    rescaled: dict[Call, Call] = {}
     scalers: dict[int, Call] = {}
-    for call in graph.calls:
-        feeders = [ref.call for ref in call.refs if carried.get(ref.call)]
-        reaching[call.id] = {identity for feeder in feeders for identity in carried[feeder]}
+
+    def hand_on(feeders: list[int], reader: int) -> None:
+        carried[reader] = {identity for feeder in feeders for identity in carried.get(feeder, ())}
         if scaler := next((scalers[feeder] for feeder in feeders if feeder in scalers), None):
-            rescaled[call.id] = scalers[call.id] = scaler
-        elif call.layer.op.name in _RESCALERS and len(call.refs) == 1:
-            scalers[call.id] = call
-        if feeders and not _learns(call.layer.op):
-            carried[call.id] = reaching[call.id]
+            scalers[reader] = scaler
+
+    def visit(graph: Graph) -> None:
+        for call in graph.calls:
+            op, feeders = unwrapped(call.layer.op), [ref.call for ref in call.refs if carried.get(ref.call)]
+            hand_on(feeders, call.id)
+            reaching[call] |= carried[call.id]
+            if call.id in scalers:
+                rescaled[call] = scalers[call.id]
+            elif op.name in _RESCALERS and len(call.refs) == 1:
+                scalers[call.id] = call
+            if isinstance(block := op.args.get("layer"), Graph) and not _application(op):
+                hand_on(feeders, block.inputs[0].id)
+                visit(block)
+                hand_on([block.outputs[0].ref.call], call.id)
+            elif _learns(op):
+                del carried[call.id]
+
+    visit(graph)
     return reaching, rescaled
+
+
+def _application(op: Obj) -> Obj | None:
+    """The application that a step is, or that alone reads what TimeDistributed is given."""
+    op = unwrapped(op)
+    if isinstance(block := op.args.get("layer"), Graph):
+        readers = [call for call in block.calls if Ref(block.inputs[0].id) in call.refs]
+        return _application(readers[0].layer.op) if len(readers) == 1 else None
+    return op if op.kind == "application" else None
+
+
+def _stand_in(application: Obj, image: Input) -> str:
+    """One whose `preprocess_input` does what `include_preprocessing: false` takes out of this application."""
+    is_colour = image.shape is None or image.shape[-1] == 3
+    is_standardised = is_colour and re.search("ConvNeXt|EfficientNetV2B", application.name)
+    return "applications.DenseNet121" if is_standardised else "applications.MobileNetV2"
 
 
 def _learns(op: Obj) -> bool:
@@ -75,15 +115,18 @@ def _learns(op: Obj) -> bool:
     return any(name.endswith("_initializer") or name == "layer" for name in entry.parameters)
 
 
-def _as_bytes(node: Input, application: Call, diagnostics: list[Diagnostic]) -> Input:
-    for feature in node.read:
-        if feature.pixel_range and feature.pixel_range != _BYTES and "range" in feature.origin.arg_spans:
-            low, high = feature.pixel_range
-            message = f"`{node.name}` is read as {low:g}..{high:g}, but {application.layer.op.name} takes 0..255"
-            hint = "remove `range`: the application's own `preprocess_input` is applied for you"
-            diagnostics.append(error("pixel-range", message, feature.origin.at("range"), hint))
-    read = tuple(feature.with_pixel_range(_BYTES) for feature in node.read)
-    return replace(node, read=read)
+def _own_ranges(node: Input) -> list[Feature]:
+    """The features that are given a `range` other than 0..255."""
+    return [each for each in node.read if "range" in each.origin.arg_spans and each.pixel_range not in (None, _BYTES)]
+
+
+def _as_bytes(node: Input, application: Obj, diagnostics: list[Diagnostic]) -> Input:
+    for feature in _own_ranges(node):
+        low, high = feature.pixel_range or _BYTES
+        message = f"`{node.name}` is read as {low:g}..{high:g}, but {application.name} takes 0..255"
+        hint = "remove `range`: the application's own `preprocess_input` is applied for you"
+        diagnostics.append(error("pixel-range", message, feature.origin.at("range"), hint))
+    return replace(node, read=tuple(feature.with_pixel_range(_BYTES) for feature in node.read))
 
 
 def _with_defaults(value: Value, defaults: Mapping[str, Value]) -> Value:
@@ -97,16 +140,26 @@ def _with_defaults(value: Value, defaults: Mapping[str, Value]) -> Value:
     return replace(value, args=arguments)
 
 
-def _rebuilt(graph: Graph, layers: Mapping[Layer, Layer], applications: list[Call]) -> tuple[Call, ...]:
+def _rebuilt(graph: Graph, ops: Mapping[Layer, Obj], preprocessing: Mapping[Call, str]) -> Graph:
+    """The graph with these layers' ops replaced, and with an application's `preprocess_input` before these calls."""
     next_id = max([node.id for node in graph.inputs] + [call.id for call in graph.calls]) + 1
-    preprocessed = {call: identity for identity, call in enumerate(applications, next_id)}
-    calls = []
-    for call in graph.calls:
-        arguments = call.arguments
-        if call in preprocessed:
-            op = Obj("op", PREPROCESS + call.layer.op.name.removeprefix("applications."), {}, call.origin)
-            layer = Layer(f"{call.layer.name}_preprocess_{preprocessed[call] - next_id + 1}", op)
-            calls.append(replace(call, id=preprocessed[call], layer=layer, arguments={"x": arguments["inputs"]}))
-            arguments = {**arguments, "inputs": Ref(preprocessed[call])}
-        calls.append(replace(call, layer=layers.get(call.layer, call.layer), arguments=arguments))
-    return tuple(calls)
+    numbers = {call: number for number, call in enumerate(preprocessing)}
+
+    @functools.cache
+    def layer(old: Layer) -> Layer:
+        op = substitute(ops.get(old, old.op), lambda value: rebuilt(value) if isinstance(value, Graph) else value)
+        return Layer(old.name, op)
+
+    def rebuilt(graph: Graph) -> Graph:
+        calls = []
+        for call in graph.calls:
+            arguments = call.arguments
+            if call in preprocessing:
+                op = Obj("op", PREPROCESS + preprocessing[call].removeprefix("applications."), {}, call.origin)
+                step, ref = Layer(f"{call.layer.name}_preprocess_{numbers[call] + 1}", op), Ref(next_id + numbers[call])
+                calls.append(replace(call, id=ref.call, layer=step, arguments={"x": arguments["inputs"]}))
+                arguments = {**arguments, "inputs": ref}
+            calls.append(replace(call, layer=layer(call.layer), arguments=arguments))
+        return replace(graph, calls=tuple(calls))
+
+    return rebuilt(graph)

@@ -28,6 +28,7 @@ from graphdsl.training import divergence
 from graphdsl.training.callbacks import ExactValidation, make_callbacks
 from graphdsl.training.history import StageLogs, as_numbers, epochs_in
 from graphdsl.training.learner import Criterion, fit_class_weights, make_learner
+from graphdsl.training.moved_targets import move_targets
 from graphdsl.training.plugin_layers import refuse_lost_arguments
 
 _ROWS_TO_BLAME = 1000
@@ -139,6 +140,7 @@ class TrainingJob:
             freeze(self.built, stage.freeze)
             compile_model(model, self._graph, stage)
             learner = make_learner(model, Criterion(self._graph, model, self.prepared, self.class_weights))
+        move_targets(learner, self.built, self.checked.analysis, self.prepared.preprocessor.targets)
         held_out, batch = self.prepared.validation, self.prepared.preprocessor.batch
         exact = ExactValidation(self._graph, model, held_out)
         return Trainer(

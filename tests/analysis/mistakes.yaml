@@ -289,11 +289,25 @@ inputs: {x: {shape: [4]}}
 outputs: {y: {from: x, apply: {Dense: {units: 1, activation: sigmoid}}, loss: bce, metrics: [AUC: {curve: RC}]}}
 train: {optimizer: {SGD: {PiecewiseConstantDecay: {boundaries: [10, 20], values: [0.1, 0.01]}}}}
 ---
-# a picture that is flipped without its mask
+# a picture that is blended with others, without its mask
 inputs: {photo: {shape: [8, 8, 3], read: {image: path}}}
 outputs:
   mask:
     from: photo
-    apply: [RandomContrast: 0.1, RandomFlip, Conv2D: {filters: 2, kernel_size: 1, activation: softmax}]
+    apply: [RandomContrast: 0.1, MixUp, Conv2D: {filters: 2, kernel_size: 1, activation: softmax}]
     target: {image: mask}
     loss: sparse_categorical_crossentropy
+---
+# a path that passes the augmentation by, and crops that a mask cannot follow
+inputs: {photo: {shape: [8, 8, 3], read: {image: path}}}
+layers: {flipped: {from: photo, apply: RandomFlip}}
+outputs:
+  skipped: {from: [photo, flipped], apply: [Add, Conv2D: {filters: 1, kernel_size: 1}], loss: mse}
+  cropped: {from: photo, apply: [RandomCrop: {height: 6, width: 6}, CenterCrop: {height: 6, width: 6}], loss: mse}
+---
+# pixels scaled wrongly for an application without its preprocessing
+inputs: {photo: {shape: [32, 32, 3], read: {image: path}}}
+outputs:
+  y:
+    from: photo
+    apply: [Rescaling: 0.004, applications.MobileNetV3Small: {include_top: false, include_preprocessing: false}]

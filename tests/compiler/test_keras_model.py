@@ -4,6 +4,7 @@ import urllib.error
 import numpy as np
 import pytest
 
+from graphdsl.check import check_statically
 from graphdsl.codegen import python_source
 from graphdsl.compiler.freezing import freeze
 from graphdsl.compiler.model import build_model, trace
@@ -241,6 +242,48 @@ def test_an_application_follows_its_own_preprocessing(read):
     backbone = built.model.get_layer("backbone")
     features = keras.Model(built.model.input, built.tensors[built.graph.nodes["backbone"].ref])({"photo": pixels})
     np.testing.assert_allclose(features, backbone(keras.applications.vgg16.preprocess_input(pixels.copy())), atol=1e-5)
+
+
+def answer_of_chain(read, steps, pixels, image="path"):
+    """For pixels in 0..255, read as the spec's feature would read them."""
+    photo = f"{{shape: [64, 32, 3], read: {{image: {image}}}}}"
+    definition = read(f"{{inputs: {{photo: {photo}}}, outputs: {{y: {{from: photo, apply: [{steps}]}}}}}}")
+    assert not check_statically(definition).diagnostics
+    low, high = definition.graph.inputs[0].read[0].pixel_range
+    model = build_model(definition.graph).model
+    for layer in model._flatten_layers():  # fresh weights shrink a deep model's answer to nothing
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.moving_variance.assign(layer.moving_variance * 0.2)
+    found = np.asarray(model({"photo": low + pixels / 255 * (high - low)}, training=False)["y"])
+    return found / np.abs(found).max()
+
+
+PIXELS = np.random.default_rng(0).uniform(0, 255, (1, 64, 32, 3)).astype("float32")
+BACKBONE = "applications.%s: {include_top: false, pooling: avg, weights: null%s}"
+
+
+@pytest.mark.filterwarnings("ignore:`input_shape` is undefined")
+@pytest.mark.parametrize(
+    ("name", "before", "image"),
+    [
+        ("MobileNetV3Small", "", "path"),
+        ("MobileNetV3Small", "", "{column: path, range: [-1, 1]}"),
+        ("MobileNetV3Small", f"Rescaling: {{scale: {1 / 127.5}, offset: -1}}, ", "path"),
+        pytest.param("EfficientNetV2B0", "", "path", marks=pytest.mark.slow),
+        pytest.param("ConvNeXtTiny", "", "path", marks=pytest.mark.slow),
+    ],
+)
+def test_an_application_without_its_preprocessing_gets_the_same_pixels(read, name, before, image):
+    bare = answer_of_chain(read, before + BACKBONE % (name, ", include_preprocessing: false"), PIXELS, image)
+    np.testing.assert_allclose(bare, answer_of_chain(read, BACKBONE % (name, ""), PIXELS), atol=2e-3)
+
+
+@pytest.mark.parametrize("wrapped", ["{%s}", "{layer: [%s, Flatten]}", "{layer: [Cropping2D: 0, %s]}"])
+def test_an_application_inside_time_distributed_gets_its_preprocessing(read, wrapped):
+    vgg = BACKBONE % ("VGG16", "")
+    frames = answer_of_chain(read, f"Reshape: [2, 32, 32, 3], TimeDistributed: {wrapped % vgg}", PIXELS)
+    first = answer_of_chain(read, f"Cropping2D: [[0, 32], [0, 0]], {vgg}", PIXELS)
+    np.testing.assert_allclose(frames[:, 0] / np.abs(frames[:, 0]).max(), first, atol=1e-4)
 
 
 def test_a_download_is_announced_and_its_failure_explained(read, monkeypatch, capsys, tmp_path):

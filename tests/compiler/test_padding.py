@@ -13,6 +13,7 @@ from graphdsl.compiler.objects import compile_model
 from graphdsl.compiler.pairing import copy_weights
 from graphdsl.compiler.weights import load_weights
 from graphdsl.engine.libraries import keras
+from graphdsl.engine.strategy import Strategy
 from graphdsl.importer import import_model
 from graphdsl.language import read_spec
 from tests.compiler.round_trip import run_python, shake
@@ -78,6 +79,8 @@ SEQUENCE_STEPS = [
         "{MaxPooling1D: {padding: same}}",
         "{AveragePooling1D: {pool_size: 3, strides: 1, padding: same}}",
     ),
+    "[Reshape: [-1, 2, 2, 1], Conv3D: {filters: 1, kernel_size: 3, padding: same}, Reshape: [-1, 4]]",
+    "[Reshape: [-1, 4, 1], AveragePooling2D: {pool_size: 2, strides: 1, padding: same}, Reshape: [-1, 4]]",
     *("UpSampling1D", "ZeroPadding1D", "Cropping1D"),
     *("formula", "residual", "grouped", "luong", "additive", "by_hand", "dotted", "decoder", "gated", "centred"),
     *("with_token", "with_places"),
@@ -85,6 +88,7 @@ SEQUENCE_STEPS = [
 ENDINGS = [
     *("{LSTM: 3}", "{Bidirectional: {GRU: 2}}", "GlobalAveragePooling1D", "GlobalMaxPooling1D", "last", "first"),
     *(f"{{ops.{name}: {{axis: 1}}}}" for name in ("sum", "mean", "max", "min", "var", "logsumexp")),
+    "[Reshape: [-1, 4, 1], Conv2D: {filters: 2, kernel_size: [3, 4]}, GlobalMaxPooling2D]",
     *("weighed", "{Dense: 2}"),
 ]
 IDS = np.random.default_rng(0).integers(1, 9, (1, 27))
@@ -214,6 +218,36 @@ def test_padding_changes_no_loss_and_no_update(head, loss, shape):
     assert results[0] == pytest.approx(results[1], rel=1e-3)
 
 
+def test_the_engines_xla_loop_passes_over_the_padding(monkeypatch):
+    monkeypatch.setattr("graphdsl.engine.steps.choose_strategy", lambda *_: Strategy.XLA_LOOP)
+    monkeypatch.setattr("graphdsl.engine.strategy.Workload.repays_compiling", lambda *_: True)
+    steps = ["{Conv1D: {filters: 4, kernel_size: 3, strides: 2, padding: same}}", "twice", "{Dense: 1}"]
+    losses = []
+    for length in (8, 13):
+        spec = definition(steps, shape=[length], loss="mse")
+        model = build_model(spec.graph).model
+        compile_model(model, spec.graph, spec.train.stages[0])
+        x, y = np.pad(IDS[0, :24].reshape(4, 6), [(0, 0), (0, length - 6)]), np.ones((4, -(-length // 2), 1))
+        losses.append(graphdsl.fit(model, {"t": x}, {"y": y}, batch_size=4, epochs=3, verbose=0).history["loss"])
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "steps"),
+    [
+        ([None, 3], "[Masking, Dense: 2, Conv1D: {filters: 2, kernel_size: 2}, GlobalMaxPooling1D]"),
+        ([None, 4, 4, 1], "[Masking, ConvLSTM2D: {filters: 2, kernel_size: 3, return_sequences: true}, Dense: 1]"),
+        ([None, 3], "[TimeDistributed: {layer: [Embedding: {input_dim: 9, output_dim: 2, mask_zero: true}, GRU: 2]}]"),
+    ],
+)
+def test_steps_of_several_values_are_masked_whole(shape, steps):
+    spec = {"inputs": {"x": {"shape": shape}}, "outputs": {"y": {"from": "x", "apply": yaml.safe_load(steps)}}}
+    model, x = build_model(read_spec(spec).graph).model, np.random.default_rng(0).integers(1, 9, (1, 5, *shape[1:]))
+    answers = (model({"x": np.pad(x, [(0, 0), (0, padding), *[(0, 0)] * len(shape[1:])])})["y"] for padding in (0, 3))
+    short, padded = (np.asarray(y)[np.asarray(getattr(y, "_keras_mask", True))] for y in answers)
+    np.testing.assert_allclose(short, padded, atol=1e-6)
+
+
 def test_a_mask_given_by_name_is_kept_and_handed_on():
     def model(source):
         first = [{"Embedding": {"input_dim": 9, "output_dim": 4}}, {"Dense": 4}]
@@ -244,7 +278,7 @@ def test_a_model_that_lost_its_mask_gives_its_weights_and_is_imported_with_a_war
     "head",
     [
         "[Dense: {units: 5, activation: softmax}], loss: sparse_categorical_crossentropy, metrics: [accuracy]",
-        "[Dense: 1], loss: mse, metrics: [mae]",
+        "[Dense: 1, Flatten], loss: mse, metrics: [mae]",
     ],
 )
 def test_a_tagger_neither_learns_nor_is_scored_on_padding(shared, tmp_path, head):
@@ -256,11 +290,12 @@ def test_a_tagger_neither_learns_nor_is_scored_on_padding(shared, tmp_path, head
     spec["outputs"]["y"] = {**ending, "from": "x", "apply": spec["outputs"]["y"]["apply"][:2] + ending["apply"]}
     spec["train"]["epochs"] = 2
     first, second = (
-        graphdsl.load(spec).train(path, output=tmp_path / path.stem, verbose=False).metrics["test"]["y"]
+        graphdsl.load(spec).train(path, output=tmp_path / path.stem, verbose=False).metrics
         for path in (shared / "cases/faults/tagger-padding/d.npz", tmp_path / "other.npz")
     )
-    assert first == pytest.approx(second, rel=1e-4)
-    assert first.get("accuracy", 0.25) == pytest.approx(0.25, abs=0.06)
+    for scores in ("test", "guessing"):
+        assert first[scores]["y"] == pytest.approx(second[scores]["y"], rel=1e-4)
+    assert first["test"]["y"].get("accuracy", 0.25) == pytest.approx(0.25, abs=0.06)
 
 
 def test_stacked_recurrent_layers_learn_from_short_texts(shared, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from graphdsl.analysis.augmentation import augmentation_faults
 from graphdsl.analysis.lints.activations import endings_of
 from graphdsl.analysis.lints.contents import content_faults
 from graphdsl.analysis.lints.heads import head_of, loss_fault, metric_faults
@@ -26,13 +27,19 @@ def lint(definition: Definition, analysis: Analysis, wiring: Wiring) -> Iterator
     yield from window_faults(definition)
     yield from training_faults(definition)
     faulty = {fault.span for fault in layers if fault.severity == "error"}
+    unmovable = augmentation_faults(definition.graph, analysis)
     for output in definition.graph.outputs:
         yield from idle_settings(output)
         head = head_of(output, analysis, endings)
         if not has_target(output) or head.origin.span in faulty:
             continue
         # Each of these takes the ones before it as sound, so the first error is the only one told.
-        for faults in (filter(None, [loss_fault(head)]), target_faults(head, wiring, analysis), metric_faults(head)):
+        for faults in (
+            filter(None, [loss_fault(head)]),
+            target_faults(head, wiring, analysis),
+            unmovable.get(output.name, ()),
+            metric_faults(head),
+        ):
             found = list(faults)
             yield from found
             if has_errors(found):

@@ -8,7 +8,7 @@ from graphdsl import catalog
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.wiring import REARRANGEMENTS
 from graphdsl.core.diagnostics import Origin
-from graphdsl.core.graph import Graph, Obj, Value
+from graphdsl.core.graph import Graph, Obj, Value, unwrapped
 
 # The values that each activation can give.
 BOUNDS = {
@@ -41,12 +41,6 @@ _KEEP_UNBOUNDED = ("Add", "Subtract", "Multiply", "Dot", "ops.add", "ops.subtrac
 class Ending(NamedTuple):
     activation: str  # a key of BOUNDS
     origin: Origin  # of the step that decides it
-
-
-def unwrapped(op: Obj) -> Obj:
-    while op.name == "TimeDistributed" and isinstance(op.args.get("layer"), Obj):
-        op = op.args["layer"]
-    return op
 
 
 def activation_of(op: Obj) -> str | None:

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 from graphdsl import catalog
 from graphdsl.analysis.data_needs import ID_LIMITS
-from graphdsl.analysis.lints.activations import unwrapped
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.wiring import REARRANGEMENTS, Wiring
 from graphdsl.core.diagnostics import Diagnostic, error, warning
-from graphdsl.core.graph import Call, Input, Late, Obj, Value, find
+from graphdsl.core.graph import Call, Input, Late, Obj, Value, find, unwrapped
 from graphdsl.core.tensors import is_number
 
 _WEIGHTED_SUMS = ("Dense", "Conv", "SeparableConv", "DepthwiseConv", "LSTM", "GRU", "SimpleRNN", "Bidirectional")
@@ -139,6 +138,12 @@ def _misread_pixels(pixels: Pixels, op: Obj, call: Call) -> Diagnostic | None:
     if after and pixels.high - pixels.low <= 2 and after.high - after.low <= (pixels.high - pixels.low) / 100:
         message = f"{holds} already, and {op.name} squeezes them into {after}"
         return error("pixel-range", message, call.origin, "remove this step, or read the image with `range: [0, 255]`")
+    if not op.args.get("include_preprocessing", True):
+        is_centred = pixels.low < -0.9 and pixels.high > 0.9
+        if pixels.high - pixels.low > 10 or not (is_centred or catalog.with_defaults(op)["weights"] is None):
+            message = f"{op.name} without its preprocessing takes pixels from -1 to 1, but {holds}"
+            hint = "leave out `range` and any rescaling, and the pixels are scaled for it"
+            return error("pixel-range", message, call.origin, hint)
     expected = catalog.with_defaults(op).get("value_range")
     if isinstance(expected, tuple) and len(expected) == 2 and all(map(is_number, expected)):
         taken = replace(pixels, low=min(expected), high=max(expected))

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 from graphdsl import catalog
-from graphdsl.analysis.lints.activations import Ending, activation_of, unwrapped
+from graphdsl.analysis.lints.activations import Ending, activation_of
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.wiring import Wiring
 from graphdsl.core.diagnostics import Diagnostic, error, warning
-from graphdsl.core.graph import BROKEN, UNKNOWN, Call, Obj, Output, Ref, Shape, Unknown
+from graphdsl.core.graph import BROKEN, UNKNOWN, Call, Obj, Output, Ref, Shape, Unknown, unwrapped
 from graphdsl.core.losses import MINIMIZE
 from graphdsl.core.slots import has_target
 from graphdsl.core.tensors import is_integer, shape_text
@@ -119,14 +119,14 @@ def crop_faults(wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
             uncropped[call.id] = call
     for output in wiring.graph.outputs:
         if has_target(output) and output.ref.call in uncropped:
-            yield _crop_fault(uncropped[output.ref.call], f"the loss of `{output.name}`", analysis)
+            yield _crop_fault(uncropped[output.ref.call], f"the loss of `{output.name}`", analysis, "Resizing")
 
 
-def _crop_fault(crop: Call, reader: str, analysis: Analysis) -> Diagnostic:
+def _crop_fault(crop: Call, reader: str, analysis: Analysis, remedy: str = "CenterCrop") -> Diagnostic:
     args = analysis.ops[crop.id].args
     message = (
         f"outside training, RandomCrop passes {shape_text(analysis.shape(crop.refs[0]))} on as it is, "
         f"but {reader} depends on the cropped size"
     )
-    hint = f"put `CenterCrop: {{height: {args['height']}, width: {args['width']}}}` after it"
+    hint = f"put `{remedy}: {{height: {args['height']}, width: {args['width']}}}` after it"
     return error("shape-mismatch", message, crop.origin, hint)

@@ -10,19 +10,14 @@ from graphdsl.analysis.wiring import Wiring
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Diagnostic, error, warning
 from graphdsl.core.feature import Feature, Spread, column_count
-from graphdsl.core.graph import UNKNOWN, upstream
+from graphdsl.core.graph import UNKNOWN
 from graphdsl.core.tensors import differ, fits, product, shape_text
 
-_MOVE_PIXELS = (
-    *("RandomFlip", "RandomRotation", "RandomTranslation", "RandomZoom", "RandomCrop", "RandomShear"),
-    *("RandomPerspective", "RandomElasticTransform", "RandAugment"),
-)
 _ONE_AXIS_LESS = "Flatten, pool, or leave out `return_sequences` before the last layer"
 
 
 def target_faults(head: Head, wiring: Wiring, analysis: Analysis) -> Iterator[Diagnostic]:
     yield from _class_settings(head)
-    yield from _left_in_place(head, wiring)
     target = head.output.target
     held: tuple[Feature, ...] = (target,) if target else ()
     if target and target.copied_input:
@@ -48,19 +43,6 @@ def _class_settings(head: Head) -> Iterator[Diagnostic]:
     if output.threshold and not (has_labels or (labels in ("index", "one_hot") and is_plain)):
         message = f"`threshold` turns a probability into a label, but the target of {head.name} has no labels"
         yield error("bad-threshold", message, head.at("threshold"), "read the target as a `category` or as `tags`")
-
-
-def _left_in_place(head: Head, wiring: Wiring) -> Iterator[Diagnostic]:
-    if answer_of(head.output) not in ("picture", "mask"):
-        return
-    behind = upstream(wiring.graph, [head.output.ref])
-    for call in wiring.graph.calls:
-        if call.id in behind and call.layer.op.name in _MOVE_PIXELS:
-            message = (
-                f"{call.layer.op.name} moves the picture in training, but the target of {head.name} stays in place"
-            )
-            hint = "use steps that leave pixels where they are, such as RandomContrast, or augment the files in pairs"
-            yield warning("target-not-moved", message, call.origin, hint)
 
 
 def _kind(head: Head) -> Diagnostic | None:

@@ -138,8 +138,11 @@ class Rewriter(MaskOps):
         given, carried = list(find(step.arguments, Ref)), mask_of(self.original[ref])
         is_implicit = step.is_unchanged and (not any(map(step.masks_of, given)) or self.implicit.issuperset(given))
         is_source = step.name == "Masking" or (is_implicit and catalog.plugin("layer", step.name))
-        if step.args.get("mask_zero") and self.rank(step.x):
-            self.masks[ref] = [Mask(self.op("not_equal", x1=step.x, x2=0), first_axes(self.rank(step.x)))]
+        block = step.args.get("layer")
+        embeds_steps = isinstance(block, Graph) and any(call.layer.op.args.get("mask_zero") for call in block.calls[:1])
+        if (step.args.get("mask_zero") or embeds_steps) and self.rank(step.x):
+            ids = Mask(self.op("not_equal", x1=step.x, x2=0), first_axes(self.rank(step.x)))
+            self.masks[ref] = self.within([ids], step.first_axis) if embeds_steps else [ids]
         elif is_source and carried is not None and len(carried.shape) > 1:
             earlier = step.masks if step.name == "Masking" else []
             self.masks[ref] = [Mask(self.op(KERAS_MASK, x=ref), first_axes(len(carried.shape) - 1)), *earlier]

@@ -160,7 +160,10 @@ def _op(step: Step) -> list[Ref]:
 def _average(step: Step) -> Ref:
     """The mean of the real steps alone, and 0 where there are none."""
     graph, (result,) = step.graph, step.call_filled()
-    share = graph.op("maximum", x1=step.call_again(graph.weights(step.x, step.masks)), x2=1e-7)
+    weights = graph.weights(step.x, step.masks)
+    if re.search("[23]D", step.name):  # its window needs the other axes in full
+        weights = graph.op("multiply", x1=weights, x2=graph.op("ones_like", x=step.x))
+    share = graph.op("maximum", x1=step.call_again(weights), x2=1e-7)
     return graph.like(graph.op("divide", x1=result, x2=share), result)
 
 
@@ -205,7 +208,7 @@ def _reduction(step: Step) -> list[Ref]:
 
 def _global_pooling(step: Step) -> list[Ref]:
     graph, masks = step.graph, step.graph.within(step.masks, step.first_axis - 1)
-    is_right = step.x in graph.implicit and step.time == 1 and not graph.depth
+    is_right = step.x in graph.implicit and step.time == 1 and "1D" in step.name and not graph.depth
     if not step.works_across({step.time}):
         return step.giving(step.call_filled(), masks)
     if "Max" in step.name:
@@ -232,7 +235,11 @@ def _sliding_window(step: Step) -> list[Ref]:
 
     masks = [slid(mask) if time in mask.axes else mask for mask in step.masks]
     # `same` pads the front by an amount that depends on the length, unless that is a multiple of the stride.
-    if layer.padding == "same" and time == 1 and max(0, reach + 1 - stride) // 2 != reach // 2:
+    if (
+        layer.padding == "same"
+        and graph.rank(step.x) == time + 1 == 2
+        and max(0, reach + 1 - stride) // 2 != reach // 2
+    ):
         step = _in_whole_strides(step, stride)
     if "Pooling" not in step.name:
         return step.giving(step.call_filled(), masks)
@@ -325,8 +332,8 @@ def _concatenated(step: Step) -> list[Ref]:
 # By name, for a step that is given a masked tensor. The first that matches holds.
 _RULES: dict[str, Callable[[Step], list[Ref]]] = {
     r"(MultiHead|GroupQuery|GroupedQuery|Additive|)Attention": _attention,
-    r"Global(Max|Average)Pooling1D": _global_pooling,
-    r"(Separable|Depthwise|)Conv1D|(Max|Average)Pooling1D": _sliding_window,
+    r"Global(Max|Average)Pooling\dD": _global_pooling,
+    r"(Separable|Depthwise|)Conv\dD|(Max|Average)Pooling\dD": _sliding_window,
     r"Conv1DTranspose|(UpSampling|ZeroPadding|Cropping)1D": _resized,
     r"Softmax|Activation|ops\.(mean|std|var|a?max|a?min|argmax|argmin|prod|all|logsumexp|(log_)?softmax)": _reduction,
     r"Concatenate|ops\.concatenate": _concatenated,
@@ -340,4 +347,8 @@ _RULES: dict[str, Callable[[Step], list[Ref]]] = {
 def rule_for(step: Step) -> Callable[[Step], list[Ref]]:
     if hasattr(step.layer, "return_sequences"):
         return _recurrent
+    if "3D" in step.name:  # a video's mask is of whole frames
+        step.masks = step.graph.within(step.masks, step.time)
+    elif "2D" in step.name and any(mask.axes[-1] > step.time for mask in step.masks):  # a mask of pixels, not of steps
+        return _any_step
     return next((rule for names, rule in _RULES.items() if re.fullmatch(names, step.name)), _any_step)

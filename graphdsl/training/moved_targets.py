@@ -1,0 +1,101 @@
+"""Move a mask or picture target as the model's random layers are about to move its input.
+
+A layer's next draw depends on its seed state alone. So the layer is first run on a grid of coordinates, in a scope that
+leaves that state as it is. That tells where each pixel will come from, for a target of any size and type.
+"""
+
+from collections.abc import Mapping
+
+from graphdsl.analysis import Analysis
+from graphdsl.analysis.augmentation import MOVING_LAYERS, moving_steps
+from graphdsl.compiler.model import Built
+from graphdsl.engine.libraries import keras, tf
+from graphdsl.features.base import Tensor
+from graphdsl.features.targets import Batch, Target
+
+Size = tuple[int, int]
+
+
+def move_targets(learner: keras.Model, built: Built, analysis: Analysis, targets: Mapping[str, Target]) -> None:
+    """Have the training step of `learner`, which runs the layers of `built`, move its targets first."""
+    layers = {
+        node: [part for call in calls for part in _moving_parts(built.layers[call.layer])]
+        for node, calls in moving_steps(built.graph, analysis).items()
+    }
+
+    def train_step(batch: Batch) -> dict[str, Tensor]:
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(batch)
+        y, weights = dict(y), dict(weights or {})
+        for node in layers:
+            y[node], counts = _moved(y[node], targets[node], layers[node])
+            by_row = weights.get(node)
+            weights[node] = counts if by_row is None else counts * tf.reshape(tf.cast(by_row, "float32"), (-1, 1, 1))
+        type(learner).train_step(learner, (x, y, weights))
+        return learner.get_metrics_result()
+
+    if layers:
+        learner.train_step = train_step
+
+
+def _moved(given: Tensor, target: Target, layers: list[keras.Layer]) -> tuple[Tensor, Tensor]:
+    """The moved values, and each pixel's weight. What a layer fills in at a border shows nothing, and has none."""
+    rows, size = tf.shape(given)[0], (target.shape[0], target.shape[1])
+    values, counts = tf.reshape(given, (rows, *size, -1)), tf.ones((rows, *size, 1))
+    for layer in layers:
+        places, is_inside = _sources(layer, rows, size)
+        values = _blended(values, places) if target.labels is None else _nearest(values, places)
+        counts = tf.where(is_inside, _nearest(counts, places), 0.0)
+    return tf.ensure_shape(tf.reshape(values, tf.shape(given)), given.shape), counts[..., 0]
+
+
+def _moving_parts(layer: keras.Layer) -> list[keras.Layer]:
+    if isinstance(layer, keras.layers.Pipeline):
+        return [part for inner in layer.layers for part in _moving_parts(inner)]
+    return [layer] if type(layer).__name__ in MOVING_LAYERS else []
+
+
+def _sources(layer: keras.Layer, rows: Tensor, size: Size) -> tuple[Tensor, Tensor]:
+    """For each pixel of a target of this size: the row and column that it comes from, and whether it has any."""
+    given = (layer.get_build_config() or {}).get("input_shape", (None,) * 4)[1:3]
+    height, width = (length or other for length, other in zip(given, size, strict=True))
+    down, across = tf.meshgrid(_centres(height), _centres(width), indexing="ij")
+    # The ones show how much of a pixel lies inside the picture, and the zeros what the layer's fill added to it.
+    grid = tf.stack([down, across, tf.ones_like(down), tf.zeros_like(down)], axis=-1)
+    low, high = getattr(layer, "value_range", (0, 1))
+    grid = tf.broadcast_to(low + (high - low) * grid, (rows, height, width, 4))
+    with keras.StatelessScope():
+        move = layer.transform_segmentation_masks if type(layer).__name__ == "RandAugment" else layer.transform_images
+        moved = tf.cast(move(grid, layer.get_random_transformation(grid, training=True)), "float32")
+    moved = _stretched((moved[..., :3] - moved[..., 3:]) / (high - low), size)
+    return tf.math.divide_no_nan(moved[..., :2], moved[..., 2:]) * size - 0.5, moved[..., 2:] > 0.5
+
+
+def _centres(count: int) -> Tensor:
+    """Of pixels, as shares of the picture's side."""
+    return (tf.range(count, dtype="float32") + 0.5) / count
+
+
+def _stretched(field: Tensor, size: Size) -> Tensor:
+    """Like a bilinear resize, but it continues the slope past the outermost pixel centres, to keep the borders true."""
+    for axis, count in enumerate(size, 1):
+        if (length := field.shape[axis]) != count:
+            places = _centres(count) * length - 0.5
+            first = tf.clip_by_value(tf.floor(places), 0, max(0, length - 2))
+            low, high = (
+                tf.gather(field, tf.minimum(tf.cast(first, "int32") + at, length - 1), axis=axis) for at in (0, 1)
+            )
+            field = low + (high - low) * tf.reshape(places - first, (-1, *[1] * (3 - axis)))
+    return field
+
+
+def _nearest(values: Tensor, places: Tensor) -> Tensor:
+    last = tf.shape(values)[1:3] - 1
+    return tf.gather_nd(values, tf.clip_by_value(tf.cast(tf.round(places), "int32"), 0, last), batch_dims=1)
+
+
+def _blended(values: Tensor, places: Tensor) -> Tensor:
+    """Bilinear interpolation."""
+    corner = tf.floor(places)
+    down, across = tf.split(tf.cast(places - corner, values.dtype), 2, axis=-1)
+    a, b, c, d = (_nearest(values, corner + offset) for offset in ((0, 0), (0, 1), (1, 0), (1, 1)))
+    return (a + (b - a) * across) * (1 - down) + (c + (d - c) * across) * down
