@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 
 from graphdsl import catalog
 from graphdsl.codegen.syntax import invocation
-from graphdsl.compiler.objects import api_path
-from graphdsl.compiler.signatures import constructor_arguments
+from graphdsl.compiler.objects import api_path, constructor_arguments
 from graphdsl.core.graph import Graph, Obj, Value
 from graphdsl.core.losses import MINIMIZE, PINBALL, Loss
 from graphdsl.engine.libraries import keras

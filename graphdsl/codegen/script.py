@@ -13,8 +13,8 @@ from graphdsl.compiler.applications import family
 from graphdsl.compiler.freezing import leaves
 from graphdsl.compiler.model import Built
 from graphdsl.compiler.naming import model_name
+from graphdsl.compiler.objects import for_keras, spread
 from graphdsl.compiler.padding.masks import ADDED, KERAS_MASK
-from graphdsl.compiler.signatures import for_keras, spread
 from graphdsl.core.diagnostics import Origin
 from graphdsl.core.graph import (
     PREPROCESS,

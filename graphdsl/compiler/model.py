@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from graphdsl.compiler.applications import make_application, preprocessor
 from graphdsl.compiler.naming import model_name
-from graphdsl.compiler.objects import construct, factory, make
+from graphdsl.compiler.objects import construct, factory, for_keras, make, spread
 from graphdsl.compiler.padding import mask_output, wire_masks
 from graphdsl.compiler.padding.masks import KERAS_MASK, mask_carrier
 from graphdsl.compiler.sharing import crossing_layers, distributed_one_by_one, keep_sharing_when_saved
-from graphdsl.compiler.signatures import for_keras, spread
 from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error, tidied
 from graphdsl.core.graph import (
     BROKEN,

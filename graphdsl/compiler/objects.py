@@ -1,19 +1,22 @@
 """Turn a spec's objects into Keras' own, and compile a model with them."""
 
+import inspect
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from graphdsl import catalog
 from graphdsl.analysis.logs import metrics_of
 from graphdsl.analysis.sizes import answer_of
-from graphdsl.compiler.signatures import constructor_arguments
 from graphdsl.core.config import Stage
 from graphdsl.core.diagnostics import SpecError, error
-from graphdsl.core.graph import Graph, Obj, Output, Value
+from graphdsl.core.graph import Graph, Obj, Output, Value, find
 from graphdsl.core.losses import MINIMIZE, PINBALL, Loss
 from graphdsl.engine.keras_internals import complaint, fresh_names
 from graphdsl.engine.libraries import keras
+
+# The parameters of ops that take a tensor but not a plain list.
+_OPERANDS = ("x", "x1", "x2", "condition", "indices", "values", "kernel", "weights", "segment_ids", "bins")
 
 
 def api_path(kind: str, name: str) -> str:
@@ -25,6 +28,39 @@ def api_path(kind: str, name: str) -> str:
 def factory(kind: str, name: str) -> Callable[..., Any]:
     """The class or function that a spec's name stands for."""
     return catalog.plugin(kind, name) or operator.attrgetter(api_path(kind, name))(keras)
+
+
+def constructor_arguments(obj: Obj) -> dict[str, Value]:
+    """Keras' metrics take a tuple of `thresholds` for one threshold, so they get lists."""
+    if obj.kind != "metric":
+        return dict(obj.args)
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in obj.args.items()}
+
+
+def spread(function: Callable[..., object], arguments: Mapping[str, Value]) -> tuple[list[Value], dict[str, Value]]:
+    """Arguments by parameter name, as the positional and keyword arguments of a call."""
+    positional: list[Value] = []
+    keywords = dict(arguments)
+    parameters = list(inspect.signature(function).parameters.values())
+    variadic = next((at for at, each in enumerate(parameters) if each.kind is each.VAR_POSITIONAL), 0)
+    for parameter in parameters[: variadic + 1]:
+        if parameter.name in keywords:
+            value = keywords.pop(parameter.name)
+            positional += value if parameter.kind is parameter.VAR_POSITIONAL else [value]
+    return positional, keywords
+
+
+def for_keras(arguments: Mapping[str, Value], tensor: type, constant: Callable[[Value], Value]) -> dict[str, Value]:
+    """A call's arguments with several tensors as a list, and numbers that stand for a tensor made one by `constant`."""
+
+    def listed(key: str, value: Value) -> Value:
+        if not isinstance(value, tuple):
+            return value
+        if list(find(value, tensor)):
+            return [listed("", item) for item in value]
+        return constant(value) if key in _OPERANDS else value
+
+    return {key: listed(key, value) for key, value in arguments.items()}
 
 
 def construct(obj: Obj, convert: Callable[[Value], Value], **overrides: Value) -> Any:

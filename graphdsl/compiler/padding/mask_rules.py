@@ -5,10 +5,9 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from graphdsl.compiler.objects import factory
+from graphdsl.compiler.objects import factory, for_keras, spread
 from graphdsl.compiler.padding.masked_step import Step
 from graphdsl.compiler.padding.masks import ALL, Mask, first_axes
-from graphdsl.compiler.signatures import for_keras, spread
 from graphdsl.core.graph import (
     Graph,
     Obj,
