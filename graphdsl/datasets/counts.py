@@ -41,7 +41,7 @@ _ACTIONS: dict[What, str] = {
     # These name a split where the others name a column.
     "copy": "with a copy in another split, and left out",
     "shared group": "of a group that another split has, and left out",
-    "trained": "that the weights were trained on, and left out",
+    "trained": "that the weights were trained on, and not scored",
     # `predict` leaves no row out.
     "gap": "missing, and given empty answers",
     "short history": "without a whole window, and given empty answers",

@@ -29,7 +29,7 @@ _HARMLESS = (*_LOCATING, "length", "ahead", "min_count", "max_tokens", "size", "
 
 @dataclass(frozen=True, eq=False)
 class TrainedRows:
-    """One run's training rows, as hashes. They are enough to know a row again, and hold none of its cells."""
+    """One run's training rows, as hashes by which to know them again."""
 
     encoders: Mapping[str, Encoder]  # the inputs', before fitting, which read what was hashed
     hashes: Mapping[Ignored, np.ndarray]

@@ -113,6 +113,10 @@ class Partitioner:
         found = self._cut_twice(fold.train, pool, 0, min(_size(share, len(fold.train)), most))
         return replace(self._without_leaks(found, "a fold's validation"), test=fold.validation)
 
+    def count_trained(self, indices: np.ndarray) -> int:
+        """How many of these rows can never be scored, since the starting weights know them."""
+        return int(self._barred[indices].sum())
+
     def _cut_twice(self, pool: np.ndarray, eligible: np.ndarray, test_size: int, validation_size: int) -> Partition:
         random = np.random.default_rng(self._seed)
         rest, test = self._cut(random, eligible, test_size)

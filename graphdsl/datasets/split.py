@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from graphdsl.features.inputs import FittedInput, key_of, weight_key
 from graphdsl.features.preprocessor import Preprocessor, parsed_bytes
 from graphdsl.tables.cells import label_of
 from graphdsl.tables.machine import memory_budget, on_all_cores
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 Parsed = dict[str, np.ndarray]
 
@@ -110,7 +113,7 @@ class Split:
             positions = (chosen[:, None] + np.arange(run)).reshape(-1)
             yield self.rows[random.permutation(positions[(positions >= 0) & (positions < len(self))])]
 
-    def _stream(self, batch_size: int, seed: int | None, epoch: int) -> Any:
+    def _stream(self, batch_size: int, seed: int | None, epoch: int) -> tf.data.Dataset:
         load_keras()
         import tensorflow as tf
 

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from graphdsl import catalog
 from graphdsl.check import check, read_data
 from graphdsl.core.config import Data, Definition
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, error, has_errors, listing
+from graphdsl.core.graph import Yaml
 from graphdsl.core.writing import write_source
 from graphdsl.datasets.counts import total_counts
 from graphdsl.datasets.lineage import Lineage
@@ -193,7 +194,7 @@ class Run:
     def __repr__(self) -> str:
         return f"<graphdsl.Run {str(self.path)!r}>"
 
-    def _search(self) -> dict[str, Any]:
+    def _search(self) -> dict[str, Yaml]:
         with folder.reading(self._folder / folder.SEARCH) as file:
             return {key: json.loads(file.read_bytes())[key] for key in ("best", "trials")} if file.exists() else {}
 

@@ -6,11 +6,11 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from graphdsl import catalog
-from graphdsl.core.config import Definition
+from graphdsl.core.config import Data, Definition
 from graphdsl.core.diagnostics import DataError, Span, SpecError, error, listing
+from graphdsl.core.graph import Yaml
 from graphdsl.features.kinds import plugin_features
 from graphdsl.language.schema import SOURCES
 from graphdsl.language.values import DOLLAR_NAME
@@ -23,7 +23,7 @@ _OR_START_ANEW = "or leave out --resume to start anew"
 _URL = re.compile(r"""://(?:[^/\s]*@|[^/:\s]*:(?!\d+/)\S*@)?(?P<place>[^\s?#'"]*)[^\s'"]*""")
 
 
-def portable_document(definition: Definition, data: object, run: Path) -> dict[str, Any]:
+def portable_document(definition: Definition, data: Data | None, run: Path) -> dict[str, Yaml]:
     """The resolved spec, without secrets, such that training it from inside the run reads the same data."""
     section = dict(definition.document.get("data") or {})
     base = folder = definition.data.base
@@ -49,7 +49,7 @@ def _relative(path: Path, start: Path) -> str:
     return DOLLAR_NAME.sub(r"$\g<0>", relative)
 
 
-def _with_source_file(section: dict[str, Any], file: Path) -> dict[str, Any]:
+def _with_source_file(section: dict[str, Yaml], file: Path) -> dict[str, Yaml]:
     name, table = DOLLAR_NAME.sub(r"$\g<0>", file.name), section.get("table")
     source = {"table": {**table, "path": name} if isinstance(table, dict) else name}
     if file.suffix.lower() == ".npz":
@@ -57,7 +57,7 @@ def _with_source_file(section: dict[str, Any], file: Path) -> dict[str, Any]:
     return source | {key: value for key, value in section.items() if key not in SOURCES}
 
 
-def _with_weights_moved(document: dict[str, Any], base: Path, folder: Path) -> dict[str, Any]:
+def _with_weights_moved(document: dict[str, Yaml], base: Path, folder: Path) -> dict[str, Yaml]:
     """An application's local `weights` file is relative to the data's folder, which may now be another."""
 
     def moved(key: object, text: str) -> str:
@@ -66,11 +66,11 @@ def _with_weights_moved(document: dict[str, Any], base: Path, folder: Path) -> d
     return _with_texts(document, moved)
 
 
-def _without_secrets(value: Any) -> Any:
+def _without_secrets(value: Yaml) -> Yaml:
     return _with_texts(value, lambda _, text: _URL.sub(r"://\g<place>", text))
 
 
-def _with_texts(value: Any, change: Callable[[object, str], str], key: object = None) -> Any:
+def _with_texts(value: Yaml, change: Callable[[object, str], str], key: object = None) -> Yaml:
     if isinstance(value, dict):
         return {name: _with_texts(item, change, name) for name, item in value.items()}
     if isinstance(value, list):
@@ -78,13 +78,13 @@ def _with_texts(value: Any, change: Callable[[object, str], str], key: object = 
     return change(key, value) if isinstance(value, str) else value
 
 
-def differences(saved: dict[str, Any], given: dict[str, Any]) -> list[str]:
+def differences(saved: dict[str, Yaml], given: dict[str, Yaml]) -> list[str]:
     """The paths at which two specs would train differently."""
     ignored = {"description", *(f"data.{key}" for key in WHERE_DATA_LIES)}
     return [path for path in _differences(saved, given, "") if path not in ignored]
 
 
-def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
+def _differences(old: Yaml, new: Yaml, path: str) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict) and path.removeprefix("data.") not in SOURCES:
         for key in old | new:
             yield from _differences(old.get(key), new.get(key), f"{path}.{key}" if path else str(key))
@@ -92,7 +92,7 @@ def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
         yield path
 
 
-def plugins_needed(document: dict[str, Any]) -> list[str]:
+def plugins_needed(document: dict[str, Yaml]) -> list[str]:
     """The plugins' names without which the saved model cannot be opened or scored."""
     words = set(_words(document))
     return [
@@ -102,7 +102,7 @@ def plugins_needed(document: dict[str, Any]) -> list[str]:
     ]
 
 
-def _words(value: Any) -> Iterator[str]:
+def _words(value: Yaml) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):

@@ -5,9 +5,8 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from graphdsl.check import Checked, check, read_data
 from graphdsl.core.config import Data, Definition, Files
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error
 from graphdsl.core.writing import replacing, write_text
+from graphdsl.datasets.counts import Count
 from graphdsl.datasets.dataset import Dataset, Prepared
 from graphdsl.datasets.lineage import Lineage
 from graphdsl.datasets.partitioning import Partition
@@ -111,7 +111,7 @@ class Plan:
         trained = None if earlier is None else (*earlier, self.dataset.training_rows(self.dataset.split))
         attach_lineage(model, Lineage(self.prepared.preprocessor, trained))
 
-    def _splits(self) -> dict[str, Any]:
+    def _splits(self) -> dict[str, np.ndarray]:
         """For each split, its rows' positions in their files, and which files those are."""
         rows = self.dataset.rows
         arrays = {"files": np.array(_short_names([Path(file.name) for file in rows.files]))}
@@ -148,6 +148,8 @@ def make_plan(
         first_weights=_digest(weights) if weights else None,
     )
     splits = [] if folds is None else scored_folds(definition, dataset, folds)
+    if splits and (trained := dataset.partitioner.count_trained(dataset.split.train)):
+        prepared = replace(prepared, counts=(*prepared.counts, Count("trained", "folds", trained)))
     return Plan(checked, data, dataset, prepared, splits, weights, record)
 
 

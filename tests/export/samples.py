@@ -38,6 +38,8 @@ def table():
             "day": pd.date_range("2024-01-01", periods=ROWS).astype(str),
             "photo": list(random.integers(256, size=(ROWS, 8, 8, 3), dtype=np.uint8)),
             "outline": list(random.integers(3, size=(ROWS, 8, 8), dtype=np.uint8)),
+            "floors": random.integers(1, 5, ROWS),
+            "wanted": pick("pool", "pool,lift", "garden,lift", ""),
         }
     )
 
@@ -108,7 +110,7 @@ outputs:
   extras:
     from: [flat, facts]
     apply: [Concatenate, Dense: {units: $target, activation: sigmoid}]
-    target: {tags: extras}
+    target: {tags: wanted}
     loss: binary_crossentropy
   outline:
     from: wide

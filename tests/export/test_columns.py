@@ -87,7 +87,7 @@ outputs:
   class:
     from: needed
     apply: {Dense: {units: $target, activation: softmax}}
-    target: {category: rooms}
+    target: {category: floors}
     loss: categorical_crossentropy
   largest: {compute: "argmax(needed, axis=-1)"}
   positive: {compute: "needed[:, 0] > 0"}

@@ -37,7 +37,9 @@ def test_coin_flips_stay_coin_flips(shared, here):
     case = shared / "cases/faults/warm-start-leak"
     first = graphdsl.open_run(cli_json("train", case / "spec.yaml")["run"])
     again = ["train", case / "spec.yaml", "--weights", first.path, "--set", "train.epochs=2"]
-    assert cli_json(*again, "--folds", 3)["folds"]["mean"]["y"]["accuracy"] < 0.75
+    folded = cli_json(*again, "--folds", 3)
+    assert folded["folds"]["mean"]["y"]["accuracy"] < 0.75
+    assert folded["repairs"] == [{"what": "trained", "column": "folds", "rows": 350}]
     second = graphdsl.open_run(cli_json(*again, "--data", case / "more.npz")["run"])
 
     def pictures(run, file, split):
