@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from graphdsl.analysis.data_needs import data_slots
 from graphdsl.analysis.lints import lint
-from graphdsl.analysis.logs import log_names
+from graphdsl.analysis.metric_info import log_names
 from graphdsl.analysis.result import Analysis, KerasFindings
 from graphdsl.analysis.shape_inference import Findings, Inference
 from graphdsl.analysis.sizes import settled_sizes

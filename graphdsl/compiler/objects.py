@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from graphdsl import catalog
-from graphdsl.analysis.logs import metrics_of
+from graphdsl.analysis.metric_info import metrics_of
 from graphdsl.analysis.sizes import answer_of
 from graphdsl.core.config import Stage
 from graphdsl.core.diagnostics import SpecError, error

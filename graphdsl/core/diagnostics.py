@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+import importlib.util
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -192,3 +193,10 @@ class SpecError(GraphdslError):
 
 class DataError(GraphdslError):
     """The data is at fault: a missing file or column, say, or a cell that is not a number."""
+
+
+def require_extra(extra: str, packages: Sequence[str], purpose: str, place: Place = None) -> None:
+    if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
+        message = f"{purpose} needs {listing(missing)}, from graphdsl's `{extra}` extra"
+        hint = f'in the folder of graphdsl\'s source, run: pip install ".[{extra}]"'
+        raise SpecError(error("missing-extra", message, place, hint))

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphdsl.core.diagnostics import DataError, Span, SpecError, error, near_match
-from graphdsl.core.extras import require_extra
+from graphdsl.core.diagnostics import DataError, Span, SpecError, error, near_match, require_extra
 
 DESCRIPTION_IN_FOLDER = "interface.json"
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from graphdsl.analysis.logs import metrics_of
+from graphdsl.analysis.metric_info import metrics_of
 from graphdsl.compiler.objects import output_loss
 from graphdsl.compiler.padding.masks import output_mask
 from graphdsl.core.diagnostics import Diagnostic, SpecError, error, listing, warning

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphdsl import catalog
-from graphdsl.analysis.logs import MetricInfo
+from graphdsl.analysis.metric_info import MetricInfo
 from graphdsl.compiler.objects import scorer
 from graphdsl.core.diagnostics import Origin, SpecError, error
 from graphdsl.core.graph import Obj, find

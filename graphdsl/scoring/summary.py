@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
 
-from graphdsl.analysis.logs import metrics_of
+from graphdsl.analysis.metric_info import metrics_of
 from graphdsl.core.graph import Graph, Obj, Output
 from graphdsl.core.losses import name_key
 from graphdsl.core.wording import figure

@@ -10,8 +10,8 @@ from graphdsl.core.diagnostics import Diagnostic
 from graphdsl.core.writing import stamped, unused, write_source
 from graphdsl.starter.folders import plan_folder
 from graphdsl.starter.plan import Task
+from graphdsl.starter.spec_text import spec_text
 from graphdsl.starter.tables import plan_table
-from graphdsl.starter.writing import spec_text
 from graphdsl.tables.sources.request import missing_file
 from graphdsl.tables.sources.table import is_one_table
 

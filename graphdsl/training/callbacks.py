@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from graphdsl import catalog
-from graphdsl.analysis.logs import MetricInfo, logged_scores
+from graphdsl.analysis.metric_info import MetricInfo, logged_scores
 from graphdsl.compiler.objects import factory, make, scorer
 from graphdsl.core.config import Stage
-from graphdsl.core.diagnostics import Place, SpecError, error
-from graphdsl.core.extras import require_extra
+from graphdsl.core.diagnostics import Place, SpecError, error, require_extra
 from graphdsl.core.graph import Graph, Obj
 from graphdsl.datasets.split import Split
 from graphdsl.engine.keras_internals import direction_of

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.analysis.logs import logged_scores
+from graphdsl.analysis.metric_info import logged_scores
 from graphdsl.compiler.objects import output_loss
 from graphdsl.compiler.padding.masks import output_mask
 from graphdsl.core.graph import Graph, Output

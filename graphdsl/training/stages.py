@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from functools import cached_property
 from pathlib import Path
@@ -9,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.analysis.logs import logged_scores
+from graphdsl import catalog
+from graphdsl.analysis.metric_info import logged_scores
 from graphdsl.check import Checked, require_room
 from graphdsl.compiler.freezing import freeze
 from graphdsl.compiler.model import Built, build_model
 from graphdsl.compiler.objects import compile_model
 from graphdsl.core.config import Stage
-from graphdsl.core.diagnostics import DataError, SpecError, error
+from graphdsl.core.diagnostics import DataError, SpecError, error, listing
 from graphdsl.core.graph import Output
 from graphdsl.core.process import deep_graphs
 from graphdsl.datasets.dataset import Prepared
@@ -29,7 +31,6 @@ from graphdsl.training.callbacks import ExactValidation, make_callbacks
 from graphdsl.training.history import StageLogs, as_numbers, epochs_in
 from graphdsl.training.learner import Criterion, fit_class_weights, make_learner
 from graphdsl.training.moved_targets import move_targets
-from graphdsl.training.plugin_layers import refuse_lost_arguments
 
 _ROWS_TO_BLAME = 1000
 
@@ -192,3 +193,19 @@ class TrainingJob:
         y = {node: target.for_loss(y[node]) for node, target in preprocessor.targets.items()}
         inputs, targets = ({name: np.asarray(tensor) for name, tensor in some.items()} for some in (x, y))
         return Diverged(divergence.explain(what, self._graph, self.stage, inputs, targets))
+
+
+def refuse_lost_arguments(built: Built) -> None:
+    plugins = catalog.plugins()
+    for layer, made in built.layers.items():
+        # A `from_config` of its own may find an argument under any name.
+        if layer.op.name not in plugins or made.from_config.__func__ is not keras.Layer.from_config.__func__:
+            continue
+        defaults = {name: each.default for name, each in inspect.signature(type(made)).parameters.items()}
+        try:
+            saved = made.get_config()
+        except NotImplementedError:  # Keras writes one by itself only for plain arguments
+            saved = {}
+        if lost := [name for name, value in layer.op.args.items() if name not in saved and value != defaults.get(name)]:
+            message = f"{layer.op.name}'s `get_config` leaves out {listing(lost)}, so the saved model would be another"
+            raise SpecError(error("plugin-failed", message, layer.op.origin, "return every argument from `get_config`"))

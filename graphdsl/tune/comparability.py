@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import fields, is_dataclass
 
-from graphdsl.analysis.logs import MetricInfo, logged_scores
+from graphdsl.analysis.metric_info import MetricInfo, logged_scores
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Place, SpecError, choices_hint, error, has_errors
 from graphdsl.core.feature import Feature

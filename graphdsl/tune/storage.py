@@ -15,8 +15,7 @@ import optuna
 import sqlalchemy
 from optuna.storages import RDBStorage
 
-from graphdsl.core.diagnostics import DataError, Span, SpecError, error
-from graphdsl.core.extras import require_extra
+from graphdsl.core.diagnostics import DataError, Span, SpecError, error, require_extra
 from graphdsl.core.process import log_level
 
 HEARTBEAT = {"heartbeat_interval": 2, "grace_period": 30}  # seconds between beats, and until a worker counts as dead

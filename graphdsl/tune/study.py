@@ -14,7 +14,7 @@ from optuna.exceptions import ExperimentalWarning, OptunaError, UpdateFinishedTr
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from graphdsl.tune.sampling import Pruner
+from graphdsl.tune.proposals import Pruner
 from graphdsl.tune.space import Point
 
 CAUSE = "cause"

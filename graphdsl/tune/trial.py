@@ -21,7 +21,7 @@ from graphdsl.training.history import epochs_in
 from graphdsl.training.stages import Supervisor, TrainingJob
 from graphdsl.tune.comparability import refuse_incomparable
 from graphdsl.tune.objective import Objective
-from graphdsl.tune.sampling import judged_epochs
+from graphdsl.tune.proposals import judged_epochs
 from graphdsl.tune.space import Space, Values
 from graphdsl.tune.trial_data import TrialData
 

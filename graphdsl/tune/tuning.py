@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from graphdsl.check import check, check_statically
 from graphdsl.core.config import Data, Definition, TuneConfig
-from graphdsl.core.diagnostics import Span, SpecError, error
-from graphdsl.core.extras import require_extra
+from graphdsl.core.diagnostics import Span, SpecError, error, require_extra
 from graphdsl.engine.libraries import keeping_random_state, preload_keras
 from graphdsl.runs import folder
 from graphdsl.tables.progress import ignoring_closed_pipes, silenced

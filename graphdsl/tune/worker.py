@@ -15,7 +15,7 @@ from graphdsl.report.content import Search, Trial
 from graphdsl.tables.progress import announce
 from graphdsl.training.display import display_for_stderr
 from graphdsl.tune.objective import Objective
-from graphdsl.tune.sampling import distributions_of, propose
+from graphdsl.tune.proposals import distributions_of, propose
 from graphdsl.tune.space import Space, Values, described
 from graphdsl.tune.study import CAUSE, RunningTrial, TrialStore
 from graphdsl.tune.trial import TrialResult, TrialRunner

@@ -14,7 +14,7 @@ import pytest
 from sklearn import metrics as sk
 
 import graphdsl
-from graphdsl.analysis.logs import logged_scores
+from graphdsl.analysis.metric_info import logged_scores
 from tests.runs.examples import rows_in
 
 TAGS, QUANTILES = ["blue", "green", "red"], [0.1, 0.5, 0.9]

@@ -2,7 +2,7 @@ import optuna
 import pytest
 
 from graphdsl.language import read_spec
-from graphdsl.tune.sampling import Pruner, judged_epochs
+from graphdsl.tune.proposals import Pruner, judged_epochs
 from tests.runs.examples import flats_spec
 
 

@@ -10,7 +10,7 @@ from graphdsl.check import check
 from graphdsl.datasets import dataset
 from graphdsl.language import read_spec
 from graphdsl.tune.comparability import refuse_incomparable_space
-from graphdsl.tune.sampling import distributions_of, propose
+from graphdsl.tune.proposals import distributions_of, propose
 from graphdsl.tune.space import Space
 from graphdsl.tune.trial_data import TrialData
 from tests.runs.examples import cli, flats_spec, write_project

@@ -8,7 +8,7 @@ from graphdsl.analysis.lints.contents import content_faults
 from graphdsl.analysis.lints.heads import head_of, loss_fault, metric_faults
 from graphdsl.analysis.lints.hyperparameters import object_faults
 from graphdsl.analysis.lints.structure import crop_faults, idle_settings, layer_faults
-from graphdsl.analysis.lints.targets import target_faults, window_faults
+from graphdsl.analysis.lints.target_fit import target_faults, window_faults
 from graphdsl.analysis.lints.training import training_faults
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.wiring import Wiring

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from graphdsl.analysis.lints.activations import BOUNDS, Ending
-from graphdsl.analysis.logs import MetricInfo, metrics_of
+from graphdsl.analysis.metric_info import MetricInfo, metrics_of
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.sizes import answer_of
 from graphdsl.core.diagnostics import Diagnostic, Origin, error, warning

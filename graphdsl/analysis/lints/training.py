@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from graphdsl import catalog
 from graphdsl.analysis.freeze_patterns import Trail, globs_of, matches, matches_nothing, scope_trails
-from graphdsl.analysis.logs import log_names
+from graphdsl.analysis.metric_info import log_names
 from graphdsl.core.config import Definition, Stage
 from graphdsl.core.diagnostics import Diagnostic, Origin, error, has_errors, listing
 from graphdsl.core.graph import BROKEN, Call, Graph, Obj, find
