@@ -166,11 +166,14 @@ _AT_ZERO: dict[str, dict[str, Value]] = {
 
 
 def _for_plain_keras(output: Output, width: int | None) -> Iterator[str | Obj]:
-    """The metrics for a user's own `fit`: set up for logits, and without those that Keras cannot give these labels."""
+    """The metrics for a user's own `fit`: set up for logits, and without those that Keras would misread."""
     labels, logits = output.traits.labels, output.traits.logits
     for metric in metrics_of(output):
         takes_any_labels = metric.given in ("accuracy", "acc") or "iou" in metric.key or not metric.is_of_classes
         if labels and not takes_any_labels and (metric.labels == "index") != (labels == "index"):
+            continue
+        own = find((metric.args.get("threshold"), metric.args.get("thresholds")), float)
+        if (logits or labels == "sign") and any(0 < threshold < 1 for threshold in own):
             continue
         name = next((name for name in _AT_ZERO if name.lower() == metric.key), None)
         if metric.given in ("accuracy", "acc") and (width == 1 or answer_of(output) == "tags"):

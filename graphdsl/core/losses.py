@@ -45,6 +45,7 @@ class Loss:
 
     @property
     def logits(self) -> bool:
+        """Whether an answer has to pass through a sigmoid or a softmax to become a probability."""
         return self.takes == "logits"
 
     @property

@@ -196,6 +196,7 @@ class TrainingJob:
 
 
 def refuse_lost_arguments(built: Built) -> None:
+    """A plugin's layer is saved as its config, so an argument that is not there would be gone on reopening."""
     plugins = catalog.plugins()
     for layer, made in built.layers.items():
         # A `from_config` of its own may find an argument under any name.

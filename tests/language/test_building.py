@@ -63,10 +63,11 @@ def test_metrics_on_a_logit_for_each_class(loss):
     assert (logs["accuracy"], logs[loss]) == (1, pytest.approx(logs["loss"]))
 
 
-def test_a_threshold_on_logits_is_warned_of():
+def test_keras_is_not_given_a_probability_to_compare_with_logits():
     text = with_steps("{Dense: 1}") + "    loss: {BinaryCrossentropy: {from_logits: true}}\n"
-    [found] = diagnostics(text + "    metrics: [AUC, Precision: {thresholds: 0}, Recall: {thresholds: [0.9]}]")
-    assert found.message == "`Recall` expects probabilities, but in training `y` gives it logits"
+    text += "    metrics: [AUC, Precision: {thresholds: 0}, Recall: {thresholds: [0.9]}]"
+    metrics = graphdsl.load(written(text)).build().get_compile_config()["metrics"]["y"]
+    assert [metric["class_name"] for metric in metrics] == ["AUC", "Precision"]
 
 
 def test_accuracy_on_tags_counts_every_tag():
