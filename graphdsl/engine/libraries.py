@@ -7,7 +7,6 @@ import importlib
 import itertools
 import os
 import random
-import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -59,6 +58,8 @@ def load_keras() -> ModuleType:
 
 
 def _try_import() -> TensorFlowUnavailable | None:
+    import subprocess  # only here, since every command imports this module
+
     # Without AVX, the official x86 wheels kill the process as they load. Other builds may not need it.
     features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
     trial = [sys.executable, "-c", "import tensorflow"]
