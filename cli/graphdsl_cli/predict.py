@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 @click.argument("data", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write .csv, .parquet or .jsonl.")
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column of DATA, such as an id, to the answers.")
+@click.option("--future", is_flag=True, help="Give a dated row for each series and step past its last known value.")
 @reports
-def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[str, ...]) -> Outcome:
+def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[str, ...], future: bool) -> Outcome:
     """Answer for each row of DATA: tables, .npz files, or bare files where the model reads one for each row."""
     from graphdsl.engine.libraries import preload_keras
 
@@ -40,7 +41,7 @@ def command(run: Path, data: tuple[Path, ...], output: Path | None, keep: tuple[
     warnings: dict[Diagnostic, None] = {}
 
     def chunks() -> Iterator[Predictions]:
-        for chunk in opened.predictions(list(data), keep):
+        for chunk in opened.predictions(list(data), keep, future=future):
             counts.extend(chunk.counts)
             warnings.update(dict.fromkeys(chunk.diagnostics))
             if wants_json():

@@ -1,10 +1,13 @@
 """The `data`, `train` and `tune` sections as typed values, and the whole of a spec once it is read."""
 
+import ast
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from graphdsl.core import expressions
 from graphdsl.core.diagnostics import Diagnostic, Origin, Span
 from graphdsl.core.graph import Graph, Obj, Value
 
@@ -17,6 +20,8 @@ if TYPE_CHECKING:
 Records: TypeAlias = "pd.DataFrame | pd.Series | pa.Table | np.ndarray | Mapping[str, object] | Sequence[object]"
 # What a caller gives as data. A string, or a list of strings, names files or folders.
 Data: TypeAlias = "str | Path | Sequence[str | Path] | Records"
+
+EVERY = re.compile(r"([1-9]\d{0,4})(us|ms|s|min|h|d|w|mo|y)")  # a step in the calendar's units
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,24 @@ class Formula:
     text: str
     span: Span
 
+    @property
+    def reads(self) -> list[tuple[str, int]]:
+        """Each column that it reads, with how many steps back: 0, or the count in a `lag`."""
+
+        def within(node: ast.AST) -> list[tuple[str, int]]:
+            match node:
+                case ast.Call(ast.Name("lag"), [ast.Name(column), ast.Constant(int(steps))], []) if 0 < steps < 2**31:
+                    return [(column, steps)]
+                case ast.Call(ast.Name("lag")):
+                    hint = "write `lag(sales, 7)`; derive anything more first, and use a `window` to look ahead"
+                    raise expressions.ExpressionError("`lag` takes a column's name and a count of steps from 1", hint)
+                case ast.Name(column):
+                    return [(column, 0)]
+            children = (it for it in ast.iter_child_nodes(node) if it is not getattr(node, "func", None))
+            return [found for child in children for found in within(child)]
+
+        return within(expressions.parse(self.text).tree)
+
 
 @dataclass(frozen=True)
 class DataConfig:
@@ -80,10 +103,16 @@ class DataConfig:
     test: float | Source = 0.2
     group: str | None = None
     time: str | None = None
+    every: str | float | None = None  # the series' step, where the spec states it
     date_formats: Mapping[str, str] = field(default_factory=dict)  # by column, from `split` and `date` features
     usual_formats: Mapping[str, str] = field(default_factory=dict)  # by column, as earlier rows spelled their days
     file_suffixes: frozenset[str] = frozenset()  # of the files that features read, each of which is a row
     seed: int | None = None  # draws the split; else `train.seed` does
+
+    @property
+    def lags(self) -> list[int]:
+        """The count of steps in each `lag`."""
+        return [steps for formula in self.derive.values() for _, steps in formula.reads if steps]
 
 
 @dataclass(frozen=True)

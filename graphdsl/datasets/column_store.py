@@ -13,8 +13,9 @@ from graphdsl.core.diagnostics import DataError, Diagnostic, error, listing
 from graphdsl.core.slots import Slot
 from graphdsl.datasets.counts import Tally
 from graphdsl.datasets.row_hashes import value_hashes
+from graphdsl.datasets.timeline import ABSENT, SERIES, carried_needs
 from graphdsl.datasets.value_store import ValueStore
-from graphdsl.datasets.windows import Windows, has_windows
+from graphdsl.datasets.windows import Windows
 from graphdsl.features.base import Encoder, Masks, RawValues
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.fitting import gathered, raise_any
@@ -71,7 +72,8 @@ class ColumnStore:
         self.config, self.encoders = config, encoders
         self.outputs = {slot.node: slot.sample_weight for slot in slots if slot.role == "target"}
         self.targets = [key for node in self.outputs if (key := key_of(node, 0)) in encoders]
-        self.keeps_all = keep_all or has_windows(encoders.values())
+        self.keeps_all = keep_all
+        self._fills_absent = not carried_needs(slots)
         self.tally = Tally()
         self._stores = {key: ValueStore() for key in encoders}
         self._reading = reading
@@ -87,6 +89,9 @@ class ColumnStore:
 
     def _add(self, rows: Rows) -> tuple[Rows, np.ndarray, Masks, dict[str, np.ndarray]]:
         complete, lacking = self._find_gaps(rows)
+        if rows.has(SERIES):  # any row may be history
+            self.keeps_all = True
+            complete &= self._fills_absent | ~np.asarray(rows.column(ABSENT))
         if not complete.all() and not self.keeps_all:
             rows, lacking = rows.take(complete), {key: mask[complete] for key, mask in lacking.items()}
         faults: list[Diagnostic] = []
@@ -96,7 +101,7 @@ class ColumnStore:
                 self._read(key, rows.only(*encoder.columns).take(~lacking[key]) if is_partial else rows)
         raise_any(faults)
         weights = {node: numbers(rows, column) for node, column in self.outputs.items() if column}
-        for_splitting = [column for column in (self.config.group, self.config.time) if column and rows.has(column)]
+        for_splitting = [it for it in (self.config.group, self.config.time, SERIES, ABSENT) if it and rows.has(it)]
         return rows.only(*for_splitting), complete, lacking, weights
 
     def _find_gaps(self, rows: Rows) -> tuple[np.ndarray, Masks]:
@@ -146,7 +151,7 @@ class ColumnStore:
 
     @cached_property
     def windows(self) -> Windows | None:
-        return Windows(self.config, self.rows) if has_windows(self.encoders.values()) else None
+        return Windows(np.asarray(self.rows.column(SERIES))) if self.rows.has(SERIES) else None
 
     def hashes(self, key: str) -> np.ndarray:
         """Hash each row's values for one feature, the content of its files included. A missing target gives 0."""
@@ -173,6 +178,13 @@ class ColumnStore:
         step = piece_rows(self.row_bytes(key))
         return (self.take(key, indices[start : start + step]) for start in range(0, len(indices), step))
 
+    def known(self, key: str) -> np.ndarray:
+        """Which rows have every one of this feature's numbers."""
+        known = ~self.lacking.get(key, np.zeros(len(self.rows), bool))
+        pieces = self.pieces(key, np.flatnonzero(known))
+        known[known] = np.concatenate([known[:0], *(~np.isnan(raw.values).any(axis=1) for raw in pieces)])
+        return known
+
     def training_values(self, key: str, indices: np.ndarray) -> Iterator[RawValues]:
         """What `fit` takes for these rows: for a window, each row that lies in any of their windows."""
         offsets = self.encoders[key].offsets
@@ -185,9 +197,9 @@ class ColumnStore:
 
 
 def _unfilled(encoder: Encoder, role: str, rows: Rows, among: np.ndarray) -> Masks:
-    """By column, which of the rows `among` lack a cell that will not be filled. A window fills its own."""
+    """By column, which of the rows `among` lack a cell that will not be filled. `Selection` drops a window's."""
     policy = encoder.on_gap(role)
-    if policy == "fill" or encoder.offsets:
+    if policy == "fill" or (encoder.offsets and policy == "drop"):
         return {}
     gaps = {column: mask & among for column, mask in encoder.gaps(rows).items()}
     hint = "fill it in, or choose `median`, `mean`, `drop` or a number for `missing`"

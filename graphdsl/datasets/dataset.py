@@ -23,6 +23,8 @@ from graphdsl.datasets.row_hashes import combined
 from graphdsl.datasets.selection import Selection
 from graphdsl.datasets.split import Split, splits_of
 from graphdsl.datasets.target_leaks import leaking_inputs
+from graphdsl.datasets.time_steps import Step
+from graphdsl.datasets.timeline import is_series, timeline_of
 from graphdsl.datasets.value_checks import check_values, unknown_classes
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.fitting import bind, fit_encoders, keyed_features, plan_encoders, raise_any
@@ -49,7 +51,8 @@ def read_dataset(
 ) -> Dataset:
     """`data` replaces the spec's source or its folder. `lineage` is that of the weights to start from."""
     tally = Tally()
-    head, rest = _head_of(config, read_chunks(config, _needs(slots), data, tally.refused))
+    chunks = read_chunks(config, _needs(slots), data, tally.refused)
+    head, rest = (concatenate([*chunks]), None) if is_series(config, slots) else _head_of(config, chunks)
     return Dataset(config, slots, seed if config.seed is None else config.seed, _Read(data, head, rest, tally), lineage)
 
 
@@ -86,8 +89,14 @@ class Dataset:
         self.config, self.slots, self.seed, self.lineage = config, slots, seed, lineage
         self._read = read
         self._layout = Layout(read.head.names, formulas.usual_formats(config, read.head))
+        self._head, self._counts = read.head, read.tally.counts()
+        self.step: Step | None = None  # of a series
+        if is_series(config, slots):
+            timeline = timeline_of(replace(config, usual_formats=self._layout.date_formats), slots, read.head)
+            self._head, self._counts, self.step = timeline.rows, (*self._counts, *timeline.counts), timeline.step
+            self._layout = replace(self._layout, step=self.step.to_json())
         meant = [replace(slot, features=tuple(part.for_data(config) for part in slot.features)) for slot in slots]
-        planned, chunks = plan_encoders(meant, read.head), itertools.chain([read.head], read.rest or ())
+        planned, chunks = plan_encoders(meant, self._head), itertools.chain([self._head], read.rest or ())
         raise_any(list(leaking_inputs(config, slots, planned, read.head.names)))
         self._store = read_store(config, planned, slots, chunks, Reading(cached=True))
         self._identity = Identity(self._store)
@@ -100,7 +109,7 @@ class Dataset:
         """Each row's file and position, and its cells too unless the data is large."""
         if self._read.rest is not None:
             return self._store.rows
-        head = self._read.head
+        head = self._head
         return head if len(head) == len(self) else head.take(self._store.complete)
 
     @cached_property
@@ -151,7 +160,7 @@ class Dataset:
         if config == self.config and _asked(slots) == _asked(self.slots):
             return self
         columns = {need.column for need in _needs(slots)}
-        if config == self.config and self._read.rest is None and all(map(self._read.head.covers, columns)):
+        if config == self.config and self._read.rest is None and all(map(self._head.covers, columns)):
             other = Dataset(config, slots, self.seed, self._read)
         else:
             other = read_dataset(config, slots, self._read.data, self.seed)
@@ -188,7 +197,7 @@ class Dataset:
             raise DataError(*fault.diagnostics, *warnings) from None
         check_values(preprocessor, selection, tally)
         train, validation, test = splits_of(preprocessor, selection)
-        counts = (*self._read.tally.counts(), *self._store.tally.counts(), *split.left_out, *tally.counts())
+        counts = (*self._counts, *self._store.tally.counts(), *split.left_out, *tally.counts())
         return Prepared(preprocessor, train, validation, test, counts, tuple(warnings))
 
     def _select(self, store: ColumnStore, split: Partition, tally: Tally) -> Selection:

@@ -17,6 +17,7 @@ from graphdsl.datasets.row_hashes import mixed
 from graphdsl.features.base import Encoder
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.fitting import gathered, keyed_features, raise_any
+from graphdsl.features.kinds.per_step import PerStepEncoder
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.tables.cells import label_of
 from graphdsl.tables.names import folded
@@ -134,6 +135,8 @@ class Lineage:
 
 
 def _resumed_input(planned: Encoder, fitted: Encoder, saved: Encoder | None) -> Encoder:
+    if isinstance(planned, PerStepEncoder) and isinstance(fitted, PerStepEncoder) and isinstance(saved, type(planned)):
+        return replace(fitted, step=_resumed_input(planned.step, fitted.step, saved.step))
     if not (learned := _learned(planned, fitted)):
         return fitted
     hint = "name and read the inputs as the run's `spec.yaml` does; `derive` can give a column its old name"
@@ -151,6 +154,8 @@ def _resumed_input(planned: Encoder, fitted: Encoder, saved: Encoder | None) -> 
 
 def _resumed_target(planned: Encoder, fitted: Encoder, saved: Encoder | None) -> Encoder:
     """Another target, or the same column with wholly other classes, is a new task, and is fitted anew."""
+    if isinstance(planned, PerStepEncoder) and isinstance(fitted, PerStepEncoder) and isinstance(saved, type(planned)):
+        return replace(fitted, step=_resumed_target(planned.step, fitted.step, saved.step))
     learned = _learned(planned, fitted)
     if (
         saved is None
@@ -183,6 +188,8 @@ def _changed(planned: Encoder, saved: Encoder, learned: Sequence[str]) -> list[s
 
 
 def _taking(encoder: Encoder, source: Encoder, names: Sequence[str]) -> Encoder:
+    if isinstance(encoder, PerStepEncoder) and isinstance(source, PerStepEncoder):
+        encoder = replace(encoder, step=_taking(encoder.step, source.step, names))
     shared = (name for name in names if hasattr(encoder, name) and hasattr(source, name))
     return replace(encoder, **{name: getattr(source, name) for name in shared})
 

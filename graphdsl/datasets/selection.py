@@ -35,14 +35,17 @@ class Selection:
         for key, encoder in store.encoders.items():
             if not encoder.offsets:
                 continue
-            if key not in store.targets:  # an input looks back, and nothing before a training row is held out
+            if key not in store.targets:  # an input holds only the past, or what is known in advance
                 whole = windows.complete(encoder.offsets)[self.rows[name]]
                 self._tally.add("no window", "", {time: ~whole})
                 self.rows[name] = self.rows[name][whole]
+                if encoder.on_gap("input") == "drop":
+                    whole = windows.complete(encoder.offsets, store.known(key))[self.rows[name]]
+                    self._tally.add("dropped", key, {self._columns(key): ~whole})
+                    self.rows[name] = self.rows[name][whole]
                 continue
             self.withhold(name, key, ~windows.complete(encoder.offsets, inside), "no window", time)
-            known = [~np.isnan(raw.values).any(axis=1) for raw in store.pieces(key, np.arange(len(inside)))]
-            self.withhold(name, key, ~windows.complete(encoder.offsets, np.concatenate(known)), "no target")
+            self.withhold(name, key, ~windows.complete(encoder.offsets, store.known(key)), "no target")
 
     def withhold(self, name: str, key: str, lacking: np.ndarray, reason: What, column: str = "") -> None:
         """Take a target from the rows of one split that `lacking` marks, and leave out those that then have none."""

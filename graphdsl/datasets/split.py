@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -13,8 +13,9 @@ from graphdsl.datasets.column_store import ColumnStore, buffer_rows, piece_rows
 from graphdsl.datasets.selection import Selection
 from graphdsl.engine import Arrays, Encode, Source, Stream
 from graphdsl.engine.libraries import load_keras
-from graphdsl.features.base import RawValues, word_counts
+from graphdsl.features.base import Encoder, RawValues, Tensor, keras_ops, word_counts
 from graphdsl.features.inputs import FittedInput, key_of, weight_key
+from graphdsl.features.kinds.window import WindowEncoder
 from graphdsl.features.preprocessor import Preprocessor, parsed_bytes
 from graphdsl.tables.cells import label_of
 from graphdsl.tables.machine import memory_budget, on_all_cores
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 Parsed = dict[str, np.ndarray]
+
+ROW_KEY = "row"  # of the parsed array that holds each row's index
 
 _RUNS_PER_BUFFER = 2048
 
@@ -34,6 +37,7 @@ class Split:
     rows: np.ndarray  # indices among the data set's rows
     missing: Mapping[str, np.ndarray]  # by a target's key, which of the data set's rows lack it
     row_weights: Mapping[str, np.ndarray]  # by output, for the data set's rows
+    keys: Sequence[str] | None = None  # of the arrays to parse, where they are not every feature's
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -43,7 +47,7 @@ class Split:
 
     @property
     def streams(self) -> bool:
-        return len(self) * parsed_bytes(self.preprocessor.encoders) > memory_budget()
+        return len(self) * parsed_bytes(self.preprocessor.encoders | self._steps) > memory_budget()
 
     def chunks(self) -> Iterator[Parsed]:
         """The rows in order, in bounded pieces."""
@@ -94,8 +98,36 @@ class Split:
     def source(self, encode: Encode, batch_size: int, seed: int | None = None) -> Source:
         """The engine shuffles arrays itself. A stream is shuffled here, if there is a `seed`."""
         if not self.streams:
-            return Arrays(self.arrays(), encode)
+            return self._gathering(encode) if self._steps else Arrays(self.arrays(), encode)
         return Stream(lambda epoch: self._stream(batch_size, seed, epoch), len(self), encode)
+
+    @property
+    def _steps(self) -> dict[str, Encoder]:
+        """For each window, the encoder of one step."""
+        return {key: it.step for key, it in self.preprocessor.encoders.items() if isinstance(it, WindowEncoder)}
+
+    def _gathering(self, encode: Encode) -> Arrays:
+        """Hold each step once, and gather a batch's windows only as it is encoded."""
+        ops, encoders, count = keras_ops(), self.preprocessor.encoders, len(self.store.rows)
+        tables = {
+            key: ops.convert_to_tensor(np.concatenate([*map(step.parse, self.store.pieces(key, np.arange(count)))]))
+            for key, step in self._steps.items()
+        }
+        # A missing target weighs nothing, but its window may run past the last row.
+        offsets = {key: np.array(encoders[key].offsets, "int32") for key in tables}
+
+        def gathered(batch: Mapping[str, Tensor]) -> Tensor:
+            rows, windows = ops.expand_dims(batch[ROW_KEY], 1), {}
+            for key, table in tables.items():
+                steps = ops.take(table, ops.minimum(rows + offsets[key], count - 1), axis=0)
+                windows[key] = ops.reshape(steps, (-1, *encoders[key].parsed_shape))
+            return encode({**batch, **windows})
+
+        return Arrays(replace(self, keys=[*(key for key in encoders if key not in tables), ROW_KEY]).arrays(), gathered)
+
+    def numbered(self) -> Split:
+        """The same rows, whose parsed arrays also say which rows they are."""
+        return replace(self, keys=[*self.preprocessor.encoders, ROW_KEY])
 
     def shuffled_buffers(self, seed: int, epoch: int) -> Iterator[np.ndarray]:
         """Every row once, a buffer at a time.
@@ -128,6 +160,7 @@ class Split:
     def _signature(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape of one row, and the type, of each parsed array."""
         parsed = {key: (each.parsed_shape, each.parsed_dtype) for key, each in self.preprocessor.encoders.items()}
+        parsed = parsed if self.keys is None else {key: parsed.get(key, ((), "int32")) for key in self.keys}
         return parsed | {weight_key(node): ((), "float32") for node in self.row_weights}
 
     @cached_property
@@ -142,7 +175,11 @@ class Split:
         return [self.rows[start : start + self._rows_at_once] for start in range(0, len(self), self._rows_at_once)]
 
     def _parsed(self, rows: np.ndarray) -> Parsed:
-        parsed = {key: self._converted(key, rows, each.parse) for key, each in self.preprocessor.encoders.items()}
+        encoders = self.preprocessor.encoders
+        parsed = {
+            key: rows.astype("int32") if key == ROW_KEY else self._converted(key, rows, encoders[key].parse)
+            for key in self.keys or encoders
+        }
         return parsed | {weight_key(node): weights[rows] for node, weights in self.row_weights.items()}
 
     def _converted(self, key: str, rows: np.ndarray, convert: Callable[[RawValues], np.ndarray]) -> np.ndarray:

@@ -9,6 +9,7 @@ from graphdsl.core.diagnostics import Diagnostic, error, listing
 from graphdsl.core.slots import Slot
 from graphdsl.features.base import Encoder
 from graphdsl.features.fitting import keyed_features
+from graphdsl.features.kinds.window import look_ahead_faults
 from graphdsl.tables.formulas import made_from
 from graphdsl.tables.names import Names, Need
 
@@ -18,6 +19,9 @@ def leaking_inputs(
 ) -> Iterator[Diagnostic]:
     """Yield an error for each feature that gives away the target of an output that it reaches."""
     keyed, columns = keyed_features(slots), _Columns(config, header)
+    yield from look_ahead_faults(
+        config, [(it.role, feature, encoders[key].columns) for key, (it, feature) in keyed.items()]
+    )
     for key, (output, _) in keyed.items():
         target = encoders[key]
         if output.role != "target" or target.offsets:  # a window to predict lies ahead of its inputs
@@ -76,7 +80,7 @@ class _Columns:
         return set(map(self._key, encoder.columns))
 
     def _sources(self, *columns: str) -> set[str]:
-        return {self._key(need.column) for need in made_from(self._config, [*map(Need, columns)])}
+        return {self._key(need.column) for need in made_from(self._config, [*map(Need, columns)], same_row=True)}
 
 
 def _alike(encoder: Encoder, target: Encoder) -> bool:

@@ -29,6 +29,7 @@ class Layout:
     header: tuple[str, ...] = ()
     date_formats: Mapping[str, str] = field(default_factory=dict)  # of the columns that `split` and formulas read
     counts: Mapping[str, Any] = field(default_factory=dict)  # for `count()` in `derive`
+    step: Mapping[str, Any] | None = None  # of a series. A run that has none counts rows, whatever `where` says.
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ class Preprocessor:
                 header=list(self.layout.header),
                 date_formats=dict(self.layout.date_formats) or None,
                 counts=dict(self.layout.counts) or None,
+                step=self.layout.step,
             ),
         }
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from graphdsl.core import expressions
-from graphdsl.core.config import Arrays, DataConfig, Download, Files, Formula, LibraryDataset, Source, Table
+from graphdsl.core.config import EVERY, Arrays, DataConfig, Download, Files, Formula, LibraryDataset, Source, Table
 from graphdsl.core.diagnostics import Diagnostic, Origin, SpecError, error, listing
 from graphdsl.core.graph import Yaml
 from graphdsl.language.documents.placed import FAULTY, Placed
@@ -32,6 +32,7 @@ def read_data(section: Placed, folder: Path, names: Names, diagnostics: list[Dia
         where=_formula(where, names, diagnostics) if where else None,
         group=group,
         time=time,
+        every=_every(split, diagnostics),
         date_formats={time: spelled} if time and (spelled := split.setting("format")) else {},
         seed=section.setting("seed"),
         **shares,
@@ -41,6 +42,16 @@ def read_data(section: Placed, folder: Path, names: Names, diagnostics: list[Dia
         message = f"validation ({fractions[0]:g}) and test ({fractions[1]:g}) leave no rows to train on"
         diagnostics.append(error("bad-value", message, config.origin.at(next(iter(shares)))))
     return config
+
+
+def _every(split: Placed, diagnostics: list[Diagnostic]) -> str | float | None:
+    every = split.setting("every")
+    if every is not None and not split.get("time"):
+        diagnostics.append(error("missing-key", "`every` needs `time`", split.key_spans["every"]))
+    elif isinstance(every, str) and every != "row" and not EVERY.fullmatch(every):
+        hint = "write a count and a unit, such as 30s, 15min, 1h, 1d, 1w, 3mo or 1y; or a number; or `row`"
+        diagnostics.append(error("bad-value", f"`{every}` is not a step", split.value["every"].span, hint))
+    return every
 
 
 def _source(section: Placed, diagnostics: list[Diagnostic]) -> Source | None:
@@ -99,7 +110,9 @@ def _formula(given: Placed, names: Names, diagnostics: list[Diagnostic]) -> Form
     if given.value is FAULTY:
         return None
     try:
-        return Formula(expressions.parse(_PARAMETER.sub(literal, given.text())).text, given.span)
+        formula = Formula(_PARAMETER.sub(literal, given.text()), given.span)
+        _ = formula.reads  # raises unless it parses, with each `lag` in order
+        return formula
     except expressions.ExpressionError as fault:
         hint = fault.hint or "put a column's name in backticks where it holds spaces or signs"
         diagnostics.append(error(fault.code, str(fault), given.span, hint))

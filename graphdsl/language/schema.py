@@ -74,10 +74,16 @@ SOURCES = {
 }
 _SHARE = either({"type": "number", "minimum": 0}, _TEXT, _record(SOURCES) | {"minProperties": 1})
 _DOWNLOAD = either(_TEXT, _record({"url": _TEXT, "sha256": _LABEL}, "url"))
-_SPLIT = _record({"group": _COLUMN, "time": _COLUMN, "format": _said("A strptime format for `time`.", _TEXT)}) | {
-    "if": _TEXT,
-    "then": {"enum": ["random"]},
+_SPLIT_KEYS = {
+    "group": _COLUMN,
+    "time": _COLUMN,
+    "format": _said("A strptime format for `time`.", _TEXT),
+    "every": _said(
+        "A series' step: 15min, 1h, 1d, 1w, 1mo, a number, or row. Default: found from the data.",
+        either(_TEXT, {"type": "number", "exclusiveMinimum": 0}),
+    ),
 }
+_SPLIT = _record(_SPLIT_KEYS) | {"if": _TEXT, "then": {"enum": ["random"]}}
 _DATA = {
     **SOURCES,
     "folder": _said("What paths are relative to, itself relative to the spec.", _TEXT),

@@ -109,12 +109,13 @@ class Run:
 
         return pd.DataFrame(search["trials"]) if (search := self._search()) else None
 
-    def predict(self, data: Data, keep: str | Sequence[str] = ()) -> pd.DataFrame:
+    def predict(self, data: Data, keep: str | Sequence[str] = (), *, future: bool = False) -> pd.DataFrame:
         """Answer for each row. Cells that were filled in and labels that are new are counted in warnings.
 
         Args:
             data: The rows. They need no target, and their columns may come in any order.
             keep: Columns to copy over, such as an id.
+            future: Whether to give, instead, a dated row for each series and step past its last known value.
 
         Returns:
             One row for each row in, with a DataFrame's own index. Each output has a column of its name, and one of
@@ -126,23 +127,23 @@ class Run:
         import pandas as pd
 
         kept = [str(name) for name in np.atleast_1d(np.array(keep, object))]
-        chunks = list(self.predictions(data, kept))
+        chunks = list(self.predictions(data, kept, future=future))
         _warn(total_counts(count for chunk in chunks for count in chunk.counts))
         _warn(dict.fromkeys(found.message for chunk in chunks for found in chunk.diagnostics))
         frames = [chunk.to_frame() for chunk in chunks]
         frame = frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
-        if kept:  # they come as Python's own values, since a large id with a gap beside it would be rounded
+        if kept or future:  # they come as Python's own values, since a large id with a gap beside it would be rounded
             untyped = (name for name, dtype in frame.dtypes.items() if dtype.kind == "O" and not frame[name].hasnans)
             frame = frame.assign(**{str(name): frame[name].infer_objects() for name in untyped})
-        for name in self.pipeline.tabulator.flags:
+        for name in frame.columns.intersection(self.pipeline.tabulator.flags):
             frame[name] = frame[name].str.lower().map({"false": False, "true": True})
-        if isinstance(data, pd.DataFrame) and len(data) == len(frame):
+        if isinstance(data, pd.DataFrame) and len(data) == len(frame) and not future:
             frame.index = data.index
         return frame
 
-    def predictions(self, data: Data, keep: Sequence[str] = ()) -> Iterator[Predictions]:
+    def predictions(self, data: Data, keep: Sequence[str] = (), *, future: bool = False) -> Iterator[Predictions]:
         """Yield what `predict` gives in pieces of bounded size, each with a `to_frame()`, for data beyond memory."""
-        return self.pipeline.answer(self.pipeline.reader.find(data), keep)
+        return self.pipeline.answer(self.pipeline.reader.find(data), keep, future)
 
     def evaluate(self, data: Data | None = None) -> Scores:
         """Score the model.

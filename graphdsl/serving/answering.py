@@ -28,13 +28,14 @@ class Tabulator:
     ) -> Predictions:
         """`answers` holds only the rows that `answered` marks; the others are left empty."""
         columns: dict[str, np.ndarray] = {}
-        for name in self._outputs:
+        for name in filter(answers.__contains__, self._outputs):
             columns |= self._columns(name, answers[name])
         if not answered.all():
             columns = {name: _with_gaps(cells, answered, name in self._pictures) for name, cells in columns.items()}
-        taken = columns.keys() | self._parts.keys()
+        parts = {name: each for name, each in self._parts.items() if name in answers}
+        taken = columns.keys() | parts.keys()
         given = {f"given {name}" if name in taken else name: cells for name, cells in kept.items()}
-        return Predictions(given | columns, self._parts, self._pictures, self._probabilities)
+        return Predictions(given | columns, parts, self._pictures, self._probabilities)
 
     def _columns(self, name: str, answer: np.ndarray) -> dict[str, np.ndarray]:
         if answer.dtype.name == "bfloat16":  # which Arrow does not have

@@ -55,15 +55,24 @@ class Pipeline:
                 self._model = self._open_model()
             return self._model
 
-    def answer(self, sources: Sources, keep: Sequence[str] = ()) -> Iterator[Predictions]:
-        """Answer every row in order, in pieces of bounded size. `keep` names columns to copy over."""
-        for parsed in self.reader.inputs(sources, keep):
+    def answer(self, sources: Sources, keep: Sequence[str] = (), future: bool = False) -> Iterator[Predictions]:
+        """Answer every row in order, in pieces of bounded size, or else each series' `future` steps.
+
+        `keep` names columns to copy over.
+        """
+        for parsed in self.reader.inputs(sources, keep, future):
             rows = parsed.rows
             are_files = rows.has("path") and (
                 isinstance(self._definition.data.source, Files) or rows.names == ("path",)
             )
-            kept = kept_columns(rows, ["path", *keep] if are_files else keep)
-            table = self.tabulator.table(self._outputs(parsed.arrays), parsed.answerable, kept)
+            answers, answered = self._outputs(parsed.arrays), parsed.answerable
+            if ahead := parsed.future:
+                answers = {name: ahead.spread(name, answers[name]) for name in ahead.offsets}
+                table = self.tabulator.table(answers, np.repeat(answered, len(ahead.steps)), ahead.keys)
+            else:
+                table = self.tabulator.table(
+                    answers, answered, kept_columns(rows, ["path", *keep] if are_files else keep)
+                )
             yield replace(table, counts=parsed.counts, diagnostics=rows.warnings)
 
     def score(self, rows: Labelled) -> Evaluation:

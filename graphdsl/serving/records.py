@@ -15,11 +15,12 @@ from graphdsl.datasets.column_store import ColumnStore, piece_rows, read_store, 
 from graphdsl.datasets.counts import Count, Tally, What
 from graphdsl.datasets.selection import Selection
 from graphdsl.datasets.split import Split, splits_of
+from graphdsl.datasets.timeline import is_series
 from graphdsl.datasets.value_checks import check_values, unknown_classes
-from graphdsl.datasets.windows import has_windows
 from graphdsl.features.base import Encoder
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.preprocessor import Preprocessor, parsed_bytes
+from graphdsl.serving.new_series import Future, NewSeries, no_future
 from graphdsl.tables import formulas
 from graphdsl.tables.locating import InMemory, Listed, Located, for_evaluating, locate
 from graphdsl.tables.names import Need
@@ -48,6 +49,7 @@ class Parsed:
     answerable: np.ndarray  # false where a row has too little history, or lacks a number under `missing: drop`
     arrays: dict[str, np.ndarray]  # of the answerable rows
     counts: tuple[Count, ...]
+    future: Future | None = None  # where the rows are each series' last known one
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +68,9 @@ class RecordReader:
         self._scoring = replace(for_evaluating(definition.data, layout.header), usual_formats=layout.date_formats)
         self._predicting = replace(self._scoring, where=None)
         self._answer_needs = _needs(preprocessor.target_encoders.values()) + weight_needs(self._slots)
+        self._series = (
+            NewSeries(self._scoring, self._slots, preprocessor) if is_series(self._scoring, self._slots) else None
+        )
 
     def find(self, data: Data, to_score: bool = False) -> Sources:
         """Find the caller's own data. Strings are paths, and so are the cells of a feature that reads files."""
@@ -86,32 +91,59 @@ class RecordReader:
         needs = self._input_needs(self._preprocessor) + self._answer_needs
         chunks = read_sources(self._scoring, needs, sources.located, tally.refused)
         preprocessor, chunks = _derived(self._preprocessor, self._scoring, chunks)
-        reading = Reading(cached=True, opens_paths=sources.opens_paths)
+        reading, counts = Reading(cached=True, opens_paths=sources.opens_paths), tuple[Count, ...]()
+        if self._series:
+            timeline = self._series.to_score(concatenate(list(chunks)))
+            chunks, counts = iter([timeline.rows]), timeline.counts
         store = read_store(self._scoring, preprocessor.encoders, self._slots, chunks, reading)
         labelled = _selected(preprocessor, store, tally)
         if not len(labelled.split):
             message = f"none of the {len(store.rows):,} rows has a whole window and a target"
             raise DataError(error("too-few-rows", message, store.rows.span(0), "give more rows of each series"))
-        return labelled
+        return replace(labelled, counts=(*counts, *labelled.counts))
 
-    def inputs(self, sources: Sources, keep: Sequence[str] = ()) -> Iterator[Parsed]:
-        """Read every row in order, in bounded pieces. Only a model with windows needs all the rows at once."""
+    def inputs(self, sources: Sources, keep: Sequence[str] = (), future: bool = False) -> Iterator[Parsed]:
+        """Read every row in order, in bounded pieces. Only a time series needs all the rows at once."""
+        if future and not self._series:
+            raise no_future()
         preprocessor = _for_bare_files(self._preprocessor) if sources.are_bare_files else self._preprocessor
-        needs = [*self._input_needs(preprocessor), *map(Need, keep)]
+        needs = [*self._input_needs(preprocessor), *map(Need, keep), *(self._series.needs if self._series else ())]
         # A file without a header may have the targets' columns or not; naming them lets either be read.
         needs += [replace(need, optional=True) for need in self._answer_needs]
         chunks = map(_with_empty_lines_told, read_sources(self._predicting, needs, sources.located))
         preprocessor, derived = _derived(replace(preprocessor, targets={}), self._predicting, chunks)
         encoders, reading = preprocessor.input_encoders, Reading(opens_paths=sources.opens_paths)
-        if has_windows(encoders.values()):
-            derived = iter([concatenate(list(derived))])
-        else:
-            derived = (piece for rows in derived for _, piece in _pieces(preprocessor, rows))
-        for rows in derived:
+        if self._series:
+            yield from self._series_inputs(
+                self._series, preprocessor, concatenate(list(derived)), reading, keep, future
+            )
+            return
+        for rows in (piece for chunk in derived for _, piece in _pieces(preprocessor, chunk)):
             store = ColumnStore(self._predicting, encoders, (), [rows], reading)
             if not reading.failed:  # else go on only to find the other files that fail
-                yield from _parsed(preprocessor, store, rows)
+                selected = _to_predict(preprocessor, store)
+                yield Parsed(rows, store.complete, selected.split.arrays(), selected.counts)
         reading.finish()
+
+    def _series_inputs(
+        self,
+        series: NewSeries,
+        preprocessor: Preprocessor,
+        rows: Rows,
+        reading: Reading,
+        keep: Sequence[str],
+        future: bool,
+    ) -> Iterator[Parsed]:
+        timeline = series.to_predict(rows, keep, future)
+        store = ColumnStore(self._predicting, preprocessor.input_encoders, (), [timeline.rows], reading)
+        reading.finish()
+        places, ahead = series.future(timeline.rows, keep) if future else (timeline.places, None)
+        selected = _to_predict(preprocessor, store, np.unique(places[places >= 0]))
+        answerable, counts = np.isin(places, selected.split.rows), (*timeline.counts, *selected.counts)
+        for start, piece in [(0, timeline.rows.take(places))] if future else _pieces(preprocessor, rows):
+            own = slice(start, start + len(piece))
+            arrays = replace(selected.split, rows=places[own][answerable[own]]).arrays()
+            yield Parsed(piece, answerable[own], arrays, () if start else counts, ahead)
 
     def _input_needs(self, preprocessor: Preprocessor) -> list[Need]:
         """Where cells may hold what the files did, either will do. A table without a header cannot show which."""
@@ -125,32 +157,26 @@ class RecordReader:
         return needs
 
 
-def _selected(preprocessor: Preprocessor, store: ColumnStore, tally: Tally) -> Labelled:
+def _selected(
+    preprocessor: Preprocessor, store: ColumnStore, tally: Tally, indices: np.ndarray | None = None
+) -> Labelled:
     selection = Selection(store, tally)
-    selection.add("given", np.arange(len(store.rows)))
+    selection.add("given", np.arange(len(store.rows)) if indices is None else indices)
     warnings = unknown_classes(preprocessor.target_encoders, selection, tally)
     check_values(preprocessor, selection, tally)
     (split,) = splits_of(preprocessor, selection)
     return Labelled(split, (*store.tally.counts(), *tally.counts()), (*store.rows.warnings, *warnings))
 
 
-def _parsed(preprocessor: Preprocessor, store: ColumnStore, rows: Rows) -> Iterator[Parsed]:
+def _to_predict(preprocessor: Preprocessor, store: ColumnStore, indices: np.ndarray | None = None) -> Labelled:
     tally = Tally()
     for key, encoder in store.encoders.items():
         for raw in store.pieces(key, np.arange(len(store.rows))):
             for what, masks in encoder.lost(raw).items():
                 tally.add(what, key, masks)
-    selected = _selected(preprocessor, store, tally)
+    selected = _selected(preprocessor, store, tally, indices)
     counts = tuple(replace(count, what=_WHEN_PREDICTING.get(count.what, count.what)) for count in selected.counts)
-    if not store.windows:
-        yield Parsed(rows, store.complete, selected.split.arrays(), counts)
-        return
-    answerable = np.zeros(len(rows), bool)
-    answerable[selected.split.rows] = True
-    for start, piece in _pieces(preprocessor, rows):
-        mask = answerable[start : start + len(piece)]
-        arrays = replace(selected.split, rows=start + np.flatnonzero(mask)).arrays()
-        yield Parsed(piece, mask, arrays, () if start else counts)
+    return replace(selected, counts=counts)
 
 
 def _pieces(preprocessor: Preprocessor, rows: Rows) -> Iterator[tuple[int, Rows]]:

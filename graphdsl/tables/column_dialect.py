@@ -68,8 +68,10 @@ class ColumnDialect(Dialect):
         return _ColumnRef(name)
 
     def call(self, function: str, arguments: list[Operand], keywords: dict[str, Operand]) -> Operand:
-        if function not in (known := ("count", "len", *_FUNCTIONS, *_EXTREMES)):
+        if function not in (known := ("count", "lag", "len", *_FUNCTIONS, *_EXTREMES)):
             raise ExpressionError(f"there is no function `{function}` for columns", choices_hint(function, known))
+        if function == "lag":  # reading the spec has checked its arguments
+            return _ColumnRef(lag_name(cast(_ColumnRef, arguments[0]).name, cast(int, arguments[1])))
         counts = range(2, 100) if function in _EXTREMES else (1, 2) if function == "round" else (1,)
         if keywords or len(arguments) not in counts:
             raise ExpressionError(f"`{function}` takes {'two or more values' if counts[0] == 2 else 'one value'}")
@@ -247,6 +249,11 @@ class ColumnDialect(Dialect):
         for each in items:
             found |= self._equal(item, each)
         return found
+
+
+def lag_name(column: str, steps: int) -> str:
+    """What the column is called that a `lag` stands for. Only rows in order of time have it."""
+    return f"lag({column}, {steps})"
 
 
 class _TextAsNumber(ExpressionError):

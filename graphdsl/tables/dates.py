@@ -159,7 +159,11 @@ def stated_format(config: DataConfig, column: str) -> str | None:
 
 def datetimes_of(config: DataConfig, rows: Rows, column: str) -> np.ndarray:
     """A column's dates, in the spec's format or else that of earlier rows."""
-    return dates(rows, column, stated_format(config, column), _of_column(config.usual_formats, column)).values
+    return dates(rows, column, *formats_of(config, column)).values
+
+
+def formats_of(config: DataConfig, column: str) -> tuple[str | None, str | None]:
+    return stated_format(config, column), _of_column(config.usual_formats, column)
 
 
 def shown_formats(rows: Rows, columns: Iterable[str]) -> dict[str, str]:

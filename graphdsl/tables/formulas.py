@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,12 +15,13 @@ from graphdsl.core import expressions
 from graphdsl.core.config import DataConfig, Formula
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.tables.cells import labels
-from graphdsl.tables.column_dialect import ColumnDialect, Counts
+from graphdsl.tables.column_dialect import ColumnDialect, Counts, lag_name
 from graphdsl.tables.dates import shown_formats, stated_format
 from graphdsl.tables.names import Names, Need, folded
-from graphdsl.tables.rows import Rows
+from graphdsl.tables.rows import Column, Rows
 
 Result = TypeVar("Result")
+Lagged = Callable[[Column, int], Column]  # a column as it was so many steps earlier
 
 # Where a derived column takes the name of one that was read, the original stays under this prefix.
 _AS_READ = "\0as read "
@@ -30,8 +32,8 @@ def source_needs(config: DataConfig, needs: Sequence[Need]) -> list[Need]:
     return made_from(config, [*needs, *_needs_in(config.where)])
 
 
-def made_from(config: DataConfig, needs: Sequence[Need]) -> list[Need]:
-    """The needs, with each derived column replaced by the columns that it is made from."""
+def made_from(config: DataConfig, needs: Sequence[Need], same_row: bool = False) -> list[Need]:
+    """The needs, with each derived column replaced by its sources. `same_row` leaves out what only `lag` reads."""
     derived_names = Names(config.derive, "`derive`")
     found = [need for need in needs if not derived_names.covers(need.column)]
     for need in (need for need in needs if derived_names.covers(need.column)):
@@ -40,7 +42,8 @@ def made_from(config: DataConfig, needs: Sequence[Need]) -> list[Need]:
         if users := [need for need in found if folded(need.column) == folded(name)]:
             optional = all(need.optional for need in users)
             found = [need for need in found if need not in users]
-            found += [replace(need, optional=optional) for need in _needs_in(formula)]
+            read = dict.fromkeys(column for column, steps in formula.reads if not (same_row and steps))
+            found += [Need(column, formula.span, optional) for column in read]
     return found
 
 
@@ -50,7 +53,7 @@ def applied(config: DataConfig, rows: Rows, counts: Counts) -> Rows:
         visible = _derive(
             config, rows, _dependencies(config, [need.column for need in _needs_in(config.where)]), counts
         )
-        keep = _evaluate(config, config.where, visible, counts, ColumnDialect.condition)
+        keep = holds(config, config.where, visible, counts)
         rows = rows if keep.all() else rows.take(keep)
     return _derive(config, rows, config.derive, counts)
 
@@ -70,9 +73,28 @@ def learn_counts(config: DataConfig, training_rows: Rows) -> Counts:
     return _count(training_rows, _counted_columns(config.derive.values()))
 
 
-def derived(config: DataConfig, rows: Rows, counts: Counts) -> Rows:
-    """The rows with their derived columns worked out again from the counts that were learned."""
-    return _derive(config, _as_read(rows), config.derive, counts) if counts else rows
+def derived(config: DataConfig, rows: Rows, counts: Counts, lagged: Lagged | None = None) -> Rows:
+    """Work the derived columns out again, with counts that were learned or rows in order. Time and group stay."""
+    if not counts and not lagged:
+        return rows
+    fixed = [folded(name) for name in (config.time, config.group) if name]
+    formulas = {name: formula for name, formula in config.derive.items() if folded(name) not in fixed}
+    return _derive(config, _as_read(rows, fixed), formulas, counts, lagged)
+
+
+def conditions_of(formula: Formula) -> list[Formula]:
+    """The parts that `and` joins."""
+    tree = copy.deepcopy(expressions.parse(formula.text).tree)
+    functions = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and node not in functions:
+            node.id = f"`{node.id}`"
+    parts = tree.values if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And) else [tree]
+    return [Formula(ast.unparse(part), formula.span) for part in parts]
+
+
+def holds(config: DataConfig, formula: Formula, rows: Rows, counts: Counts) -> np.ndarray:
+    return _evaluate(config, formula, rows, counts, ColumnDialect.condition)
 
 
 def usual_formats(config: DataConfig, rows: Rows) -> dict[str, str]:
@@ -87,9 +109,11 @@ def quoted_in(formula: Formula | None) -> frozenset[str]:
     return frozenset(folded(str(node.value)) for node in nodes if isinstance(node, ast.Constant))
 
 
-def _as_read(rows: Rows) -> Rows:
+def _as_read(rows: Rows, but: Sequence[str] = ()) -> Rows:
     kept = {name.removeprefix(_AS_READ): cells for name, cells in rows.columns.items() if name.startswith(_AS_READ)}
-    return replace(rows, columns={**rows.columns, **kept})
+    return replace(
+        rows, columns=dict(rows.columns) | {name: cells for name, cells in kept.items() if folded(name) not in but}
+    )
 
 
 def _needs_in(formula: Formula | None) -> list[Need]:
@@ -121,10 +145,17 @@ def _count(rows: Rows, columns: Iterable[str]) -> Counts:
     }
 
 
-def _derive(config: DataConfig, rows: Rows, formulas: Mapping[str, Formula], counts: Counts) -> Rows:
+def _derive(
+    config: DataConfig, rows: Rows, formulas: Mapping[str, Formula], counts: Counts, lagged: Lagged | None = None
+) -> Rows:
     """Add the derived columns. Skip any whose columns were not read, such as a target in rows to predict."""
     for name, formula in formulas.items():
-        if all(rows.has(need.column) for need in _needs_in(formula)):
+        for column, steps in formula.reads:
+            if steps and lagged and rows.has(column):
+                rows = replace(
+                    rows, columns={**rows.columns, lag_name(column, steps): lagged(rows.column(column), steps)}
+                )
+        if all(rows.has(lag_name(column, steps) if steps else column) for column, steps in formula.reads):
             cells = _evaluate(config, formula, rows, counts, ColumnDialect.column)
             alike = (column for column in rows.columns if folded(column) == folded(name))
             own = name if name in rows.columns else next(alike, None)

@@ -18,6 +18,7 @@ from graphdsl.datasets.counts import Count
 from graphdsl.datasets.dataset import Dataset, Prepared
 from graphdsl.datasets.lineage import Lineage
 from graphdsl.datasets.partitioning import Partition
+from graphdsl.datasets.timeline import ABSENT
 from graphdsl.language import read_spec, write_yaml
 from graphdsl.runs import folder
 from graphdsl.runs.record import FORMAT, Record
@@ -80,6 +81,8 @@ class Plan:
         for diagnostic in self.diagnostics:
             announce(f"{diagnostic}\n")
         announce("rows: " + ", ".join(f"{count:,} {name}" for name, count in self.rows.items()))
+        if self.dataset.step:
+            announce(f"  step: {self.dataset.step}")
         for count in self.prepared.counts:
             announce(f"  {count}")
 
@@ -117,6 +120,7 @@ class Plan:
         arrays = {"files": np.array(_short_names([Path(file.name) for file in rows.files]))}
         for name in folder.SPLIT_NAMES:
             indices = getattr(self.prepared, name).rows
+            indices = indices[~np.asarray(rows.column(ABSENT))[indices]] if rows.has(ABSENT) else indices
             arrays[name] = rows.positions[indices].astype(np.min_scalar_type(rows.positions.max()))
             arrays[f"{name}_files"] = rows.file_indices[indices].astype(np.min_scalar_type(len(rows.files)))
             if isinstance(self.dataset.config.source, Files) and rows.has("path"):

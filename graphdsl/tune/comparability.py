@@ -13,7 +13,7 @@ from graphdsl.tune.space import Space, described
 
 DEFAULT_METRIC = "val_loss"
 
-_ROW_SETTINGS = ("source", "base", "downloads", "where", "validation", "test", "group", "time", "seed")
+_ROW_SETTINGS = ("source", "base", "downloads", "where", "validation", "test", "group", "time", "every", "seed")
 
 
 def ranked_scores(graph: Graph, metric: str, place: Place = None) -> list[tuple[Output, MetricInfo | None]]:

@@ -55,8 +55,9 @@ def test_predicting_answers_every_row_that_has_history_in_the_order_given():
 
 def test_new_days_are_ordered_by_the_training_spelling():
     days = pd.date_range("2020-01-01", periods=60).strftime("%d/%m/%Y")
-    prepared = prepare(forecast(), {"t": days, "v": np.arange(60)})
-    (parsed,) = parse(forecast(), prepared, {"t": ["01/03/2021", "02/02/2021", "03/01/2021"], "v": [3, 2, 1]})
+    spec = forecast(split={"time": "t", "every": "row"})
+    prepared = prepare(spec, {"t": days, "v": np.arange(60)})
+    (parsed,) = parse(spec, prepared, {"t": ["01/03/2021", "02/02/2021", "03/01/2021"], "v": [3, 2, 1]})
     assert parsed.arrays["x.0"].ravel().tolist() == [1, 2, 3]
 
 

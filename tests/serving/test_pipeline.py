@@ -72,5 +72,6 @@ def test_new_rows_get_the_windows_and_gaps_that_training_gives_them(seed):
     spec["outputs"]["y"] |= {"from": ["flat", "now"], "apply": ["Concatenate", {"Dense": 1}]}
     prepared = prepare(spec, frame)
     assert len(prepared.train) == ((frame["t"] >= 3) & frame["w"].notna()).sum()
+    in_order = frame.iloc[np.lexsort((frame["t"], pd.factorize(frame["shop"])[0]))]
     for node in ("x", "now"):
-        np.testing.assert_array_equal(new_inputs(spec, prepared, frame, node), inputs(prepared.train, node))
+        np.testing.assert_array_equal(new_inputs(spec, prepared, in_order, node), inputs(prepared.train, node))

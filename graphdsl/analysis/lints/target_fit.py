@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 
+from graphdsl.analysis.data_needs import declared_slots
 from graphdsl.analysis.lints.activations import BOUNDS
 from graphdsl.analysis.lints.heads import Head
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.sizes import answer_of, holds_ids, target_shape
 from graphdsl.analysis.wiring import Wiring
 from graphdsl.core.config import Definition
-from graphdsl.core.diagnostics import Diagnostic, error, warning
+from graphdsl.core.diagnostics import Diagnostic, Span, error, warning
 from graphdsl.core.feature import Feature, Spread, column_count
 from graphdsl.core.graph import UNKNOWN
 from graphdsl.core.tensors import differ, fits, product, shape_text
+from graphdsl.features.kinds.window import look_ahead_faults
+from graphdsl.tables.names import folded
 
 _ONE_AXIS_LESS = "Flatten, pool, or leave out `return_sequences` before the last layer"
 
@@ -121,7 +124,17 @@ def _reach(head: Head, spread: Spread) -> Diagnostic | None:
 
 
 def window_faults(definition: Definition) -> Iterator[Diagnostic]:
-    window = next((feature for feature in definition.graph.features if feature.is_window), None)
-    if window and definition.data.time is None:
-        message = "a `window` needs the rows in order of time, and a random split would leak the future into training"
-        yield error("window-without-time", message, window.origin, "add `split: {time: COLUMN}` under `data`")
+    data, graph = definition.data, definition.graph
+    lagging: dict[str, Span] = {}
+    for name, formula in (*data.derive.items(), ("", data.where)):
+        if formula and any(steps or folded(column) in lagging for column, steps in formula.reads):
+            lagging[folded(name)] = formula.span
+    if places := [lagging[it] for it in ("", folded(data.time or ""), folded(data.group or "")) if it in lagging]:
+        hint = "`missing: drop` leaves out the rows that have no lagged value"
+        yield error("bad-expression", "`where` and `split` come before `lag`, and cannot use it", places[0], hint)
+    ordered = [("a `window`", it.origin.span) for it in graph.features if it.is_window]
+    for what, place in [*ordered, *(("`lag`", span) for span in lagging.values())][: data.time is None]:
+        message = f"{what} needs the rows in order of time, and a random split would leak the future into training"
+        yield error("window-without-time", message, place, "add `split: {time: COLUMN}` under `data`")
+    slots = declared_slots(graph)
+    yield from look_ahead_faults(data, [(slot.role, it, it.needed_columns) for slot in slots for it in slot.features])

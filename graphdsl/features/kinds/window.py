@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
-from graphdsl.core.diagnostics import SpecError, error
-from graphdsl.core.feature import Role, option
+from graphdsl.core.config import DataConfig
+from graphdsl.core.diagnostics import Diagnostic, SpecError, error, listing
+from graphdsl.core.feature import Feature, Role, option
 from graphdsl.core.graph import Shape, Yaml
 from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
 from graphdsl.features.base import Encoder, Masks, OnGap, RawValues
 from graphdsl.features.cell_files import Reading
 from graphdsl.features.kinds.per_step import PerStep, PerStepEncoder, step_slot
+from graphdsl.tables.names import folded
 
 if TYPE_CHECKING:
     from graphdsl.tables.rows import Rows
@@ -30,8 +34,6 @@ class Window(PerStep):
         if role == "target" and self.read:
             message, hint = "a window to predict holds numbers", "name them under `columns`"
             raise SpecError(error("bad-feature", message, self.origin.at("read"), hint))
-        if role == "input" and self.ahead:
-            raise SpecError(error("bad-value", "an input cannot look `ahead`", self.origin.at("ahead")))
         return super().for_role(role)
 
     def shape(self, role: Role, labels: Labels | None = None) -> Shape:
@@ -41,6 +43,34 @@ class Window(PerStep):
         step, is_target = self.step.encoder(step_slot(slot), rows), slot.role == "target"
         ahead, is_flat = self.ahead or (1 if is_target else None), is_target and self.length == 1
         return WindowEncoder(columns=step.columns, step=step, length=self.length, ahead=ahead, is_flat=is_flat)
+
+
+def look_ahead_faults(config: DataConfig, read: Sequence[tuple[Role, Feature, Sequence[str]]]) -> Iterator[Diagnostic]:
+    """Yield an error for each input that looks ahead at a target. `read` has every feature's role and columns."""
+    steps = {folded(name): formula.reads for name, formula in config.derive.items()}
+    names = list(steps)
+
+    @functools.cache
+    def sources(column: str, reach: int, before: int = len(names)) -> set[str]:
+        """The column and those that it is made from, as far as they are read beyond the present."""
+        if reach <= 0 or (name := folded(column)) not in names[:before]:
+            return {folded(column)} if reach > 0 else set()
+        return {name}.union(*(sources(it, reach - back, names.index(name)) for it, back in steps[name]))
+
+    seen = [
+        (feature.origin.at("ahead"), column, sources(column, feature.ahead + feature.length - 1))
+        for role, feature, columns in read
+        if role == "input" and isinstance(feature, Window) and feature.ahead
+        for column in columns
+    ]
+    known = {source for _, _, found in seen for source in found}
+    for target in (column for role, _, columns in read if role == "target" for column in columns):
+        parts = {it for it in sources(target, 1) if it not in steps or any(folded(own) == it for own, _ in steps[it])}
+        given_away = {folded(target)} | (parts if parts <= known else set())
+        if leaks := [(place, column) for place, column, found in seen if found & given_away]:
+            message = f"looking ahead at {listing(column for _, column in leaks)} gives away the target `{target}`"
+            hint = "look ahead only at what is known in advance; the target's past belongs in a window without `ahead`"
+            yield error("leaking-column", message, leaks[0][0], hint)
 
 
 class WindowEncoder(PerStepEncoder):
