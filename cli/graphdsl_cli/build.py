@@ -48,9 +48,9 @@ def command(
         "outputs": {node.name: built.model.output[node.name].shape[1:] for node in built.graph.outputs},
     }
     if output:
-        from graphdsl.core.process import deep_graphs
+        from graphdsl.core.process import running_keras
 
-        with deep_graphs(), replacing(output) as draft:
+        with running_keras(), replacing(output) as draft:
             built.model.save(draft)
             with zipfile.ZipFile(draft, "a") as archive:
                 archive.comment = _BUILT

@@ -27,8 +27,6 @@ def take_over_process() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"  # whichever the user's shell sets for other work
     os.environ.update(libraries.ENVIRONMENT | os.environ)
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # checking an export is no reason to report to anyone
-    # Keras warns at every trace of a masked recurrent layer. `check` warns where it matters, with the place.
-    warnings.filterwarnings("ignore", ".*does not support masking")
     warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # odd EXIF tags, with no word of the file
     atexit.register(_restart_if_asked)  # the first to be registered runs last, once temporary files are gone
 

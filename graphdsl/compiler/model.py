@@ -1,6 +1,5 @@
 """Build a graph into a functional Keras model."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -30,7 +29,7 @@ from graphdsl.core.graph import (
     walk,
 )
 from graphdsl.core.losses import MINIMIZE
-from graphdsl.core.process import deep_graphs
+from graphdsl.core.process import running_keras
 from graphdsl.core.slots import needs_last_axis
 from graphdsl.engine.keras_internals import all_layers, complaint, fresh_names, history_of, mask_of, nodes_of
 from graphdsl.engine.libraries import keras
@@ -59,7 +58,7 @@ class Built:
 def trace(graph: Graph, sizes: DataSizes | None = None) -> Traced:
     """Ask Keras about every call, and collect its complaints. This reads no weights and downloads nothing."""
     builder = _Builder(graph, sizes or DataSizes(), pretrained=False, rewritten={})
-    with fresh_names(), deep_graphs():
+    with fresh_names(), running_keras():
         tensors = builder.run(graph)
     return Traced(builder.layers, tensors, tidied(builder.faults))
 
@@ -82,10 +81,10 @@ def build_model(graph: Graph, sizes: DataSizes | None = None, seed: int = 0, pre
             raise SpecError(error("needs-data", message, builder.unknown, "write the size out, or give the data"))
         return builder, tensors
 
-    with fresh_names(), deep_graphs():
+    with fresh_names(), running_keras():
         builder, tensors = run({})
         rewritten = wire_masks(graph, sizes, builder.layers, tensors)
-    with fresh_names(), deep_graphs():
+    with fresh_names(), running_keras():
         builder, tensors = run(rewritten) if rewritten else (builder, tensors)
         ends = {output.name: tensors[output.ref] for output in rewritten.get(graph, graph).outputs}
         inputs = {node.name: tensors[Ref(node.id)] for node in graph.inputs}
@@ -150,9 +149,7 @@ class _Builder:
         self.results: dict[int, Sequence[keras.KerasTensor]] = {}  # those of nested graphs too
 
     def run(self, graph: Graph) -> dict[Ref, keras.KerasTensor]:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*does not support masking")  # `check` says where it matters
-            results = walk(self.rewritten.get(graph, graph), self, self.sizes, self.results)
+        results = walk(self.rewritten.get(graph, graph), self, self.sizes, self.results)
         for output in graph.outputs:
             tensor = self.pick(results[output.ref.call], output.ref, output.origin)
             if tensor is not UNKNOWN and not isinstance(tensor, keras.KerasTensor):

@@ -15,7 +15,7 @@ from graphdsl import catalog
 from graphdsl.compiler.uses import SUBCLASSED
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, warning
 from graphdsl.core.graph import Yaml
-from graphdsl.core.process import deep_graphs, log_level
+from graphdsl.core.process import log_level, running_keras
 from graphdsl.engine.keras_internals import complaint, fresh_names, keras_2_configs
 from graphdsl.engine.libraries import keras
 
@@ -87,7 +87,7 @@ def _reading(place: Span) -> Iterator[None]:
     try:
         with (
             fresh_names(),
-            deep_graphs(),
+            running_keras(),
             warnings.catch_warnings(action="ignore"),
             log_level("absl", logging.CRITICAL),
         ):

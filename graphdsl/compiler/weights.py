@@ -15,7 +15,7 @@ from graphdsl.compiler.padding.masks import is_added
 from graphdsl.compiler.pairing import Mismatch, assign, copy_weights
 from graphdsl.compiler.uses import KerasNode, functional, maker, uses
 from graphdsl.core.diagnostics import Span, SpecError, error, listing
-from graphdsl.core.process import deep_graphs
+from graphdsl.core.process import running_keras
 from graphdsl.engine.keras_internals import (
     class_word,
     complaint,
@@ -54,7 +54,7 @@ def load_weights(built: Built, path: Path) -> None:
         raise SpecError(error("bad-model-file", "a JSON config holds no weights", place))
     is_loose = holds_weights_alone(path)
     try:
-        with deep_graphs():
+        with running_keras():
             if is_loose:
                 applications = [made for layer, made in built.layers.items() if layer.op.kind == "application"]
                 _load_loose(built.model, path, applications)

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import logging
 import os
+import re
 import sys
 import threading
 import warnings
@@ -14,6 +15,7 @@ from pathlib import Path
 
 _DEEPEST_GRAPH = 100_000
 _LONGEST_CELL = 2**31 - 1
+_DROPPED_MASK = ("ignore", re.compile(".*does not support masking"), UserWarning, None, 0)
 
 _lock = threading.Lock()
 _users: Counter[str] = Counter()
@@ -37,9 +39,26 @@ def _setting(name: str, read: Callable[[], int], write: Callable[[int], object],
                 write(_usual[name])
 
 
-def deep_graphs() -> AbstractContextManager[None]:
-    """Keras sorts a model's layers by recursion, which Python would cut off at a thousand in a row."""
-    return _setting("recursion", sys.getrecursionlimit, sys.setrecursionlimit, sys.getrecursionlimit() + _DEEPEST_GRAPH)
+@contextlib.contextmanager
+def running_keras() -> Iterator[None]:
+    """While Keras builds, loads, saves or calls a model.
+
+    It sorts layers by recursion, which Python would cut off at a thousand in a row. It also warns that a layer drops
+    its mask, though the compiler has wired that mask into the graph.
+    """
+    with (
+        _setting("recursion", sys.getrecursionlimit, sys.setrecursionlimit, sys.getrecursionlimit() + _DEEPEST_GRAPH),
+        _setting("masks", lambda: False, _ignore_dropped_masks, True),
+    ):
+        yield
+
+
+def _ignore_dropped_masks(ignore: int) -> None:
+    """`warnings.catch_warnings` is not safe across threads."""
+    if ignore:
+        warnings.filters.insert(0, _DROPPED_MASK)  # type: ignore[attr-defined]
+    elif _DROPPED_MASK in warnings.filters:
+        warnings.filters.remove(_DROPPED_MASK)  # type: ignore[attr-defined]
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ from graphdsl.compiler.model import answering_outputs
 from graphdsl.core.config import Formula
 from graphdsl.core.diagnostics import Diagnostic, GraphdslError, SpecError, error, listing, warning
 from graphdsl.core.graph import Yaml
-from graphdsl.core.process import deep_graphs, quiet
+from graphdsl.core.process import quiet, running_keras
 from graphdsl.core.writing import replacing
 from graphdsl.engine.keras_internals import complaint
 from graphdsl.engine.libraries import keras
@@ -64,7 +64,7 @@ def export(model: keras.Model, preprocessor: Preprocessor, derive: Mapping[str, 
 
 def _written(serving: Serving, derive: Mapping[str, Formula], path: Path, chosen: Format) -> Export:
     # The folder that a link or `.` stands for is the one to replace.
-    with replacing(path.resolve() if chosen is SAVED_MODEL else path) as draft, quiet(), deep_graphs():
+    with replacing(path.resolve() if chosen is SAVED_MODEL else path) as draft, quiet(), running_keras():
         with _failures(chosen, f"this model cannot be converted to {chosen.title}"):
             converter = importlib.import_module(f"graphdsl.export.{chosen.module}")
             converter.write(serving, draft)

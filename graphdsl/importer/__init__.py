@@ -15,7 +15,7 @@ from graphdsl.compiler.uses import functional
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error, has_errors, warning
 from graphdsl.core.graph import DataSizes, Yaml
-from graphdsl.core.process import deep_graphs
+from graphdsl.core.process import running_keras
 from graphdsl.engine.keras_internals import all_layers, compile_arguments, fresh_names, history_of
 from graphdsl.engine.libraries import keras
 from graphdsl.importer.compile_settings import CompileSettings
@@ -43,7 +43,7 @@ def import_model(source: keras.Model | str | Path) -> Imported:
     model: keras.Model = open_model(path, compiled=False) if path else source
     graph = functional(model, place)
     compiled, left_out = read_compile_config(path) if path else (compile_arguments(model), [])
-    with fresh_names(), deep_graphs():
+    with fresh_names(), running_keras():
         outline, tables = read_model(model, place, bool(path and saved_by(path) < _FIRST_KERAS_WITHOUT_DEFAULTS))
         condense(outline)
         inputs, outputs = end_names(graph)

@@ -14,7 +14,7 @@ from graphdsl.compiler.objects import output_loss
 from graphdsl.compiler.padding.masks import output_mask
 from graphdsl.core.diagnostics import Diagnostic, SpecError, error, listing, warning
 from graphdsl.core.graph import Graph, Output
-from graphdsl.core.process import deep_graphs
+from graphdsl.core.process import running_keras
 from graphdsl.datasets.split import Split
 from graphdsl.engine.inference import Predictor
 from graphdsl.engine.keras_internals import complaint, mask_of
@@ -192,7 +192,7 @@ def _ranking(batches: list[tuple[Tensor, Tensor, Tensor]]) -> Ranking:
 def model_faults() -> Iterator[None]:
     """Tell what goes wrong inside a running model as a diagnostic."""
     try:
-        with deep_graphs():
+        with running_keras():
             yield
     except (tf.errors.OpError, ValueError, TypeError) as fault:
         raise SpecError(error("model-failed", f"the model cannot answer these rows: {complaint(fault)}")) from fault

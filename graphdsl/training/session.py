@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphdsl.core.diagnostics import Diagnostic, SpecError, error, warning
-from graphdsl.core.process import deep_graphs
+from graphdsl.core.process import running_keras
 from graphdsl.core.writing import WriteError, replacing, strict_json, write_text
 from graphdsl.diagram import svg
 from graphdsl.engine.libraries import keras
@@ -107,7 +107,7 @@ class Session:
         supervisor.train(fit)
         evaluator, trained = _evaluator(fit, fit.local_model()), Trained(stages=fit.stages, kept_epoch=fit.kept_epoch)
         if self._cluster.is_chief:
-            with replacing(self._path / folder.MODEL) as draft, deep_graphs():
+            with replacing(self._path / folder.MODEL) as draft, running_keras():
                 evaluator.model.save(draft)
                 self._plan.attach_to(draft)
             write_text(self._path / folder.HISTORY, history.as_csv(fit.stages))

@@ -19,7 +19,7 @@ from graphdsl.compiler.objects import compile_model
 from graphdsl.core.config import Stage
 from graphdsl.core.diagnostics import DataError, SpecError, error, listing
 from graphdsl.core.graph import Output
-from graphdsl.core.process import deep_graphs
+from graphdsl.core.process import running_keras
 from graphdsl.datasets.dataset import Prepared
 from graphdsl.engine.keras_internals import complaint
 from graphdsl.engine.libraries import keras, tf
@@ -94,11 +94,10 @@ class TrainingJob:
                 self._graph, self.stage, supervisor.callback_folder(len(self.stages)), self.undefined
             )
             try:
-                with deep_graphs(), warnings.catch_warnings():
+                with running_keras(), warnings.catch_warnings():
                     # Keras takes the layers of an output that is only computed for a forgotten loss.
                     warnings.filterwarnings("ignore", "Gradients do not exist")
                     warnings.filterwarnings("ignore", "The model does not have any trainable weights")
-                    warnings.filterwarnings("ignore", ".*does not support masking")
                     trainer = self._trainer(callbacks)
                     supervisor.run_stage(self, trainer)
             except NonFiniteLoss as fault:

@@ -11,7 +11,7 @@ from graphdsl.compiler.model import build_model, trace
 from graphdsl.compiler.objects import compile_model
 from graphdsl.core.diagnostics import SpecError, has_errors
 from graphdsl.core.graph import DataSizes
-from graphdsl.core.process import deep_graphs
+from graphdsl.core.process import running_keras
 from graphdsl.engine.libraries import keras
 from graphdsl.language import read_spec
 from tests.compiler.round_trip import registered, run_python
@@ -185,7 +185,7 @@ def test_nodes_may_have_the_names_that_keras_gives_its_operations(read):
 
 def test_a_chain_may_be_longer_than_python_recurses(read):
     definition = read("{inputs: {x: {shape: [4]}}, outputs: {y: {from: x, apply: {ops.add: {x2: 1}, repeat: 1200}}}}")
-    with deep_graphs():
+    with running_keras():
         np.testing.assert_allclose(build_model(definition.graph).model({"x": X * 0})["y"], 1200)
 
 

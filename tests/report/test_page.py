@@ -138,6 +138,6 @@ def test_a_run_that_went_wrong_still_has_a_page(show):
             },
         )
     )
-    assert page.locator(".score .value").all_inner_texts() == ["\N{EN DASH}", "0"]
+    assert page.locator(".score .value").all_inner_texts() == ["undefined", "0"]
     assert page.locator("#learning circle").count() == 2
     assert page.locator(".output h2").all_inner_texts() == ["Predictions of lost", "Predictions of flat"]

@@ -76,6 +76,7 @@ def test_an_undefined_score_is_shown_so_and_stops_nothing(case, score):
         assert "undefined" in cli("evaluate", "run").stdout
 
 
+@pytest.mark.filterwarnings("error")
 def test_padding_is_neither_scored_nor_guessed(case):
     case("tagger-padding")
     result = cli_json("train", "spec.yaml", "--set", "train.epochs=1", "--set", "outputs.y.class_weight=balanced")
