@@ -49,7 +49,11 @@ def score_table(run: Run, columns: Mapping[str, Scores]) -> str:
 
 def prediction_lines(chunk: Predictions, with_header: bool) -> str:
     """A lone row is set downwards, so that many classes fit on the screen."""
-    columns = [[name, *_cells(cells, name in chunk.probabilities)] for name, cells in chunk.columns.items()]
+    columns = [
+        [name, *_cells(cells, name in chunk.probabilities)]
+        for name, cells in chunk.written().items()
+        if not (name in chunk.probabilities and (name in chunk.separators or cells.ndim > 1))  # too wide to read
+    ]
     if with_header and len(chunk) == 1:
         return aligned(columns, left=2)
     lines = _side_by_side(columns, left=0)

@@ -1,6 +1,8 @@
 """What the data must know of the layers: each target's shape, which inputs share weights, and how far ids may go."""
 
+import re
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from graphdsl.analysis.result import Analysis
@@ -8,7 +10,7 @@ from graphdsl.analysis.wiring import REARRANGEMENTS
 from graphdsl.core.config import Definition
 from graphdsl.core.diagnostics import Origin
 from graphdsl.core.feature import Feature
-from graphdsl.core.graph import UNKNOWN, Graph, Late, Layer, Unknown, find
+from graphdsl.core.graph import UNKNOWN, Graph, Late, Layer, Output, Ref, Unknown, Value, find, upstream
 from graphdsl.core.slots import Slot, has_target, needs_last_axis
 from graphdsl.features.kinds.array import Array
 
@@ -19,23 +21,34 @@ ID_LIMITS = {
     "CategoryEncoding": "num_tokens",
     "ops.one_hot": "num_classes",
 }
+# The steps that join their tensors place by place. A product may take its first axis from either.
+_MERGES = re.compile(r"Add|Subtract|Multiply|Average|Maximum|Minimum|Concatenate|ops\.(?!.*(matmul|einsum|dot)).*")
+
+Uses = dict[Layer, list[tuple[str, ...]]]  # for each call of a layer, the inputs that reach it before any weights
 
 
 def data_slots(definition: Definition, analysis: Analysis) -> tuple[Slot, ...]:
     graph = definition.graph
-    groups, limits = _groups(graph, analysis), _id_limits(graph, analysis)
-    outputs = {output.name: output for output in graph.outputs}
+    outputs, reads = {it.name: it for it in graph.outputs}, {node.name: node.read for node in graph.inputs}
+    steps, uses, limits = _steps_kept(graph, analysis), _uses(graph, analysis), _id_limits(graph, analysis)
+    ties = {name: _tied_inputs(graph, output, uses, steps[name]) for name, output in outputs.items()}
+    groups = _groups(graph, uses, ties)
+    labelling = {node: it.target for it in graph.outputs for node in steps[it.name] if it.target}
     reached = {node.id: frozenset({node.name}) for node in graph.inputs}
     for call in graph.calls:
         reached[call.id] = frozenset().union(*(reached[ref.call] for ref in call.refs))
 
     def completed(slot: Slot) -> Slot:
         if slot.role == "input":
-            return replace(slot, group=groups.get(slot.node), ids_below=limits.get(slot.node))
+            slot = replace(slot, group=groups.get(slot.node), partner=labelling.get(slot.node))
+            return replace(slot, ids_below=limits.get(slot.node))
         shape = analysis.shape(outputs[slot.node].ref)
         if shape == () and needs_last_axis(outputs[slot.node]):
             shape = (1,)
-        return replace(slot, shape=None if shape is UNKNOWN else shape, reached_by=reached[outputs[slot.node].ref.call])
+        if tied := ties[slot.node]:
+            slot = replace(slot, group=groups[slot.node], partner=reads[tied[0]][0])
+        slot = replace(slot, steps_of=steps[slot.node], reached_by=reached[outputs[slot.node].ref.call])
+        return replace(slot, shape=None if shape is UNKNOWN else shape)
 
     return tuple(map(completed, declared_slots(graph)))
 
@@ -66,22 +79,75 @@ def declared_slots(graph: Graph) -> tuple[Slot, ...]:
     return (*inputs, *targets)
 
 
-def _groups(graph: Graph, analysis: Analysis) -> dict[str, str]:
-    """Inputs with features of the same kinds that reach one shared layer before meeting any weights."""
+def _steps_kept(graph: Graph, analysis: Analysis) -> dict[str, tuple[str, ...]]:
+    """By output, the inputs of uneven length whose steps are still its first axis."""
+    held: dict[Ref, tuple[str, ...]] = {
+        Ref(node.id): (node.name,)
+        for node in graph.inputs
+        if (node.shape or ())[:1] == (None,) or (node.read and all(feature.has_steps for feature in node.read))
+    }
+
+    def keeps(ref: Ref, result: Ref, is_op: bool) -> bool:
+        before, after = analysis.shape(ref), analysis.shape(result)
+        if before is UNKNOWN or after is UNKNOWN:
+            return True
+        return before[:1] == after[:1] and (len(after) > 1 or after == (None,) or (is_op and before == after))
+
+    for call in graph.calls:
+        op, result = call.layer.op, Ref(call.id)
+        refs = call.refs[:1] if op.name.endswith("Attention") else call.refs  # the query
+        found = dict.fromkeys(held[ref] for ref in refs if held.get(ref) and keeps(ref, result, op.kind == "op"))
+        if len(found) == 1 or _MERGES.fullmatch(op.name):
+            held[result] = tuple(dict.fromkeys(name for names in found for name in names))
+    return {output.name: held.get(output.ref, ()) for output in graph.outputs}
+
+
+def _uses(graph: Graph, analysis: Analysis) -> Uses:
     carried: dict[int, tuple[str, ...]] = {node.id: (node.name,) for node in graph.inputs}
-    uses: dict[Layer, list[tuple[str, ...]]] = defaultdict(list)
+    uses: Uses = defaultdict(list)
     for call in graph.calls:
         names = tuple(dict.fromkeys(name for ref in call.refs for name in carried[ref.call]))
         uses[call.layer].append(names)
         carried[call.id] = names if call.layer.op.kind == "op" or _weightless(call.layer, analysis) else ()
-    kinds = {node.name: tuple(map(type, node.read)) for node in graph.inputs}
-    members = {name: {name} for name in kinds}
-    for fed in uses.values():
+    return uses
+
+
+def _tied_inputs(graph: Graph, output: Output, uses: Uses, steps: tuple[str, ...]) -> list[str]:
+    """The texts whose words a text output scores: by their Embedding in reverse, or in `$vocabulary` units."""
+    if output.target is None or output.target.token_limit is None:
+        return []
+    behind, tied = upstream(graph, [output.ref]), list[str]()
+    for call in (call for call in graph.calls if call.id in behind):
+        if call.arguments.get("reverse"):
+            tied += [name for names in uses[call.layer] for name in names]
+        elif call.layer.op.name not in ID_LIMITS and _grows(call.layer.op):
+            tied += steps or [node.name for node in graph.inputs if node.id in behind]
+    texts = _texts(graph)
+    return [name for name in tied if name in texts]
+
+
+def _texts(graph: Graph) -> set[str]:
+    return {node.name for node in graph.inputs if len(node.read) == 1 and node.read[0].token_limit is not None}
+
+
+def _grows(written: Value) -> bool:
+    return any("vocabulary" in late.text for late in find(written, Late))
+
+
+def _groups(graph: Graph, uses: Uses, ties: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """What is fitted together: like inputs of one shared layer, and the texts of one Embedding or tied head."""
+    kinds, texts = {node.name: tuple(map(type, node.read)) for node in graph.inputs}, _texts(graph)
+    linked: list[Sequence[str]] = [(output, *tied) for output, tied in ties.items()]
+    for layer, fed in uses.items():
         first, *others = [names for names in fed if names] or [()]
-        for pair in (pair for names in others if len(names) == len(first) for pair in zip(first, names, strict=True)):
-            if kinds[pair[0]] == kinds[pair[1]] and pair[1] not in members[pair[0]]:
-                together = members[pair[0]] | members[pair[1]]
-                members.update(dict.fromkeys(together, together))
+        pairs = (pair for names in others if len(names) == len(first) for pair in zip(first, names, strict=True))
+        linked += [pair for pair in pairs if kinds[pair[0]] == kinds[pair[1]]]
+        if layer.op.name in ID_LIMITS:
+            linked.append([name for names in fed for name in names if name in texts])
+    members: dict[str, set[str]] = {}
+    for names in linked:
+        together = {member for name in names for member in members.get(name, [name])}
+        members.update(dict.fromkeys(together, together))
     return {name: min(together) for name, together in members.items() if len(together) > 1}
 
 
@@ -103,8 +169,7 @@ def _id_limits(graph: Graph, analysis: Analysis) -> dict[str, int | Unknown]:
             holds[call.id] = held
         elif name in ID_LIMITS:
             written = {**call.layer.op.args, **call.arguments}.get(ID_LIMITS[name])
-            grows = any("vocabulary" in late.text for late in find(written, Late))
-            limit = UNKNOWN if grows else analysis.ops[call.id].args.get(ID_LIMITS[name])
+            limit = UNKNOWN if _grows(written) else analysis.ops[call.id].args.get(ID_LIMITS[name])
             fixed = [size for size in (limit, limits.get(held)) if isinstance(size, int)]
             limits[held] = min(fixed, default=UNKNOWN)
     return limits

@@ -28,7 +28,8 @@ def settled_sizes(graph: Graph, learnt: DataSizes) -> tuple[DataSizes, list[Diag
             dtypes[node.name] = start.dtype
     widths = {output.name: _target_width(output, shapes) for output in graph.outputs}
     targets = {name: width for name, width in widths.items() if is_integer(width)} | dict(learnt.targets)
-    return replace(learnt, shapes=shapes, dtypes=dtypes, targets=targets), faults
+    padded = learnt.padded | {node.name for node in graph.inputs if any(feature.is_masked for feature in node.read)}
+    return replace(learnt, shapes=shapes, dtypes=dtypes, targets=targets, padded=padded), faults
 
 
 def _input_type(node: Input, learnt: DataSizes) -> TensorType:

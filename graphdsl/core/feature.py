@@ -135,6 +135,8 @@ class Feature(Frozen):
     name: ClassVar[str]  # its key in a spec
     suffixes: ClassVar[frozenset[str]] = frozenset()  # of the files that it reads, one for each row
     is_window: ClassVar[bool] = False  # whether it reads other rows than its own, in order of time
+    has_steps: ClassVar[bool] = False  # whether each row has its own number of steps, on the first axis
+    is_masked: ClassVar[bool] = False  # whether the model masks the padding after those, with no layer to say so
     is_for_steps: ClassVar[bool] = False  # whether a `window` or a `sequence` may `read` it at each step
 
     origin: Origin = field(compare=False)

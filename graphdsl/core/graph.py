@@ -203,6 +203,7 @@ class DataSizes:
     dtypes: Mapping[str, str] = field(default_factory=dict)  # of inputs
     targets: Mapping[str, int] = field(default_factory=dict)  # `$target`: the last axis that each output needs
     vocabularies: Mapping[str, int] = field(default_factory=dict)  # `$vocabulary`: how many ids each input can give
+    padded: frozenset[str] = frozenset()  # the inputs whose rows end in padding, which the model masks
 
 
 Item = TypeVar("Item", bound=Hashable)

@@ -18,13 +18,15 @@ class Slot:
     shape: Shape | None = None  # an input's, as declared; for a target, the output's where it is known
     dtype: str | None = None
     loss: Loss = field(default_factory=Loss)  # a target's
-    group: str | None = None  # inputs that feed one shared step have one group, and are fitted together
+    group: str | None = None  # slots that share a step have one group, and are fitted together
     # The `input_dim` of the Embedding that an input feeds, to check before training; UNKNOWN for `$vocabulary`.
     ids_below: int | Unknown | None = None
     sample_weight: str | None = None  # the column that weighs a target's rows
     reached_by: frozenset[str] = frozenset()  # the inputs that reach a target's output
     threshold: Threshold | None = None
     inputs: tuple[Feature, ...] = ()  # for a target, the features of the model's inputs
+    steps_of: tuple[str, ...] = ()  # for a target, the inputs whose steps its output answers one by one
+    partner: Feature | None = None  # for an input, the target of its steps; for a target, the input that it is tied to
 
     def size(self, axis: int) -> int | None:
         """The length of one axis of `shape`, where that is known."""

@@ -142,6 +142,7 @@ class ColumnStore:
         with progress(f"Reading {key.rpartition('.')[0]}", len(rows)) as advance:
             for start, (raw, filled) in zip(starts, pieces, strict=True):
                 self.tally.add("filled", key, filled)
+                self.tally.add("no steps", key, encoder.empty(raw))
                 coming = raw.values.nbytes * (len(rows) - start) // max(1, len(raw))
                 if coming + sum(store.nbytes for store in self._stores.values()) > self._budget:
                     for store in self._stores.values():
@@ -170,8 +171,21 @@ class ColumnStore:
         offsets = self.encoders[key].offsets
         return self.take(key, self.windows.members(indices, offsets) if self.windows and offsets else indices)
 
-    def take(self, key: str, indices: np.ndarray) -> RawValues:
-        return self._stores[key].take(self._places[key][indices] if key in self._places else indices)
+    def take(self, key: str, indices: np.ndarray, skip: np.ndarray | int = 0, most: int | None = None) -> RawValues:
+        return self._stores[key].take(self._held(key, indices), skip, most)
+
+    def lengths(self, key: str, indices: np.ndarray | None = None) -> np.ndarray:
+        """How many steps these rows have, or all rows."""
+        encoder, indices = self.encoders[key], np.arange(len(self.rows)) if indices is None else indices
+        if not encoder.has_steps:
+            return np.full(len(indices), encoder.shape[0])
+        return self._stores[key].lengths(self._held(key, indices))
+
+    def longest(self, key: str) -> int:
+        return int(self.lengths(key).max(initial=0))
+
+    def _held(self, key: str, indices: np.ndarray) -> np.ndarray:
+        return self._places[key][indices] if key in self._places else indices
 
     def pieces(self, key: str, indices: np.ndarray) -> Iterator[RawValues]:
         """These rows' own values, in bounded memory."""

@@ -27,7 +27,9 @@ What = Literal[
     "gap",
     "outside",
     "short history",
+    "no steps",
     "cut",
+    "cut front",
     "unknown words",
 ]
 
@@ -40,6 +42,7 @@ _ACTIONS: dict[What, str] = {
     "unseen": "with a label that training did not keep",
     "unknown class": "of a class that training did not see, and counted as wrong",
     "rare class": "of a class below `min_count`, and left out",
+    "no steps": "without any step, and all padding",
     "no window": "without a whole window, and left out",
     "absent": "absent, and taken as blank",
     "repeated": "repeating an earlier one, and counted once",
@@ -52,6 +55,7 @@ _ACTIONS: dict[What, str] = {
     "outside": "refused, and given empty answers",
     "short history": "without a whole window, and given empty answers",
     "cut": "too long, and cut at the end",
+    "cut front": "too long, and cut to the last steps",
     "unknown words": "with words that training did not keep",
 }
 

@@ -192,7 +192,7 @@ class Dataset:
         doubts = (found for key, encoder in fitted.items() for found in encoder.warnings(origins[key]))
         warnings = [*self.rows.warnings, *doubts, *unknown_classes(fitted, selection, tally)]
         try:
-            preprocessor = Preprocessor(*bind(self.slots, fitted), layout)
+            preprocessor = Preprocessor(*bind(self.slots, fitted), layout).for_longest(store.longest)
         except DataError as fault:  # a warning may be its cause, such as a class that training lacks
             raise DataError(*fault.diagnostics, *warnings) from None
         check_values(preprocessor, selection, tally)

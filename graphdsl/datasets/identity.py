@@ -8,10 +8,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from graphdsl.datasets.column_store import ColumnStore
-from graphdsl.datasets.partitioning import times_of
 from graphdsl.datasets.row_hashes import combined, mixed, row_hashes, word_hashes
 from graphdsl.features.base import RawValues
 from graphdsl.tables.cells import label_of, labels
+from graphdsl.tables.dates import times_of
 from graphdsl.tables.machine import on_all_cores
 from graphdsl.tables.names import folded
 
@@ -58,7 +58,7 @@ class Identity:
                 every.add(field := (place, at))
                 if (
                     not encoder.per_column
-                    and (raw.values.size != len(raw) or encoder.templates)
+                    and (raw.values.size != len(raw) or encoder.templates or encoder.is_masked)
                     and encoder.kind != "date"
                 ):
                     continue

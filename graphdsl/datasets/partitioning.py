@@ -5,21 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow.compute as pc
 
 from graphdsl.core.config import DataConfig, Source
 from graphdsl.core.diagnostics import DataError, error
 from graphdsl.datasets.counts import Count, What
 from graphdsl.features.base import places_in_rows
-from graphdsl.tables.cells import as_text, labels, numbers
-from graphdsl.tables.dates import datetimes_of, stated_format
+from graphdsl.tables.cells import labels
+from graphdsl.tables.dates import times_of
 from graphdsl.tables.rows import Role, Rows
 
 _SCORED: tuple[Role, ...] = ("validation", "test")
-_YEAR, _MONTH = r"(19|20)\d\d", r"(0?[1-9]|1[0-2])"
-_DAY_FIRST = rf"[0-3]?\d[0-3]\d{_YEAR}|[0-3]\d(0[1-9]|1[0-2])\d\d"  # 31012024, 310124
-_DATE_IN_DIGITS = rf"^\s*({_MONTH}\.{_YEAR}|{_YEAR}\.{_MONTH}|{_DAY_FIRST})\s*$"
-_YEAR_THEN_MONTH = rf"^\s*{_YEAR}(0[1-9]|1[0-2])\s*$"  # 201012
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,30 +223,6 @@ def groups_of(column: str, rows: Rows) -> np.ndarray:
         hint = f"fill it in, or leave such rows out with `where: {column} != None`"
         raise DataError(rows.fault("missing-value", "this row has no group", int(np.argmin(codes)), column, hint))
     return codes
-
-
-def times_of(config: DataConfig, rows: Rows) -> np.ndarray:
-    assert config.time is not None
-    counted = stated_format(config, config.time) is None and _counts_time(rows, config.time)
-    times = numbers(rows, config.time) if counted else datetimes_of(config, rows, config.time)
-    if (missing := np.isnan(times)).any():
-        hint = f"fill it in, or leave such rows out with `where: {config.time} != None`"
-        raise DataError(rows.fault("missing-value", "this row has no time", int(np.argmax(missing)), config.time, hint))
-    return times
-
-
-def _counts_time(rows: Rows, column: str) -> bool:
-    """Whether the cells are numbers, rather than dates that would be out of order as such."""
-    first = rows.only(column).take(np.flatnonzero(np.diff(rows.file_indices, prepend=-1)))  # of each file
-    try:
-        numeric = not np.isnan(numbers(first, column)).any()
-    except DataError:
-        return False
-
-    def all_match(pattern: str) -> bool:
-        return all(pc.all(pc.match_substring_regex(as_text(part, column), pattern)).as_py() for part in (first, rows))
-
-    return numeric and (not all_match(_DATE_IN_DIGITS) or all_match(_YEAR_THEN_MONTH))
 
 
 def _whole_groups(random: np.random.Generator, groups: np.ndarray, size: int, groups_to_keep: int) -> np.ndarray:

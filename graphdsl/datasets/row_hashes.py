@@ -41,8 +41,8 @@ def value_hashes(raw: RawValues, words: np.ndarray) -> np.ndarray:
         values = values.astype(np.int64).view(np.uint64)
     if raw.counts is None:
         return row_hashes(values)
-    if values.dtype != np.uint64 and len(values):
-        values = row_hashes(values)
+    if values.dtype != np.uint64 or values.ndim > 1:
+        values = row_hashes(values) if len(values) else np.zeros(0, np.uint64)
     _, places = raw.owners()
     totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed(values + places.astype(np.uint64)))])
     return np.diff(totals[np.concatenate([[0], np.cumsum(raw.counts)])])

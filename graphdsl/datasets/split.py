@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,10 +14,11 @@ from graphdsl.datasets.column_store import ColumnStore, buffer_rows, piece_rows
 from graphdsl.datasets.selection import Selection
 from graphdsl.engine import Arrays, Encode, Source, Stream
 from graphdsl.engine.libraries import load_keras
-from graphdsl.features.base import Encoder, RawValues, Tensor, keras_ops, word_counts
+from graphdsl.features.base import Encoder, RawValues, Tensor, keras_ops, places_in_rows, word_counts
 from graphdsl.features.inputs import FittedInput, key_of, weight_key
 from graphdsl.features.kinds.window import WindowEncoder
 from graphdsl.features.preprocessor import Preprocessor, parsed_bytes
+from graphdsl.features.targets import Target
 from graphdsl.tables.cells import label_of
 from graphdsl.tables.machine import memory_budget, on_all_cores
 
@@ -59,6 +61,24 @@ class Split:
         for start in range(0, len(self), size):
             yield from self.take(slice(start, start + size)).chunks()
 
+    def lengths(self, target: Target) -> np.ndarray:
+        """How many steps each row has, for a target that has a value for each."""
+        return self.store.lengths(key_of(target.steps_of[0], 0), self.rows)
+
+    def overflow(self, target: Target) -> Iterator[tuple[Parsed, np.ndarray]]:
+        """The steps that `batches` cuts off, as further rows in order, with the number of steps in each."""
+        inputs, encoders = self.preprocessor.inputs, self.preprocessor.encoders
+        keys = [key for node in target.steps_of for key in inputs[node].by_key] + [*target.by_key.keys() & encoders]
+        length, lengths = inputs[target.steps_of[0]].shape[0], self.lengths(target)
+        more = (lengths - 1).clip(0) // length
+        rows, skips = np.repeat(self.rows, more), (places_in_rows(more) + 1) * length
+        counts = np.minimum(np.repeat(lengths, more) - skips, length)
+        size = min(self.preprocessor.rows_per_batch, buffer_rows(4 * math.prod(target.shape)))
+        others = replace(self, keys=[key for key in encoders if key not in keys])
+        for batch in (slice(start, start + size) for start in range(0, len(rows), size)):
+            steps = {key: encoders[key].parse(self.store.take(key, rows[batch], skips[batch], length)) for key in keys}
+            yield others._parsed(rows[batch]) | steps, counts[batch]
+
     def arrays(self) -> Parsed:
         """All the rows at once. Ask `streams` first."""
         if len(self) <= self._rows_at_once:
@@ -85,6 +105,9 @@ class Split:
     def unseen_classes(self, output: str) -> int:
         """How many different classes these rows have that training had not."""
         target, key = self.preprocessor.targets.get(output), key_of(output, 0)
+        if target and target.kind == "sequence" and target.by_key and not target.by_key[key].passes_values:
+            rows = self.rows[~self.missing[key][self.rows]] if key in self.missing else self.rows
+            return len(word_counts(self.store.pieces(key, rows)).keys() - set(target.names))
         if target is None or target.kind != "classes" or not len(self):
             return 0
         if not len(rows := self.rows[self.truth(output).reshape(-1) == -1]):
@@ -178,7 +201,7 @@ class Split:
         encoders = self.preprocessor.encoders
         parsed = {
             key: rows.astype("int32") if key == ROW_KEY else self._converted(key, rows, encoders[key].parse)
-            for key in self.keys or encoders
+            for key in (encoders if self.keys is None else self.keys)
         }
         return parsed | {weight_key(node): weights[rows] for node, weights in self.row_weights.items()}
 

@@ -14,9 +14,8 @@ import pyarrow.compute as pc
 from graphdsl.core.config import EVERY, DataConfig
 from graphdsl.core.diagnostics import DataError, error
 from graphdsl.core.graph import Yaml
-from graphdsl.datasets.partitioning import times_of
 from graphdsl.tables.cells import as_text, scalars
-from graphdsl.tables.dates import ISO, clock_times, dates, formats_of, parse_each_way
+from graphdsl.tables.dates import ISO, clock_times, dates, formats_of, parse_each_way, times_of
 from graphdsl.tables.rows import Rows
 
 HOUR, DAY = 3600 * 10**6, 86_400 * 10**6

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error, listing, warning
+from graphdsl.datasets.column_store import ColumnStore
 from graphdsl.datasets.counts import Tally
 from graphdsl.datasets.selection import Selection
 from graphdsl.features.base import Encoder, RawValues, word_counts
+from graphdsl.features.inputs import key_of
 from graphdsl.features.preprocessor import Preprocessor
+from graphdsl.features.targets import Target
 from graphdsl.tables.cells import label_of
 from graphdsl.tables.rows import Rows
 
@@ -30,7 +34,7 @@ class Bounds:
     ignored: int | None = None
 
     def check(self, encoder: Encoder, raw: RawValues, rows: Rows, indices: np.ndarray) -> None:
-        values = raw.values.reshape(len(raw), -1)
+        values = raw.values.reshape(len(raw.values), math.prod(raw.values.shape[1:]))
         wrong = (values < 0) | (values > self.highest)
         if self.whole and values.dtype.kind == "f":
             wrong |= values % 1 > 0
@@ -40,7 +44,7 @@ class Bounds:
             row, place = np.argwhere(wrong)[0]
             column = encoder.columns[place if encoder.per_column else 0] if encoder.columns else None
             message = f"{values[row, place]:.10g} is out of range: {self.reason} 0 to {self.highest}"
-            raise DataError(rows.fault("out-of-range", message, int(indices[row]), column, self.hint))
+            raise DataError(rows.fault("out-of-range", message, int(indices[raw.row_of(row)]), column, self.hint))
 
 
 def bounds_of(preprocessor: Preprocessor) -> dict[str, Bounds]:
@@ -78,6 +82,37 @@ def check_values(preprocessor: Preprocessor, selection: Selection, tally: Tally)
                 if key in bounds:
                     bounds[key].check(encoder, raw, store.rows, indices[start:])
                 start += len(raw)
+    for node, feed in preprocessor.inputs.items():
+        for key in list(feed.by_key)[1:] if feed.is_masked else ():
+            message = f"the features of `{node}` have {{:,}} and {{:,}} steps"
+            _check_lengths(store, selected, key, key_of(node, 0), message, "give each its own input")
+    for target in preprocessor.targets.values():
+        for key in target.by_key if target.steps_of else ():
+            _check_steps(preprocessor, target, key, selection, tally)
+
+
+def _check_steps(preprocessor: Preprocessor, target: Target, key: str, selection: Selection, tally: Tally) -> None:
+    """Raise for a row whose target does not line up with its input, and count those with a new label."""
+    store, encoder = selection.store, target.by_key[key]
+    indices = selection.having(key, selection.all_rows)
+    for node in target.steps_of:
+        unit, hint = "step", "mend the row, or leave it out with `where`"
+        if preprocessor.inputs[node].encoders[0].reserved_ids:
+            unit, hint = "token", f"{hint}; if its labels are right, `split` the text as they do"
+        message = f"`{target.node}` needs one value for each {unit} of `{node}`, but has {{:,}} for {{:,}}"
+        _check_lengths(store, indices, key, key_of(node, 0), message, hint)
+    for split in selection.rows.keys() - {"training"} if encoder.reserved_ids else ():
+        for raw in store.pieces(key, selection.having(key, selection.rows[split])):
+            tally.add("unknown class", key, encoder.unseen(raw))
+
+
+def _check_lengths(store: ColumnStore, indices: np.ndarray, key: str, other: str, message: str, hint: str) -> None:
+    given, steps = store.lengths(key, indices), store.lengths(other, indices)
+    is_lone_mark = (given == 1) & (steps == 0) & bool(store.encoders[other].reserved_ids)  # the text `?` is missing
+    if len(wrong := np.flatnonzero((given != steps) & ~is_lone_mark)):
+        at, column = wrong[0], next(iter(store.encoders[key].columns), None)
+        fault = store.rows.fault("uneven-steps", message.format(given[at], steps[at]), indices[at], column, hint)
+        raise DataError(replace(fault, notes=(f"{len(wrong):,} rows do not line up",) * (len(wrong) > 1)))
 
 
 def unknown_classes(encoders: Mapping[str, Encoder], selection: Selection, tally: Tally) -> list[Diagnostic]:

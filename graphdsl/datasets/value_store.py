@@ -60,11 +60,15 @@ class ValueStore:
             held, self._values = self._values, _OnDisk()
             self._values.append(held.array)
 
-    def take(self, indices: np.ndarray) -> RawValues:
+    def lengths(self, indices: np.ndarray) -> np.ndarray:
+        return self._counts.take(indices)
+
+    def take(self, indices: np.ndarray, skip: np.ndarray | int = 0, most: int | None = None) -> RawValues:
+        """Of rows with several entries, the `most` that follow the first `skip`."""
         if not self._counts.used:
             return RawValues(self._values.take(indices), self._words)
-        counts = self._counts.take(indices)
-        entries = np.repeat(self._starts.take(indices), counts) + places_in_rows(counts)
+        counts = (self.lengths(indices) - skip).clip(0, most)
+        entries = np.repeat(self._starts.take(indices) + skip, counts) + places_in_rows(counts)
         return RawValues(self._values.take(entries), self._words, counts)
 
 

@@ -42,9 +42,11 @@ def differences(run: Runner, serving: Serving, probes: Probes, expected: Answers
     """Tries all the rows, then one, then a few, as a runtime has to resize its tensors for each."""
     for rows in (slice(None), slice(0, 1), slice(2, 5)):
         answers = run({name: cells[rows] for name, cells in probes.given.items()})
-        answered = probes.answered[rows]
         for output in serving.interface.outputs:
-            target = serving.preprocessor.targets.get(output.node)
+            target, answered = serving.preprocessor.targets.get(output.node), probes.answered[rows]
+            if target and target.steps_of:
+                real = serving.preprocessor.inputs[target.steps_of[0]].real_steps(probes.parsed)
+                answered = answered[:, None] & np.asarray(real)[rows]
             found, wanted = answers[output.name], expected[output.node]
             wanted = wanted if output.quantile is None else wanted[..., output.quantile]
             if found.dtype.kind == "f" and not np.isnan(found[~answered]).all():

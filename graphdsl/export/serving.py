@@ -6,7 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.features.targets import Labelling, Target
 from graphdsl.tables.names import folded
 
-Blanking = Callable[[Tensor, float], Tensor]  # puts a value in the rows that get no answer
+Blanking = Callable[[Tensor, float], Tensor]  # puts a value in the rows and steps that get no answer
 Runner = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]  # an export, loaded in its runtime
 
 _NO_BREAK = "\N{NO-BREAK SPACE}"
@@ -41,14 +41,13 @@ class Serving:
                 tensors[key] = self.moved(lambda *parts: tf.concat(parts, 1), *self._parsed(encoder, matrices))
         with _portable_layers(self.model):
             decoded = self.preprocessor.decode(self.predict(self.preprocessor.encode_inputs(tensors)))
-        blanked, targets = (
-            self._blanking([tensors[key] for key in unfilled(self.preprocessor)]),
-            self.preprocessor.targets,
-        )
-        return {
-            output.name: _answer(output, targets.get(output.node), decoded[output.node], blanked)
-            for output in self.interface.outputs
-        }
+        answers, gaps = {}, _gaps([tensors[key] for key in unfilled(self.preprocessor)])
+        for output in self.interface.outputs:
+            target, masks = self.preprocessor.targets.get(output.node), gaps
+            if target and target.steps_of:
+                masks = [*gaps, ~self.preprocessor.inputs[target.steps_of[0]].real_steps(tensors)]
+            answers[output.name] = _answer(output, target, decoded[output.node], partial(self._blanked, masks))
+        return answers
 
     def predict(self, x: dict[str, Tensor]) -> dict[str, Tensor]:
         return self.model(x, training=False)
@@ -57,17 +56,12 @@ class Serving:
         """Apply an operation that only rearranges values, which TFLite must do in another way for float64."""
         return operation(*tensors)
 
-    def _blanking(self, needed: list[Tensor]) -> Blanking:
-        """Like `predict`, an export gives no answer for a row that lacks a number which may not be filled."""
-        if not needed:
-            return lambda answer, blank: answer
-        gaps = tf.reduce_any(tf.math.is_nan(tf.concat([tf.cast(each, "float32") for each in needed], 1)), axis=1)
-
-        def blanked(answer: Tensor, blank: float) -> Tensor:
-            mask = tf.reshape(gaps, [-1, *[1] * (answer.shape.rank - 1)])
-            return self.moved(lambda *choices: tf.where(mask, *choices), tf.cast(blank, answer.dtype), answer)
-
-        return blanked
+    def _blanked(self, masks: Sequence[Tensor], answer: Tensor, blank: float) -> Tensor:
+        for mask in masks:
+            for _ in range(answer.shape.rank - mask.shape.rank):
+                mask = tf.expand_dims(mask, -1)
+            answer = self.moved(partial(tf.where, mask), tf.cast(blank, answer.dtype), answer)
+        return answer
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -105,6 +99,13 @@ class Serving:
         keys = self.interface.words
         words = {keys[it]: it for it in given.words} if given.dtype == "string" else numeric_labels(given.words)
         return dict(zip(words, encoder.label_ids(at, list(words.values())), strict=True))
+
+
+def _gaps(needed: list[Tensor]) -> list[Tensor]:
+    """Like `predict`, an export gives no answer for a row that lacks a number which may not be filled."""
+    if not needed:
+        return []
+    return [tf.reduce_any(tf.math.is_nan(tf.concat([tf.cast(each, "float32") for each in needed], 1)), axis=1)]
 
 
 def _looked_up(cells: Tensor, tables: Sequence[Mapping[float, int]]) -> Tensor:

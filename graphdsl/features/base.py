@@ -13,7 +13,7 @@ import importlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from graphdsl.core.diagnostics import Diagnostic, Origin
@@ -45,8 +45,11 @@ else:
 
 Tensor = Any  # of whichever backend Keras runs on
 Masks = dict[str, "np.ndarray"]  # by column, whether something is so in each row
-Lost = Literal["cut", "unknown words"]
+Lost = Literal["cut", "cut front", "unknown words"]
 OnGap = Literal["fill", "drop", "error"]
+
+PADDING = -1  # in parsed whole numbers, and in the model, the steps after a row's last; in parsed floats, NaN
+NO_STEP = -2  # the same among a target's class ids, where -1 is a class that training never saw
 
 
 def keras_ops() -> Any:
@@ -79,11 +82,20 @@ class RawValues:
         """For each of the entries that lie end to end: its row, and its place in that row."""
         return np.repeat(np.arange(len(self)), self.lengths), places_in_rows(self.lengths)
 
-    def padded(self, length: int) -> np.ndarray:
-        """Each row's first `length` entries, with zeros after those of a shorter row."""
+    def any_in_row(self, marks: np.ndarray) -> np.ndarray:
+        """Which rows have any of the marked entries."""
+        return np.bincount(self.owners()[0][marks], minlength=len(self)) > 0
+
+    def row_of(self, entry: int) -> int:
+        return entry if self.counts is None else int(np.searchsorted(np.cumsum(self.counts), entry, "right"))
+
+    def padded(self, length: int, fill: float = 0, from_end: bool = False) -> np.ndarray:
+        """Each row's first or last `length` entries, with `fill` after those of a shorter row."""
         rows, places = self.owners()
-        kept = places < length
-        padded = np.zeros((len(self), length, *self.values.shape[1:]), self.values.dtype)
+        if from_end:
+            places -= (self.lengths - length).clip(0)[rows]
+        kept = (places >= 0) & (places < length)
+        padded = np.full((len(self), length, *self.values.shape[1:]), fill, self.values.dtype)
         padded[rows[kept], places[kept]] = self.values[kept]
         return padded
 
@@ -121,6 +133,7 @@ class Encoder(Frozen, ABC):
         tuple[str, ...]
     ] = ()  # fields that `fit` decides, though it may leave them at their defaults
     per_column: ClassVar[bool] = False  # whether the parsed array's last axis has one value for each column
+    reserved_ids: ClassVar[int] = 0  # how many of the first ids stand for no label
 
     columns: tuple[str, ...]
 
@@ -203,6 +216,25 @@ class Encoder(Frozen, ABC):
         """Whether new rows may differ from the training rows on an axis that the input leaves free."""
         return False
 
+    @property
+    def has_steps(self) -> bool:
+        """Whether its raw values have `counts` of steps, which `parse` pads on the first axis."""
+        return False
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether `parse` marks that padding as `PADDING` says, and the model masks it."""
+        return False
+
+    @property
+    def step_separator(self) -> str:
+        """What stands between the steps of an answer that is written as text."""
+        return " "
+
+    def with_length(self, length: int) -> Self:
+        """Where it `has_steps`: the same encoder, padding to this many."""
+        return replace(self, length=length)  # type: ignore[call-arg]
+
     def for_lengths_of(self, rows: Rows, free: Sequence[int]) -> Self:
         """The same encoder with the lengths that the first of these rows has on the `free` axes."""
         return self
@@ -236,6 +268,10 @@ class Encoder(Frozen, ABC):
 
     def filled(self, raw: RawValues) -> Masks:
         """The rows whose missing cell is filled in, to be counted."""
+        return {}
+
+    def empty(self, raw: RawValues) -> Masks:
+        """The rows that have no steps, to be counted."""
         return {}
 
     def unseen(self, raw: RawValues) -> Masks:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import stat
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from graphdsl.tables import machine
     from graphdsl.tables.rows import Rows
+    from graphdsl.tables.steps import LongTable
 else:
     pa, machine = LazyModule("pyarrow"), LazyModule("graphdsl.tables.machine")
 
@@ -143,6 +144,7 @@ class Reading:
     cached: bool = False  # whether decoded images are kept for the next run
     opens_paths: bool = True  # false for a stranger's records, whose cells must not reach the disk
     files_found: int = 0
+    tables: dict[Hashable, LongTable] = field(default_factory=dict)  # of steps, each read once
     _faults: dict[str, Span] = field(default_factory=dict)
     _listings: dict[Path, dict[str, Path]] = field(default_factory=dict)
 

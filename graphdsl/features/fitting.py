@@ -109,7 +109,7 @@ def bind(slots: Sequence[Slot], fitted: Mapping[str, Encoder]) -> tuple[dict[str
         source = inputs.get(feature.copied_input) if feature.copied_input else fitted[key_of(slot.node, 0)]
         if source is not None:
             with gathered(faults, feature.origin):
-                targets[slot.node] = _target(slot, source)
+                targets[slot.node] = _target(slot, source, inputs)
     raise_any(faults)
     return inputs, targets
 
@@ -131,7 +131,10 @@ def _feed(slot: Slot, encoders: tuple[Encoder, ...]) -> FittedInput:
         raise DataError(replace(error("shape-mismatch", message, hint=hint), notes=notes))
     is_ids = all(encoder.id_count is not None for encoder in encoders)
     feed = FittedInput(slot.node, encoders, shape, slot.dtype or ("int32" if is_ids else "float32"))
-    if len(encoders) == 1 and encoders[0].takes_any_length and encoders[0].shape == shape:
+    if any(encoder.is_masked for encoder in encoders):
+        is_free = slot.size(0) is None and all(encoder.takes_any_length for encoder in encoders)
+        feed = replace(feed, free=(0,) * is_free)
+    elif len(encoders) == 1 and encoders[0].takes_any_length and encoders[0].shape == shape:
         feed = replace(feed, free=tuple(axis for axis, size in enumerate(slot.shape or ()) if size is None))
     if not isinstance(slot.ids_below, int):
         return replace(feed, ids_below=feed.id_count if slot.ids_below else None)
@@ -141,14 +144,18 @@ def _feed(slot: Slot, encoders: tuple[Encoder, ...]) -> FittedInput:
     return replace(feed, ids_below=slot.ids_below)
 
 
-def _target(slot: Slot, source: Encoder | FittedInput) -> Target:
-    loss = slot.loss
+def _target(slot: Slot, source: Encoder | FittedInput, inputs: Mapping[str, FittedInput]) -> Target:
+    loss, has_steps = slot.loss, (source.encoders[0] if isinstance(source, FittedInput) else source).has_steps
+    steps_of = tuple(node for node in slot.steps_of if has_steps and node in inputs)
+    if steps_of:
+        source = source.with_length(inputs[steps_of[0]].shape[0])
     void = source.void_id if isinstance(source, Encoder) and source.void_id else loss.ignore_class
     target = make_target(slot.node, source, source.shape, slot.labels, loss.logits, void, loss.quantiles)
+    target = replace(target, steps_of=steps_of if target.is_classes or source.is_masked else ())
     if loss.quantiles:
         target = replace(target, shape=(*source.shape[:-1], source.shape[-1] * len(loss.quantiles)))
     if target.is_classes:
-        count = len(target.names)
+        count = len(target.names) + target.reserved_ids
         labels = _labels(slot, target.kind, count)
         if labels in ("binary", "sign") and count > 2:
             message = f"`{slot.node}` tells two classes apart, but the training rows have {listing(target.names)}"

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Self
 from graphdsl.core.diagnostics import DataError, Span, SpecError, error, listing
 from graphdsl.core.feature import Feature, Role, option
 from graphdsl.core.losses import Labels
-from graphdsl.features.base import Encoder, Tensor, keras_ops, np
+from graphdsl.features.base import PADDING, Encoder, Tensor, keras_ops, np
 
 if TYPE_CHECKING:
     from graphdsl.tables.rows import Rows
 
 ParsedArrays = Mapping[str, Tensor]  # parsed arrays, by key
+
+_NOT_ZERO = 1e-7  # too small to change an answer, and still above zero in 16 bits
 
 
 class InputCopy(Feature):
@@ -69,13 +71,28 @@ class FittedInput:
         counts = [encoder.id_count for encoder in self.encoders if encoder.id_count is not None]
         return 1 + sum(count - 1 for count in counts) if counts else None
 
+    @property
+    def is_masked(self) -> bool:
+        return self.encoders[0].is_masked
+
+    @property
+    def free_shape(self) -> tuple[int | None, ...]:
+        return tuple(None if axis in self.free else size for axis, size in enumerate(self.shape))
+
+    def with_length(self, length: int) -> FittedInput:
+        encoders = tuple(encoder.with_length(length) for encoder in self.encoders)
+        return replace(self, encoders=encoders, shape=(length, *self.shape[1:]))
+
+    def real_steps(self, batch: ParsedArrays) -> Tensor:
+        return real_steps(self.encoders[0], batch[key_of(self.node, 0)])
+
     def content_columns(self, encoder: Encoder) -> tuple[str, ...]:
         """The columns in which new rows may hold what one of its encoders read from files, such as a text."""
         return tuple(dict.fromkeys((self.node, encoder.kind))) if encoder.for_content(self.node) else ()
 
     def for_cells_of(self, rows: Rows) -> FittedInput:
         """With the lengths that these rows have on the free axes, and reading cells where the rows name no files."""
-        if self.free:
+        if self.free and not self.is_masked:
             encoder = self.encoders[0].for_lengths_of(rows, self.free)
             return replace(self, encoders=(encoder,), shape=encoder.shape)
         return replace(self, encoders=tuple(self._for_columns_of(rows, encoder) for encoder in self.encoders))
@@ -101,7 +118,40 @@ class FittedInput:
                     tensor = shifted_ids(tensor, ids_before)
                     ids_before += encoder.id_count - 1
                 tensors.append(ops.cast(tensor, self.dtype))
-        return shaped(tensors[0] if len(tensors) == 1 else ops.concatenate(tensors, axis=-1), self.shape)
+        joined = tensors[0] if len(tensors) == 1 else ops.concatenate(tensors, axis=-1)
+        if self.is_masked:
+            return _with_padding(self._with_rank(joined), self.real_steps(batch))
+        return shaped(joined, self.shape)
+
+    def _with_rank(self, steps: Tensor) -> Tensor:
+        """The node may have an axis of size 1 more or less, whatever the number of steps."""
+        ops = keras_ops()
+        return (
+            steps
+            if steps.shape[2:] == self.shape[1:]
+            else ops.reshape(steps, (-1, ops.shape(steps)[1], *self.shape[1:]))
+        )
+
+
+def real_steps(encoder: Encoder, parsed: Tensor) -> Tensor:
+    """For each row and step of a parsed array, whether it is more than padding."""
+    ops = keras_ops()
+    if "float" in encoder.parsed_dtype:
+        return _any_in_step(ops.logical_not(ops.isnan(parsed)))
+    return _any_in_step(ops.not_equal(parsed, PADDING if encoder.is_masked else 0))
+
+
+def _any_in_step(marks: Tensor) -> Tensor:
+    return keras_ops().any(marks, axis=tuple(range(2, len(marks.shape)))) if len(marks.shape) > 2 else marks
+
+
+def _with_padding(steps: Tensor, is_real: Tensor) -> Tensor:
+    """As the model finds its mask: padding is zeros, as in Keras, and no real step is. Among ids, it is `PADDING`."""
+    ops, spread = keras_ops(), (..., *[None] * (len(steps.shape) - 2))
+    if not steps.dtype.is_floating:
+        return ops.where(is_real[spread], steps, PADDING)
+    steps = ops.where(_any_in_step(ops.not_equal(steps, 0))[spread], steps, _NOT_ZERO)
+    return ops.where(is_real[spread], steps, 0.0)
 
 
 def shifted_ids(ids: Tensor, offset: np.ndarray | int) -> Tensor:

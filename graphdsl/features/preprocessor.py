@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ import numpy as np
 from graphdsl.core.diagnostics import SpecError, error
 from graphdsl.core.graph import DataSizes
 from graphdsl.features.base import Encoder, Tensor
-from graphdsl.features.inputs import FittedInput, ParsedArrays, weight_key
+from graphdsl.features.inputs import FittedInput, ParsedArrays
 from graphdsl.features.kinds import ENCODERS
 from graphdsl.features.targets import Batch, Target, make_target
 
@@ -53,11 +53,23 @@ class Preprocessor:
 
     def sizes(self) -> DataSizes:
         return DataSizes(
-            shapes={node: feed.shape for node, feed in self.inputs.items()},
+            shapes={node: feed.free_shape if feed.is_masked else feed.shape for node, feed in self.inputs.items()},
             dtypes={node: feed.dtype for node, feed in self.inputs.items()},
             targets={node: target.width for node, target in self.targets.items()},
             vocabularies={node: feed.id_count for node, feed in self.inputs.items() if feed.id_count},
+            padded=frozenset(node for node, feed in self.inputs.items() if feed.is_masked),
         )
+
+    def for_longest(self, longest: Callable[[str], int]) -> Preprocessor:
+        """Pad far enough to cut no row where the model takes any length. `longest` takes a feature's key."""
+        free = {node: feed for node, feed in self.inputs.items() if feed.is_masked and 0 in feed.free}
+        if not free:
+            return self
+        inputs = dict(self.inputs)
+        for node, feed in free.items():
+            inputs[node] = feed.with_length(max(feed.shape[0], *map(longest, feed.by_key)))
+        targets = {node: target.for_inputs(inputs) for node, target in self.targets.items()}
+        return replace(self, inputs=inputs, targets=targets)
 
     @cached_property
     def rows_per_batch(self) -> int:
@@ -84,7 +96,7 @@ class Preprocessor:
         return Batch(
             self.encode_inputs(parsed) if with_inputs else {},
             {node: target.values(parsed) for node, target in self.targets.items()},
-            {node: parsed[weight_key(node)] for node in self.targets if weight_key(node) in parsed},
+            {node: found for node, target in self.targets.items() if (found := target.weights(parsed)) is not None},
         )
 
     def decode(self, answers: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -155,6 +167,7 @@ def _target_to_json(target: Target) -> dict[str, Any]:
         ignore_class=target.ignore_class,
         quantiles=list(target.quantiles) or None,
         thresholds=list(target.thresholds) or None,
+        steps_of=list(target.steps_of) or None,
         feature={"kind": "input", "input": source.node} if isinstance(source, FittedInput) else source.to_json(),
     )
 

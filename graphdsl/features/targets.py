@@ -11,7 +11,8 @@ Training, scores, `predict`, the report and exports all go through these four.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
 from typing import ClassVar, NamedTuple, TypeVar
@@ -20,11 +21,12 @@ import numpy as np
 
 from graphdsl.core.feature import Answer
 from graphdsl.core.losses import Labels, Loss
-from graphdsl.features.base import Encoder, Tensor, keras_ops
-from graphdsl.features.inputs import FittedInput, ParsedArrays, key_of, shaped
+from graphdsl.features.base import NO_STEP, Encoder, Tensor, keras_ops
+from graphdsl.features.inputs import FittedInput, ParsedArrays, key_of, real_steps, shaped, weight_key
 
 # Keras clips probabilities by this much, so that one confident mistake stays finite.
 EPSILON = 1e-7
+_MOST_STEP_CLASSES = 200  # beyond this, as for a vocabulary, `predict` gives only the chosen one's probability
 
 Values = TypeVar("Values")  # a NumPy array or a tensor
 
@@ -61,6 +63,19 @@ class Target:
     ignore_class: int | None = None
     quantiles: tuple[float, ...] = ()
     thresholds: tuple[float, ...] = ()  # where the positive class, or each tag, turns to yes
+    steps_of: tuple[str, ...] = ()  # the inputs of uneven length for each of whose steps it has a value
+
+    def for_inputs(self, inputs: Mapping[str, FittedInput]) -> Target:
+        """With as many steps as these inputs are padded to."""
+        if not self.steps_of:
+            return self
+        length = inputs[self.steps_of[0]].shape[0]
+        return replace(self, source=self.source.with_length(length), shape=(length, *self.shape[1:]))
+
+    @property
+    def reserved_ids(self) -> int:
+        """How many of the output's first units stand for no class."""
+        return 0
 
     @property
     def by_key(self) -> dict[str, Encoder]:
@@ -106,6 +121,15 @@ class Target:
 
     def values(self, parsed: ParsedArrays) -> Tensor:
         return shaped(keras_ops().cast(self._encoded(parsed), "float32"), self.shape)
+
+    def weights(self, parsed: ParsedArrays) -> Tensor | None:
+        """Each row's or, for numbers that are padded, each step's."""
+        weights, source, ops = parsed.get(weight_key(self.node)), self.source, keras_ops()
+        if self.is_classes or not source.is_masked:
+            return weights
+        is_copy = isinstance(source, FittedInput)
+        real = source.real_steps(parsed) if is_copy else real_steps(source, parsed[key_of(self.node, 0)])  # type: ignore[union-attr,arg-type]
+        return ops.cast(real, "float32") * (1.0 if weights is None else weights[:, None])
 
     def known(self, values: Tensor) -> Tensor | None:
         """Which values count, where some may be void."""
@@ -366,7 +390,7 @@ class Classes(Labelling):
     def for_loss(self, values: Tensor, labels: Labels | None = None) -> Tensor:
         ops, labels = keras_ops(), labels or self.labels
         if labels == "index":  # a void or unseen id takes any class, since its loss is set aside
-            return shaped(ops.clip(values, 0, self.class_count - 1), self.shape[:-1])
+            return shaped(ops.clip(values, 0, max(1, self.width - 1)), self.shape[:-1])
         units = np.arange(self.width, dtype="int32") if self.width > 1 else 1
         return shaped(ops.cast(ops.equal(values[..., None], units), "float32"), self.shape)
 
@@ -404,16 +428,63 @@ class Classes(Labelling):
 
 
 class Sequence(Classes):
-    """A class for each step."""
+    """A class for each step.
+
+    With `steps_of`, a row has as many as its input, and a text's reserved ids are no classes: its values and
+    answers count from the first label. Without, the model also learns where a text ends, and answers "" from there.
+    """
 
     kind = "sequence"
+
+    @property
+    def reserved_ids(self) -> int:
+        return self.encoder.reserved_ids if self.encoder and self.steps_of else 0
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return super().names[self.reserved_ids :]
+
+    @property
+    def class_count(self) -> int:
+        return len(self.names) if self.reserved_ids else super().class_count
+
+    @property
+    def probability_columns(self) -> list[str]:
+        if len(self.names) > _MOST_STEP_CLASSES:
+            return [f"{self.node}.probability"]
+        return super().probability_columns
+
+    def values(self, parsed: ParsedArrays) -> Tensor:
+        return super().values(parsed) - self.reserved_ids  # a text's padding becomes `NO_STEP`, and an unknown word -1
+
+    def known(self, values: Tensor) -> Tensor | None:
+        known = super().known(values + self.reserved_ids)
+        if not (self.steps_of or self.source.is_masked):
+            return known
+        return values != NO_STEP if known is None else known & (values != NO_STEP)
+
+    def for_loss(self, values: Tensor, labels: Labels | None = None) -> Tensor:
+        return super().for_loss(values + self.reserved_ids, labels)
+
+    def decode(self, output: Tensor) -> Tensor:
+        if not self.reserved_ids:
+            return super().decode(output)
+        real = super().decode(output)[..., self.reserved_ids :] + 1e-30
+        return real / keras_ops().sum(real, axis=-1, keepdims=True)
+
+    def labelled(self, values: Tensor, output: Tensor) -> ClassView:
+        if self.names[0] == "":  # to answer that a word is unknown is no right answer
+            values = keras_ops().where(values == 1, -1, values)
+        return super().labelled(values, output)
 
     def scored(self, values: Tensor) -> Tensor | None:
         # A model without a mask has to learn where a text ends, but gets no credit for its padding.
         return keras_ops().not_equal(values, 0) if self.names[0] == "" else None
 
     def columns(self, answer: np.ndarray) -> dict[str, np.ndarray]:
-        return {self.node: self.answer_labels[self.choose(answer)]}
+        chances = answer.max(axis=-1)[None] if len(self.names) > _MOST_STEP_CLASSES else np.moveaxis(answer, -1, 0)
+        labels = self.answer_labels[self.choose(answer)]
+        return {self.node: labels} | dict(zip(self.probability_columns, chances, strict=False))
 
 
 class Mask(Classes):
@@ -445,13 +516,14 @@ def make_target(
     ignore_class: int | None = None,
     quantiles: tuple[float, ...] = (),
     thresholds: tuple[float, ...] = (),
+    steps_of: tuple[str, ...] = (),
 ) -> Target:
     if encoder := _decoder(source, labels):
         kind = encoder.answer
     else:
         kind = "sequence" if source.id_count is not None and labels in ("index", "one_hot") else "numbers"
     made = Quantiles if quantiles else _TYPES[kind]
-    return made(node, source, shape, labels, logits, ignore_class, tuple(quantiles), tuple(thresholds))
+    return made(node, source, shape, labels, logits, ignore_class, tuple(quantiles), tuple(thresholds), tuple(steps_of))
 
 
 def _decoder(source: Encoder | FittedInput, labels: Labels | None) -> Encoder | None:

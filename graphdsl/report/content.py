@@ -18,6 +18,7 @@ class Row:
     place: str  # such as `houses.csv:17`
     cells: Mapping[str, str] = field(default_factory=dict)  # by column, as in the data
     pictures: Mapping[str, np.ndarray] = field(default_factory=dict)  # by input, within 0..255
+    tokens: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by input of text
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Report:
     history: Mapping[str, Sequence[float]] = field(default_factory=dict)  # by Keras' log name; NaN where not logged
     stage_starts: Sequence[int] = ()  # how many epochs came before each stage after the first
     answers: Mapping[str, Answers] = field(default_factory=dict)  # by output, where a chart suits its target
+    rows_answered: int | None = None  # any answers after so many are for the steps of rows that were too long
     probe: Probe | None = None
     repairs: Sequence[Count] = ()
     search: Search | None = None

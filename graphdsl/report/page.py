@@ -52,13 +52,14 @@ def _outputs(report: Report) -> Iterator[_Output]:
     importance = permutation_importance(report.probe) if report.probe else {}
     for name, answers in report.answers.items():
         kind = answers.target.kind
+        labels = answers.by_step() if kind == "sequence" else answers
         yield _Output(
             name,
             answers,
-            worst_rows(answers, report.row),
+            worst_rows(answers.take(slice(report.rows_answered)), report.row),
             importance.get(name),
-            findings.confusion(answers) if kind == "classes" else None,
+            findings.confusion(labels) if kind in ("classes", "sequence") else None,
             findings.tag_results(answers) if kind == "tags" else (),
-            findings.class_curves(answers) if kind in ("classes", "tags") else (),
+            findings.class_curves(labels) if kind in ("classes", "tags", "sequence") else (),
             findings.number_results(answers) if kind == "numbers" else (),
         )

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from graphdsl.core.wording import number, percent
-from graphdsl.features.targets import Classes, Mask, Picture, Tags
+from graphdsl.features.targets import Classes, Mask, Picture, Sequence, Tags
 from graphdsl.report.content import Row
 from graphdsl.report.findings import UNSEEN, point_answers
 from graphdsl.scoring.summary import Answers
@@ -39,27 +39,40 @@ def worst_rows(answers: Answers, row_at: Callable[[int], Row]) -> list[Miss]:
         row = row_at(at)
         pictures = [(name, picture(pixels)) for name, pixels in islice(row.pictures.items(), _MOST_PICTURES)]
         cells = dict(islice(row.cells.items(), _MOST_CELLS))
-        misses.append(Miss(row.place, _verdict(answers, at, errors[at]), cells, pictures + _drawn(answers, at)))
+        misses.append(Miss(row.place, _verdict(answers, at, errors[at], row), cells, pictures + _drawn(answers, at)))
     return misses
 
 
-def _verdict(answers: Answers, at: int, error: float) -> dict[str, str]:
+def _verdict(answers: Answers, at: int, error: float, row: Row) -> dict[str, str]:
     target, truth, predicted = answers.target, answers.truth[at], answers.predicted[at]
     match target:
         case Mask():
             return {"wrong pixels": percent(error)}
         case Picture():
             return {"off by": number(error)}
+        case Sequence(names=labels, steps_of=inputs):
+            counted, chosen = answers.weights[at].ravel() > 0, target.choose(predicted).ravel()
+            tokens, truth = next((row.tokens[node] for node in inputs if node in row.tokens), ()), truth.ravel()
+            wrong = np.flatnonzero(counted & (truth != chosen)).tolist()
+            mistakes = (
+                f"{tokens[step] if step < len(tokens) else f'step {step + 1}'}: "
+                f"{UNSEEN if truth[step] < 0 else labels[truth[step]]} \N{RIGHTWARDS ARROW} {labels[chosen[step]]}"
+                for step in wrong
+            )
+            return {
+                "wrong": f"{len(wrong):,} of {counted.sum():,}",
+                "true \N{RIGHTWARDS ARROW} predicted": _listed(mistakes),
+            }
         case Classes(names=labels):
             chosen = target.choose(predicted).item()
             true = UNSEEN if truth < 0 else f"{labels[truth]} ({percent(predicted[truth])})"
             return {"true": true, "predicted": f"{labels[chosen]} ({percent(predicted[chosen])})"}
         case Tags(names=labels):
             marks = (truth.ravel(), target.choose(predicted))
-            true, chosen = (_listed(labels[tag] for tag in np.flatnonzero(row).tolist()) for row in marks)
+            true, chosen = (_listed(labels[tag] for tag in np.flatnonzero(each).tolist()) for each in marks)
             return {"true": true, "predicted": chosen}
     counted = answers.weights[at] > 0
-    true, chosen = (_listed(map(number, row[counted])) for row in (truth, point_answers(answers)[at]))
+    true, chosen = (_listed(map(number, each[counted])) for each in (truth, point_answers(answers)[at]))
     return {"true": true, "predicted": chosen, "off by": number(error)}
 
 

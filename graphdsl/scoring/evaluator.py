@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -48,7 +49,9 @@ class Baseline:
 class Scored:
     scores: Scores
     baselines: dict[str, Scores]  # by name
-    answers: dict[str, Answers] = field(repr=False)  # for as many of the first rows as fit in modest memory
+    answers: dict[str, Answers] = field(
+        repr=False
+    )  # for as many of the first rows as fit in modest memory, then their overflow
 
 
 def output_metrics(output: Output, target: Target | None, model: keras.Model, unseen: int = 0) -> dict[str, Metric]:
@@ -92,13 +95,14 @@ class Evaluator:
         }
         kept: dict[str, list[tuple[np.ndarray, ...]]] = {node: [] for node in targets if keep_answers}
         room = _BYTES_KEPT
-        for parsed, batch, found in self.pairs(split):
+        for parsed, batch, found in itertools.chain(self.pairs(split), self._overflow(split)):
             with model_faults():
-                for node, meter in meters.items():
-                    meter.add(found[node])
+                for node in found:
+                    meters[node].add(found[node])
                 for (name, node), meter in rivals.items():
-                    meter.add(baselines[name][node].pairs(parsed, batch, found[node]))
-            for node in kept if room > 0 else ():
+                    if node in found:
+                        meter.add(baselines[name][node].pairs(parsed, batch, found[node]))
+            for node in kept.keys() & found if room > 0 else ():
                 pairs = found[node]
                 decoded = np.asarray(targets[node].decode(pairs.output))
                 kept[node].append((np.asarray(pairs.values), decoded, pairs.weights_by_value()))
@@ -136,10 +140,19 @@ class Evaluator:
 
     def pairs(self, split: Split) -> Iterator[tuple[ParsedArrays, Batch, dict[str, Pairs]]]:
         """For each batch of the split, its answers beside the truth, by output."""
-        for parsed in split.batches():
-            batch, targets = self.preprocessor.batch(parsed, with_inputs=False), self.preprocessor.targets
-            outputs = keras.tree.map_structure(tf.constant, self._outputs(parsed))
-            yield parsed, batch, {node: Pairs(targets.get(node), batch, *it) for node, it in outputs.items()}
+        return map(self._paired, split.batches())
+
+    def _overflow(self, split: Split) -> Iterator[tuple[ParsedArrays, Batch, dict[str, Pairs]]]:
+        """The same for the steps past a model's length, which `predict` answers too."""
+        for node, target in self.preprocessor.targets.items():
+            for arrays, _ in split.overflow(target) if target.steps_of else ():
+                parsed, batch, found = self._paired(arrays)
+                yield parsed, batch, {node: found[node]}
+
+    def _paired(self, parsed: ParsedArrays) -> tuple[ParsedArrays, Batch, dict[str, Pairs]]:
+        batch, targets = self.preprocessor.batch(parsed, with_inputs=False), self.preprocessor.targets
+        outputs = keras.tree.map_structure(tf.constant, self._outputs(parsed))
+        return parsed, batch, {node: Pairs(targets.get(node), batch, *it) for node, it in outputs.items()}
 
     def answers(self, parsed: ParsedArrays) -> dict[str, np.ndarray]:
         outputs = self._outputs(parsed)

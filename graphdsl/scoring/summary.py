@@ -69,8 +69,13 @@ class Answers:
     predicted: np.ndarray
     weights: np.ndarray
 
-    def take(self, rows: np.ndarray) -> Answers:
+    def take(self, rows: np.ndarray | slice) -> Answers:
         return Answers(self.target, self.truth[rows], self.predicted[rows], self.weights[rows])
+
+    def by_step(self) -> Answers:
+        """Of a sequence of classes, a row for each step that counts."""
+        counts = self.weights > 0
+        return Answers(self.target, self.truth[counts], self.predicted[counts], self.weights[counts])
 
     @property
     def row_weights(self) -> np.ndarray:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 import numpy as np
 
@@ -24,23 +26,41 @@ class Tabulator:
         self._probabilities = {column for target in labelling for column in target.probability_columns}
 
     def table(
-        self, answers: Mapping[str, np.ndarray], answered: np.ndarray, kept: Mapping[str, np.ndarray]
+        self,
+        answers: Mapping[str, np.ndarray],
+        answered: np.ndarray,
+        kept: Mapping[str, np.ndarray],
+        lengths: Mapping[str, np.ndarray] = MappingProxyType({}),
     ) -> Predictions:
-        """`answers` holds only the rows that `answered` marks; the others are left empty."""
+        """`answers` holds only the rows that `answered` marks; the others are left empty.
+
+        An output in `lengths` has its rows' steps end to end, and gets a list in each cell.
+        """
         columns: dict[str, np.ndarray] = {}
+        separators: dict[str, str] = {}
         for name in filter(answers.__contains__, self._outputs):
-            columns |= self._columns(name, answers[name])
+            own = self._columns(name, answers[name])
+            if name in lengths:
+                encoder = self._targets[name].encoder
+                own = {it: _lists(cells, lengths[name]) for it, cells in own.items()}
+                separators |= {it: encoder.step_separator if encoder and it == name else " " for it in own}
+            columns |= own
         if not answered.all():
             columns = {name: _with_gaps(cells, answered, name in self._pictures) for name, cells in columns.items()}
         parts = {name: each for name, each in self._parts.items() if name in answers}
         taken = columns.keys() | parts.keys()
         given = {f"given {name}" if name in taken else name: cells for name, cells in kept.items()}
-        return Predictions(given | columns, parts, self._pictures, self._probabilities)
+        return Predictions(given | columns, parts, self._pictures, self._probabilities, separators)
 
     def _columns(self, name: str, answer: np.ndarray) -> dict[str, np.ndarray]:
         if answer.dtype.name == "bfloat16":  # which Arrow does not have
             answer = answer.astype("float32")
         return self._targets[name].columns(answer) if name in self._targets else {name: without_last_one(answer)}
+
+
+def _lists(steps: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    values = iter(steps.tolist())
+    return np.fromiter((list(itertools.islice(values, length)) for length in lengths.tolist()), object, len(lengths))
 
 
 def _is_flag(target: Target) -> bool:

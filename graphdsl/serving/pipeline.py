@@ -13,7 +13,10 @@ import numpy as np
 from graphdsl.core.config import Definition, Files
 from graphdsl.core.diagnostics import Diagnostic
 from graphdsl.datasets.counts import Count
+from graphdsl.datasets.split import Split
+from graphdsl.features.base import places_in_rows
 from graphdsl.features.preprocessor import Preprocessor
+from graphdsl.features.targets import Target
 from graphdsl.serving.answering import Tabulator, kept_columns
 from graphdsl.serving.predictions import Predictions
 from graphdsl.serving.records import Labelled, RecordReader, Sources
@@ -70,8 +73,11 @@ class Pipeline:
                 answers = {name: ahead.spread(name, answers[name]) for name in ahead.offsets}
                 table = self.tabulator.table(answers, np.repeat(answered, len(ahead.steps)), ahead.keys)
             else:
+                by_step = [it for node, it in self._preprocessor.targets.items() if it.steps_of and node in answers]
+                answers |= {it.node: self._steps(it, parsed.split, answers[it.node]) for it in by_step}
+                kept = kept_columns(rows, ["path", *keep] if are_files else keep)
                 table = self.tabulator.table(
-                    answers, answered, kept_columns(rows, ["path", *keep] if are_files else keep)
+                    answers, answered, kept, {it.node: parsed.split.lengths(it) for it in by_step}
                 )
             yield replace(table, counts=parsed.counts, diagnostics=rows.warnings)
 
@@ -79,7 +85,7 @@ class Pipeline:
         from graphdsl.scoring.evaluator import Evaluator
 
         with self._lock:
-            scores = Evaluator(self._definition.graph, self.model, self._preprocessor).score(rows.split).scores
+            scores = Evaluator(self._definition.graph, self.model, rows.split.preprocessor).score(rows.split).scores
         return Evaluation(scores, len(rows.split), rows.counts, rows.diagnostics)
 
     @cached_property
@@ -95,6 +101,20 @@ class Pipeline:
         from graphdsl.engine.inference import Predictor
 
         return Predictor(self.model, self._preprocessor.encode_inputs, self._preprocessor.decode)
+
+    def _steps(self, target: Target, split: Split, first: np.ndarray) -> np.ndarray:
+        """The answers for every real step, end to end. A row that is too long is answered a piece at a time."""
+
+        def real(answer: np.ndarray, counts: np.ndarray) -> np.ndarray:
+            return answer[np.arange(answer.shape[1]) < counts[:, None]]
+
+        lengths = split.lengths(target)
+        rest = [real(self._outputs(arrays)[target.node], counts) for arrays, counts in split.overflow(target)]
+        steps = np.empty((lengths.sum(), *first.shape[2:]), first.dtype)
+        steps[np.argsort(places_in_rows(lengths) >= first.shape[1], kind="stable")] = np.concatenate(
+            [real(first, lengths), *rest]
+        )
+        return steps
 
     def _outputs(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         from graphdsl.scoring.evaluator import model_faults

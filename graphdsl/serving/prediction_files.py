@@ -91,7 +91,7 @@ def _save_pictures(chunk: Predictions, table: Path, first: int) -> Predictions:
 def _write_csv(chunks: Iterator[Predictions], path: Path) -> None:
     with path.open("wb") as file:
         for number, chunk in enumerate(chunks):
-            columns = dict(flat for name, cells in chunk.columns.items() for flat in _flattened(name, cells))
+            columns = dict(flat for name, cells in chunk.written().items() for flat in _flattened(name, cells))
             names = as_inert_text(pa.array(list(columns))).to_pylist()
             table = pa.table([_for_csv(_arrow(cells)) for cells in columns.values()], names=names)
             arrow_csv.write_csv(table, file, arrow_csv.WriteOptions(include_header=number == 0))

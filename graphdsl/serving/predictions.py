@@ -27,11 +27,20 @@ class Predictions:
     parts: Mapping[str, Sequence[str]] = field(default_factory=dict)
     pictures: Sequence[str] = ()  # the columns whose cells are pixels
     probabilities: Container[str] = ()  # the columns that hold them
+    separators: Mapping[str, str] = field(default_factory=dict)  # of the columns with a list of steps in each cell
     counts: Sequence[Count] = ()  # what was filled or unseen in these rows
     diagnostics: Sequence[Diagnostic] = ()  # warnings of the lines of a file that were not taken as rows
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
+
+    def written(self) -> dict[str, np.ndarray]:
+        """The columns, with each list of steps as one text, as a table's cell would hold it."""
+
+        def joined(cells: np.ndarray, separator: str) -> np.ndarray:
+            return np.array([None if cell is None else separator.join(map(_step_text, cell)) for cell in cells], object)
+
+        return {**self.columns} | {name: joined(self.columns[name], it) for name, it in self.separators.items()}
 
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
@@ -49,6 +58,10 @@ def json_objects(chunk: Predictions) -> list[str]:
     for output, parts in chunk.parts.items():
         columns[output] = _objects({part: columns.pop(f"{output}.{part}") for part in parts})
     return _objects(columns).to_pylist()
+
+
+def _step_text(step: object) -> str:
+    return f"{step:.7g}" if isinstance(step, float) else str(step)
 
 
 def as_text(cell: object) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -49,6 +50,7 @@ class Parsed:
     answerable: np.ndarray  # false where a row has too little history, or lacks a number under `missing: drop`
     arrays: dict[str, np.ndarray]  # of the answerable rows
     counts: tuple[Count, ...]
+    split: Split  # of those rows
     future: Future | None = None  # where the rows are each series' last known one
 
 
@@ -71,6 +73,11 @@ class RecordReader:
         self._series = (
             NewSeries(self._scoring, self._slots, preprocessor) if is_series(self._scoring, self._slots) else None
         )
+        by_step = [target for target in preprocessor.targets.values() if target.steps_of]
+        self._answer_bytes = sum(4 * math.prod(target.shape) for target in by_step)
+        # Where every output goes step by step, no step of a long row is lost.
+        is_whole = len(by_step) == len(definition.graph.outputs)
+        self._uncut = {node for node in preprocessor.inputs if is_whole and all(node in it.steps_of for it in by_step)}
 
     def find(self, data: Data, to_score: bool = False) -> Sources:
         """Find the caller's own data. Strings are paths, and so are the cells of a feature that reads files."""
@@ -118,11 +125,13 @@ class RecordReader:
                 self._series, preprocessor, concatenate(list(derived)), reading, keep, future
             )
             return
-        for rows in (piece for chunk in derived for _, piece in _pieces(preprocessor, chunk)):
+        for rows in (piece for chunk in derived for _, piece in _pieces(preprocessor, chunk, self._answer_bytes)):
             store = ColumnStore(self._predicting, encoders, (), [rows], reading)
             if not reading.failed:  # else go on only to find the other files that fail
-                selected = _to_predict(preprocessor, store)
-                yield Parsed(rows, store.complete, selected.split.arrays(), selected.counts)
+                selected = _to_predict(preprocessor, store, self._uncut)
+                places = np.where(store.complete, np.cumsum(store.complete) - 1, -1)
+                # A long sequence widens every row, so the pieces may have to be smaller now.
+                yield from _parsed(selected.split, _pieces(selected.split.preprocessor, rows), places, selected.counts)
         reading.finish()
 
     def _series_inputs(
@@ -138,12 +147,9 @@ class RecordReader:
         store = ColumnStore(self._predicting, preprocessor.input_encoders, (), [timeline.rows], reading)
         reading.finish()
         places, ahead = series.future(timeline.rows, keep) if future else (timeline.places, None)
-        selected = _to_predict(preprocessor, store, np.unique(places[places >= 0]))
-        answerable, counts = np.isin(places, selected.split.rows), (*timeline.counts, *selected.counts)
-        for start, piece in [(0, timeline.rows.take(places))] if future else _pieces(preprocessor, rows):
-            own = slice(start, start + len(piece))
-            arrays = replace(selected.split, rows=places[own][answerable[own]]).arrays()
-            yield Parsed(piece, answerable[own], arrays, () if start else counts, ahead)
+        selected = _to_predict(preprocessor, store, self._uncut, np.unique(places[places >= 0]))
+        pieces = [(0, timeline.rows.take(places))] if future else _pieces(preprocessor, rows)
+        return _parsed(selected.split, pieces, places, (*timeline.counts, *selected.counts), ahead)
 
     def _input_needs(self, preprocessor: Preprocessor) -> list[Need]:
         """Where cells may hold what the files did, either will do. A table without a header cannot show which."""
@@ -160,7 +166,7 @@ class RecordReader:
 def _selected(
     preprocessor: Preprocessor, store: ColumnStore, tally: Tally, indices: np.ndarray | None = None
 ) -> Labelled:
-    selection = Selection(store, tally)
+    preprocessor, selection = preprocessor.for_longest(store.longest), Selection(store, tally)
     selection.add("given", np.arange(len(store.rows)) if indices is None else indices)
     warnings = unknown_classes(preprocessor.target_encoders, selection, tally)
     check_values(preprocessor, selection, tally)
@@ -168,21 +174,39 @@ def _selected(
     return Labelled(split, (*store.tally.counts(), *tally.counts()), (*store.rows.warnings, *warnings))
 
 
-def _to_predict(preprocessor: Preprocessor, store: ColumnStore, indices: np.ndarray | None = None) -> Labelled:
+def _to_predict(
+    preprocessor: Preprocessor, store: ColumnStore, uncut: Container[str], indices: np.ndarray | None = None
+) -> Labelled:
     tally = Tally()
     for key, encoder in store.encoders.items():
         for raw in store.pieces(key, np.arange(len(store.rows))):
             for what, masks in encoder.lost(raw).items():
-                tally.add(what, key, masks)
+                tally.add(what, key, {} if what == "cut" and key.rpartition(".")[0] in uncut else masks)
     selected = _selected(preprocessor, store, tally, indices)
     counts = tuple(replace(count, what=_WHEN_PREDICTING.get(count.what, count.what)) for count in selected.counts)
     return replace(selected, counts=counts)
 
 
-def _pieces(preprocessor: Preprocessor, rows: Rows) -> Iterator[tuple[int, Rows]]:
+def _parsed(
+    split: Split,
+    pieces: Iterable[tuple[int, Rows]],
+    places: np.ndarray,
+    counts: tuple[Count, ...],
+    future: Future | None = None,
+) -> Iterator[Parsed]:
+    """`places` has each given row's index in the split's store."""
+    answerable = np.isin(places, split.rows)
+    for start, piece in pieces:
+        own = slice(start, start + len(piece))
+        part = replace(split, rows=places[own][answerable[own]])
+        yield Parsed(piece, answerable[own], part.arrays(), () if start else counts, part, future)
+
+
+def _pieces(preprocessor: Preprocessor, rows: Rows, least_bytes: int = 0) -> Iterator[tuple[int, Rows]]:
     """Cut rows into pieces of bounded size, each with the index of its first row."""
     encoders = preprocessor.input_encoders
-    step = piece_rows(max(parsed_bytes(encoders), sum(encoder.cell_bytes(rows) for encoder in encoders.values())))
+    cell_bytes = sum(encoder.cell_bytes(rows) for encoder in encoders.values())
+    step = piece_rows(max(parsed_bytes(encoders), cell_bytes, least_bytes))
     for start in range(0, len(rows), step):
         yield start, rows if step >= len(rows) else rows.take(slice(start, start + step))
 

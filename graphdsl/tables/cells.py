@@ -23,6 +23,9 @@ MISSING = ("", "?")
 
 _WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _LONGEST_SHOWN = 60
+# How pandas saves a list or a set in a CSV file: ['a', 'b'], [1, 2] or {'a'}.
+_ITEM = re.compile(r"""'[^']*'|"[^"]*"|-?\d+(?:\.\d+)?(?![\d.])""")
+_SAVED_LIST = re.compile(rf"[\[{{]\s*(?:(?:{_ITEM.pattern})\s*(?:,\s*)?)*[\]}}]")
 
 
 def scalars(rows: Rows, column: str) -> pa.ChunkedArray:
@@ -212,6 +215,13 @@ def texts(rows: Rows, column: str, separator: str = ",") -> list[str]:
         return [separator.join(map(label_of, np.ravel(cell))) if cell is not None else "" for cell in cells]
     trimmed = pc.utf8_trim_whitespace(as_text(rows, column)).fill_null("")
     return pc.if_else(pc.equal(trimmed, "?"), "", trimmed).to_pylist()
+
+
+def saved_list(text: str) -> list[str] | None:
+    """The items of a list that pandas saved as text, or None for any other text."""
+    if not _SAVED_LIST.fullmatch(text):
+        return None
+    return [item[1:-1] if item[0] in "'\"" else item for item in _ITEM.findall(text)]
 
 
 def blanks(rows: Rows, column: str) -> np.ndarray:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from graphdsl.core.config import DataConfig
 from graphdsl.core.diagnostics import DataError
-from graphdsl.tables.cells import as_text, cell_fault, distinct, scalars
+from graphdsl.tables.cells import as_text, cell_fault, distinct, numbers, scalars
 from graphdsl.tables.names import folded
 from graphdsl.tables.notation import MISSING_NUMBERS, PROBED_CELLS
 from graphdsl.tables.rows import Rows
@@ -21,6 +21,10 @@ from graphdsl.tables.rows import Rows
 _AMBIGUOUS_DAY = r"(^|\s)\d\d?[-/. ]\d\d?[-/. ]\d\d"  # the only kind whose parts could be in another order
 _OFFSET = r"((?:\d:\d\d|T\d{2,6})(?:[.,]\d+)? ?)[+-]\d\d(?::?\d\d)?(\s*)$"
 _PROBED_ROWS = 10_000
+_YEAR, _MONTH = r"(19|20)\d\d", r"(0?[1-9]|1[0-2])"
+_DAY_FIRST = rf"[0-3]?\d[0-3]\d{_YEAR}|[0-3]\d(0[1-9]|1[0-2])\d\d"  # 31012024, 310124
+_DATE_IN_DIGITS = rf"^\s*({_MONTH}\.{_YEAR}|{_YEAR}\.{_MONTH}|{_DAY_FIRST})\s*$"
+_YEAR_THEN_MONTH = rf"^\s*{_YEAR}(0[1-9]|1[0-2])\s*$"  # 201012
 
 
 @dataclass(frozen=True)
@@ -264,3 +268,27 @@ def _parsed(cells: np.ndarray, format: str) -> np.ndarray:
     cells = np.where((cells == "now") | (cells == "today"), "?", cells)
     times = pd.to_datetime(cells, format=format, errors="coerce", utc=True)
     return times.tz_localize(None).to_numpy().astype("datetime64[us]")
+
+
+def times_of(config: DataConfig, rows: Rows) -> np.ndarray:
+    assert config.time is not None
+    counted = stated_format(config, config.time) is None and _counts_time(rows, config.time)
+    times = numbers(rows, config.time) if counted else datetimes_of(config, rows, config.time)
+    if (missing := np.isnan(times)).any():
+        hint = f"fill it in, or leave such rows out with `where: {config.time} != None`"
+        raise DataError(rows.fault("missing-value", "this row has no time", int(np.argmax(missing)), config.time, hint))
+    return times
+
+
+def _counts_time(rows: Rows, column: str) -> bool:
+    """Whether the cells are numbers, rather than dates that would be out of order as such."""
+    first = rows.only(column).take(np.flatnonzero(np.diff(rows.file_indices, prepend=-1)))  # of each file
+    try:
+        numeric = not np.isnan(numbers(first, column)).any()
+    except DataError:
+        return False
+
+    def all_match(pattern: str) -> bool:
+        return all(pc.all(pc.match_substring_regex(as_text(part, column), pattern)).as_py() for part in (first, rows))
+
+    return numeric and (not all_match(_DATE_IN_DIGITS) or all_match(_YEAR_THEN_MONTH))

@@ -42,7 +42,7 @@ def report_of(
     )
     answered = part.take(slice(min((len(it.truth) for it in scored.answers.values()), default=0)))
     notices = [diagnostic.message for diagnostic in warnings]
-    answers = {node: it for node, it in scored.answers.items() if it.target.kind != "sequence" and it.weights.any()}
+    answers = {node: it for node, it in scored.answers.items() if it.weights.any()}
     scores = score_lines(graph, targets, score_columns(metrics))
     if 0 < len(answered) < len(part):
         notices.append(f"The scores cover every row; the charts show the first {len(answered):,}.")
@@ -64,6 +64,7 @@ def report_of(
         notes=list(score_notes(metrics, scores)),
         folds=score_lines(graph, targets, fold_columns(metrics["folds"])) if "folds" in metrics else (),
         answers=answers,
+        rows_answered=len(answered),
         row=lambda index: _row(plan, answered, index),
         probe=_probe(answered, evaluator, metrics["epochs"] * plan.rows["train"], answers, class_weights),
         repairs=plan.prepared.counts,
@@ -84,7 +85,13 @@ def _row(plan: Plan, part: Split, index: int) -> Row:
         for key, encoder in feed.by_key.items()
         if (picture := encoder.picture(parsed[key][0])) is not None
     }
-    return Row(place, cells, pictures)
+    texts = {
+        node: part.store.take(key, np.array([row]))
+        for node, feed in part.preprocessor.inputs.items()
+        for key, encoder in feed.by_key.items()
+        if encoder.reserved_ids
+    }
+    return Row(place, cells, pictures, {node: [raw.words[at] for at in raw.values] for node, raw in texts.items()})
 
 
 def _probe(

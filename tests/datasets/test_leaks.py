@@ -9,7 +9,13 @@ from tests.features.samples import UNSPLIT, classifier, fault, prepare, regresso
 from tests.runs.examples import cli, one_output, write_project
 
 PRICE = {"apply": {"Dense": 1}, "target": {"number": "PRICE"}, "loss": "mse"}
-DERIVED = {"log_price": "log(price)", "each": "price / area", "noted": 'note + " " + kind', "start": '"go " + note'}
+DERIVED = {
+    "log_price": "log(price)",
+    "each": "price / area",
+    "noted": 'note + " " + kind',
+    "start": '"go " + note',
+    "end": 'note + " stop"',
+}
 DATA = {**UNSPLIT, "derive": DERIVED, "split": {"time": "day"}}
 COLUMNS = {
     "day": range(9),
@@ -64,7 +70,7 @@ def test_a_forecast_or_an_autoencoder_is_not(read, target):
 
 def test_a_decoder_may_read_the_words_so_far():
     steps = [{"Embedding": {"input_dim": "$vocabulary", "output_dim": 2}}, {"Dense": "$target"}, "Softmax"]
-    output = classifier({"text": {"column": "note", "length": 2}}) | {"apply": steps}
+    output = classifier({"text": {"column": "end", "length": 2}}) | {"apply": steps}
     assert len(prepare(spec_of({"text": {"column": "start", "length": 2}}, output, DATA), COLUMNS).train) == 9
 
 

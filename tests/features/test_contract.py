@@ -37,6 +37,7 @@ EXAMPLES = {
     "audio": {"column": "sound", "rate": 1000},
     "array": "vector",
     "window": {"columns": "size", "length": 3},
+    "sequence": {"columns": "trace", "length": 3},
     "input": "x",
     "angle": {"column": "size", "turn": 24},
 }
@@ -59,6 +60,7 @@ def project(tmp_path_factory):
         "photo": [f"{row}.png" for row in range(ROWS)],
         "sound": [f"{row}.wav" for row in range(ROWS)],
         "vector": [f"{row} 1.5 2" for row in range(ROWS)],
+        "trace": [" ".join(map(str, range(row % 4 + 1))) for row in range(ROWS)],
         "x": random.normal(size=ROWS),
         "y": random.normal(size=ROWS),
     }
@@ -83,7 +85,7 @@ def spec_for(name, role, folder):
     if role == "input" and name == "text":
         steps = [{"Embedding": {"input_dim": "$vocabulary", "output_dim": 2}}, *steps]
     if role == "target":
-        shape = {"image": [4, 4, 3], "text": [3, "$target"], "window": [3, 1]}.get(name)
+        shape = {"image": [4, 4, 3], "text": [3, "$target"], "window": [3, 1], "sequence": [3, 1]}.get(name)
         steps = [{"Dense": int(np.prod(shape[:-1]))}, {"Reshape": [*shape[:-1], 1]}] if shape else []
         activation = {"category": "softmax", "text": "softmax", "tags": "sigmoid"}.get(name)
         steps += [{"Dense": {"units": shape[-1] if shape else "$target", "activation": activation}}]

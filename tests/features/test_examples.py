@@ -16,13 +16,14 @@ def folders(shared, tmp_path_factory):
     for name in ("review_polarity.tar.gz", "spoken-digits.tar.xz"):
         with tarfile.open(shared / "data/wild" / name) as archive:
             archive.extractall(scratch, filter="data")
+    shutil.unpack_archive(shared / "data/wild/IndoorMovement.zip", scratch)
     for room in ("bathroom", "bedroom", "kitchen"):
         (scratch / "rooms" / room).mkdir(parents=True)
         for house in range(1, 11):
             shutil.copy(shared / f"data/houses/{house}_{room}.jpg", scratch / "rooms" / room)
     wild = shared / "data/wild"
     unpacked = {"reviews": scratch / "txt_sentoken", "flowers": scratch / "rooms", "spoken-digits": scratch}
-    return {"census": wild, "temperatures": wild, **unpacked}
+    return {"census": wild, "temperatures": wild, "indoor-movement": scratch, **unpacked}
 
 
 @pytest.mark.parametrize(
@@ -33,6 +34,7 @@ def folders(shared, tmp_path_factory):
         ("reviews", 2000, {"verdict": 2}),
         ("flowers", 30, {"kind": 3}),
         ("spoken-digits", 600, {"digit": 10}),
+        ("indoor-movement", 314, {"changes_room": 1}),
     ],
 )
 def test_an_example_reads_its_data(folders, name, rows, targets):
@@ -49,6 +51,7 @@ def test_an_example_reads_its_data(folders, name, rows, targets):
         ("temperatures", "mae", 0, 2),
         ("reviews", "accuracy", 0.8, 1),
         ("spoken-digits", "accuracy", 0.85, 1.01),
+        ("indoor-movement", "accuracy", 0.8, 1.01),
     ],
 )
 def test_an_example_learns(folders, tmp_path, name, metric, low, high):

@@ -91,7 +91,7 @@ def test_new_rows_count_the_texts_that_are_cut_and_those_with_unknown_words():
     spec = spec_of({"text": {"column": "t", "length": 3}})
     prepared = prepare(spec, {"t": ["the cat sat", "the dog"]})
     (parsed,) = parse(spec, prepared, {"t": ["the cat", "the cat sat down", "the cow", "a cow", ""]})
-    assert counts(parsed) == {("cut", "t"): 1, ("unknown words", "t"): 2, ("filled", "t"): 1}
+    assert counts(parsed) == {("cut", "t"): 1, ("unknown words", "t"): 3, ("filled", "t"): 1}
 
 
 MORNINGS = pd.DatetimeIndex(["2022-10-29 00:30", "2022-10-31 00:30", "2023-01-01 00:30", None], tz="Europe/Amsterdam")

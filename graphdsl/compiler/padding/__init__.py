@@ -28,6 +28,7 @@ from graphdsl.core.graph import (
 )
 from graphdsl.engine.keras_internals import mask_of
 from graphdsl.engine.libraries import keras
+from graphdsl.features.base import PADDING
 
 
 def mask_output(name: str) -> str:
@@ -57,7 +58,7 @@ def wire_masks(
 ) -> dict[Graph, Graph]:
     """What to build in place of the graph and those nested in it, given what Keras made of them as they are."""
     rewriter = Rewriter(sizes, layers, tensors)
-    if has_masks(graph):
+    if sizes.padded or has_masks(graph):
         rewriter.rewrite(graph)
     return rewriter.rewritten
 
@@ -77,6 +78,8 @@ class Rewriter(MaskOps):
         self.depth = 0  # in wrappers
 
     def rewrite(self, graph: Graph) -> None:
+        if graph.calls:
+            self.site = graph.calls[0]
         walk(graph, self, self.sizes, self.results)
         outputs = [replace(output, ref=self.results[output.ref.call][output.ref.index]) for output in graph.outputs]
         if not self.depth:
@@ -112,7 +115,16 @@ class Rewriter(MaskOps):
         return [replace(output, ref=ref), Output(mask_output(output.name), mask, output.origin)]
 
     def start(self, node: Input) -> Ref:
-        return Ref(node.id)
+        """A padded input's steps are real unless they are all zeros or, among whole numbers, all `PADDING`."""
+        x = Ref(node.id)
+        if self.depth or node.name not in self.sizes.padded or not hasattr(self, "site"):
+            return x
+        is_float = "float" in self.tensors[x].dtype
+        real = Mask(self.op("not_equal", x1=x, x2=0 if is_float else PADDING), first_axes(self.rank(x)))
+        masks = self.within([real], 1)
+        x = x if is_float else self.fill(x, masks)
+        self.masks[x] = masks
+        return x
 
     def shape(self, tensor: Ref) -> Shape:
         return tuple(self.tensors[tensor].shape[1:])

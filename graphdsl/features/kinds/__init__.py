@@ -10,7 +10,7 @@ from graphdsl.core.feature import STEP_FEATURES, Feature, Schema, either
 from graphdsl.features.base import Encoder
 from graphdsl.features.cell_files import FileFeature
 from graphdsl.features.inputs import InputCopy
-from graphdsl.features.kinds import array, audio, category, date, image, number, tags, text, window
+from graphdsl.features.kinds import array, audio, category, date, image, number, sequence, tags, text, window
 
 # Each kind with the encoders that it may give. `init` offers a column to the later, more particular, kinds first.
 _BUILT_IN: dict[type[Feature], tuple[type[Encoder], ...]] = {
@@ -23,6 +23,7 @@ _BUILT_IN: dict[type[Feature], tuple[type[Encoder], ...]] = {
     audio.Audio: (audio.AudioEncoder,),
     array.Array: (array.ArrayEncoder, array.IdsEncoder),
     window.Window: (window.WindowEncoder,),
+    sequence.Sequence: (sequence.SequenceEncoder,),
     InputCopy: (),
 }
 

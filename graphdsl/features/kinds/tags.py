@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -20,11 +19,6 @@ from graphdsl.features.kinds.text import coded
 if TYPE_CHECKING:
     from graphdsl.features.profile import ColumnProfile
     from graphdsl.tables.rows import Rows
-
-
-# How pandas saves a list or a set in a CSV file: ['a', 'b'], [1, 2] or {'a'}.
-_ITEM = re.compile(r"""'[^']*'|"[^"]*"|-?\d+(?:\.\d+)?(?![\d.])""")
-_SAVED_LIST = re.compile(rf"[\[{{]\s*(?:(?:{_ITEM.pattern})\s*(?:,\s*)?)*[\]}}]")
 
 
 class Tags(Feature):
@@ -102,9 +96,7 @@ class TagsEncoder(Encoder):
         return coded(map(self._tags_in, cells.texts(rows, self.columns[0], self.separator)))
 
     def _tags_in(self, cell: str) -> list[str]:
-        if _SAVED_LIST.fullmatch(cell):
-            pieces = [item[1:-1] if item[0] in "'\"" else item for item in _ITEM.findall(cell)]
-        else:
+        if (pieces := cells.saved_list(cell)) is None:
             pieces = cell.split(self.separator)
         return [tag for piece in pieces if (tag := piece.strip())]
 
@@ -115,8 +107,7 @@ class TagsEncoder(Encoder):
         return raw.looked_up((self._lookup.id_of(word) - 1 for word in raw.words), -1)
 
     def unseen(self, raw: RawValues) -> Masks:
-        rows, _ = raw.owners()
-        return {self.columns[0]: np.bincount(rows[self._places(raw) < 0], minlength=len(raw)) > 0}
+        return {self.columns[0]: raw.any_in_row(self._places(raw) < 0)}
 
     def parse(self, raw: RawValues) -> np.ndarray:
         (rows, _), places = raw.owners(), self._places(raw)

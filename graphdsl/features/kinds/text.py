@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from graphdsl.core.config import DataConfig, Files
 from graphdsl.core.feature import Answer, Column, Feature, Role, Suggestion, Template, option
@@ -18,6 +18,7 @@ from graphdsl.core.losses import Labels
 from graphdsl.core.slots import Slot
 from graphdsl.features.base import Encoder, Lost, Masks, RawValues, cells, np, usual_length, word_counts
 from graphdsl.features.cell_files import TEMPLATE_MEANING, BadFile, File, Reading, decoded_files, files_of
+from graphdsl.tables.names import natural_key
 
 if TYPE_CHECKING:
     from graphdsl.features.profile import ColumnProfile
@@ -30,9 +31,17 @@ _APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
 _HOLDS = (
     "the index in `vocabulary` of each token, 1 for one that is not there or for an empty text, cut or padded with 0"
-    " at the end; a token is a run of letters, marks and digits of the text in NFKC and lower case, without its"
-    " apostrophes, or one emoji or character of a script that has no spaces"
+    " at the end; a token is "
 )
+_TOKENS = {
+    "words": "a run of letters, marks and digits of the text in NFKC{}, without its apostrophes, or one emoji or"
+    " character of a script that has no spaces",
+    "spaces": "what lies between white space in the text in NFC{}",
+    "characters": "a character of the text in NFC{}, without the white space around the text",
+}
+
+Split = Literal["words", "spaces", "characters"]
+Case = Literal["lower", "keep"]
 
 
 class Text(Feature):
@@ -40,11 +49,20 @@ class Text(Feature):
 
     name = "text"
     suffixes = frozenset({".txt"})
+    has_steps = True
 
     column: Column | None = option("A column's name.", None)
     path: Template | None = option(TEMPLATE_MEANING, None)
     max_tokens: int = option("The size of the vocabulary, with padding and unknown.", 20_000, minimum=3)
     length: int | None = option("How many tokens each row gives.", None)
+    split: Split = option("What a token is. A target, and the text that it labels, split at spaces.", "words")
+    case: Case = option("Whether capitals are kept. A target keeps them.", "lower")
+
+    def for_role(self, role: Role) -> Self:
+        return self._unless_stated(split="spaces", case="keep") if role == "target" else self
+
+    def _unless_stated(self, **defaults: Yaml) -> Self:
+        return replace(self, **{key: value for key, value in defaults.items() if key not in self.origin.arg_spans})
 
     def for_data(self, config: DataConfig) -> Self:
         """`text: path` over a folder means the files. Their names would give away the class they are filed under."""
@@ -66,8 +84,19 @@ class Text(Feature):
         return self.max_tokens if "max_tokens" in self.origin.arg_spans else 0
 
     def encoder(self, slot: Slot, rows: Rows) -> Encoder:
-        length = self.length or (slot.size(0) if len(slot.features) == 1 else None)
-        return TextEncoder(columns=self.needed_columns, path=self.path, max_tokens=self.max_tokens, length=length)
+        text, other, is_input = self, slot.partner, slot.role == "input"
+        if isinstance(other, Text) and is_input:
+            text = self._unless_stated(split=other.split, length=other.length)
+        elif isinstance(other, Text):  # a tied head has a unit for each of its input's ids
+            text = replace(self, max_tokens=other.max_tokens)
+        return TextEncoder(
+            columns=self.needed_columns,
+            path=self.path,
+            max_tokens=text.max_tokens,
+            length=text.length or (slot.size(0) if len(slot.features) == 1 else None),
+            split=text.split,
+            case=self.case,
+        )
 
     @classmethod
     def recognises(cls, column: ColumnProfile) -> bool:
@@ -111,9 +140,14 @@ class _Spacing(dict[int, str]):
 _SPACING = _Spacing()
 
 
-def tokens_in(text: str) -> list[str]:
-    """Lower-case words without punctuation. An emoji, or a character of a script without spaces, is a token."""
-    return unicodedata.normalize("NFKC", text).lower().translate(_SPACING).split()
+def tokens_in(text: str, split: Split = "words", case: Case = "lower") -> list[str]:
+    """`words` have no punctuation. Among them, an emoji or a character of a script without spaces is a token."""
+    if split == "words":
+        text = unicodedata.normalize("NFKC", text)
+        return (text.lower() if case == "lower" else text).translate(_SPACING).split()
+    text = unicodedata.normalize("NFC", text)
+    tokens = list(text.strip()) if split == "characters" else cells.saved_list(text) or text.split()
+    return [token.lower() for token in tokens] if case == "lower" else tokens
 
 
 def coded(rows: Iterable[list[str]]) -> RawValues:
@@ -131,11 +165,22 @@ class TextEncoder(Encoder):
     kind = "text"
     opens_files = True
     answer = "sequence"
+    reserved_ids = len(_RESERVED)
 
     path: str | None = None  # a template; else the one column holds the text itself
     max_tokens: int
     length: int | None = None
+    split: Split = "words"
+    case: Case = "lower"
     vocabulary: tuple[str, ...] = ()  # from id 2
+
+    @property
+    def has_steps(self) -> bool:
+        return True
+
+    @property
+    def step_separator(self) -> str:
+        return "" if self.split == "characters" else " "
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -171,10 +216,12 @@ class TextEncoder(Encoder):
         return {word: at for at, word in enumerate(self.vocabulary, len(_RESERVED))}
 
     def read(self, rows: Rows, reading: Reading) -> RawValues:
-        if not self.path:
-            return coded(map(tokens_in, cells.texts(rows, self.columns[0], " ")))
-        texts = decoded_files(rows, files_of(rows, self.columns, self.path), _text_in, reading)
-        return coded(tokens_in(text or "") for text in texts)
+        texts: Sequence[str | None]
+        if self.path:
+            texts = decoded_files(rows, files_of(rows, self.columns, self.path), _text_in, reading)
+        else:
+            texts = cells.texts(rows, self.columns[0], self.step_separator)
+        return coded(tokens_in(text or "", self.split, self.case) for text in texts)
 
     def filled(self, raw: RawValues) -> Masks:
         return {self.path or self.columns[0]: raw.lengths == 0}
@@ -186,15 +233,19 @@ class TextEncoder(Encoder):
             counts.update(word_counts([raw]))
             lengths.append(raw.lengths)
         commonest = sorted(counts, key=lambda word: (-counts[word], word))
-        return replace(
-            self,
-            vocabulary=tuple(commonest[: max(0, self.max_tokens - len(_RESERVED))]),
-            length=self.length or min(usual_length(lengths), _LONGEST_BY_DEFAULT),
-        )
+        words = commonest[: max(0, self.max_tokens - len(_RESERVED))]
+        if slot.steps_of and not slot.group:  # labels, in the order of any other classes
+            words.sort(key=natural_key)
+        is_labelled = slot.role == "input" and slot.partner is not None
+        enough = max(int(each.max(initial=1)) for each in lengths) if is_labelled else usual_length(lengths)
+        return replace(self, vocabulary=tuple(words), length=self.length or min(enough, _LONGEST_BY_DEFAULT))
+
+    def unseen(self, raw: RawValues) -> Masks:
+        is_new = ~raw.looked_up(map(self._ids.__contains__, raw.words), 0).astype(bool)
+        return {self.path or self.columns[0]: raw.any_in_row(is_new)}
 
     def lost(self, raw: RawValues) -> dict[Lost, Masks]:
-        column, has_unknown = self.path or self.columns[0], (self.parse(raw) == 1).any(axis=1) & (raw.lengths > 0)
-        return {"cut": {column: raw.lengths > self.shape[0]}, "unknown words": {column: has_unknown}}
+        return {"cut": {self.path or self.columns[0]: raw.lengths > self.shape[0]}, "unknown words": self.unseen(raw)}
 
     def parse(self, raw: RawValues) -> np.ndarray:
         """A long text keeps its start, and a short one is padded at its end.
@@ -207,7 +258,8 @@ class TextEncoder(Encoder):
         return padded
 
     def describe(self) -> dict[str, Yaml]:
-        return {"holds": _HOLDS, "vocabulary": self.names} | ({"path": self.path} if self.path else {})
+        holds = _HOLDS + _TOKENS[self.split].format(" and lower case" if self.case == "lower" else "")
+        return {"holds": holds, "vocabulary": self.names} | ({"path": self.path} if self.path else {})
 
     def sample(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         rows, length = shape

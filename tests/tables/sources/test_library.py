@@ -128,7 +128,7 @@ def serve_download(served, shared, name):
     if name == "flower_photos.tgz":
         photos = {f"flower_photos/{path.stem.split('_')[1]}/{path.name}": path for path in houses.glob("?_*.jpg")}
         pack(served / name, {"flower_photos/LICENSE.txt": b""} | {at: path.read_bytes() for at, path in photos.items()})
-    elif name.endswith(".zip"):
+    elif re.fullmatch(r"[0-9a-f]{40}\.zip", name):
         folder = f"Houses-dataset-{name[:-4]}/Houses Dataset"
         pack(served / name, {f"{folder}/{path.name}": path.read_bytes() for path in houses.iterdir()})
     else:
