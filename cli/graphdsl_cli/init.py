@@ -20,13 +20,32 @@ if TYPE_CHECKING:
 @click.option(
     "--as", "task", type=click.Choice(["number", "category"]), help="What the target is, if its values mislead."
 )
+@click.option("--time", metavar="COLUMN", help="Write a forecast of the target, in order of this column.")
+@click.option("--horizon", type=click.IntRange(1), metavar="N", help="With --time: how many steps ahead.")
+@click.option("--group", metavar="COLUMN", help="With --time: the column that tells several series apart.")
+@click.option("--known", multiple=True, metavar="COLUMN", help="With --time: a column that is known in advance.")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="By default, NAME.yaml.")
 @force_option
 @reports
-def command(data: Path, target: str | None, task: Task | None, output: Path | None, force: bool) -> Outcome:
+def command(
+    data: Path,
+    target: str | None,
+    task: Task | None,
+    time: str | None,
+    horizon: int | None,
+    group: str | None,
+    known: tuple[str, ...],
+    output: Path | None,
+    force: bool,
+) -> Outcome:
     """Write a starter spec for a table, or for a folder that has a folder for each class."""
-    from graphdsl.starter import write_starter
+    from graphdsl.starter import Forecast, write_starter
 
-    starter = write_starter(data, target, output, task, force)
+    forecast = Forecast(time, horizon, group, known) if time and horizon else None
+    if not forecast and (time or horizon or group or known):
+        raise click.UsageError("a forecast needs both --time and --horizon")
+    if forecast and task == "category":
+        raise click.UsageError("only numbers can be forecast")
+    starter = write_starter(data, target, output, task, force, forecast)
     text = f"{starter.summary}\nWrote {starter.path}. Next: graphdsl train {shlex.quote(str(starter.path))}"
     return Outcome(text, {"path": str(starter.path)}, starter.diagnostics)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+_LONGEST_SEASON, _MOST_SEARCHED = 400, 20_000
+
 
 class Windows:
     def __init__(self, series: np.ndarray) -> None:
@@ -42,3 +44,19 @@ class Windows:
         """For each row, the last marked row of its series up to and including it, or -1."""
         latest = np.maximum.accumulate(np.where(marks, np.arange(len(marks)), -1))
         return np.where(self.series[latest] == self.series, latest, -1)
+
+    def season(self, values: np.ndarray) -> int:
+        """The shortest lag at which values are again about as alike as they ever get, or 1 if they only drift apart."""
+        rows = np.flatnonzero(~np.isnan(values))[-_MOST_SEARCHED:]
+        errors = []
+        for lag in range(1, _LONGEST_SEASON + 1):
+            own = rows[rows >= lag]
+            apart = np.abs(values[own] - values[own - lag])[self.series[own] == self.series[own - lag]]
+            if 2 * np.isfinite(apart).sum() <= len(rows):
+                break
+            errors.append(np.nanmean(apart))
+        dips = np.where(np.array(errors) < 0.75 * np.maximum.accumulate(errors), errors, np.inf)
+        if not np.isfinite(dips).any():
+            return 1
+        is_lowest_nearby = dips <= np.append(dips[1:], np.inf)
+        return int(np.argmax(is_lowest_nearby & (dips <= 1.1 * dips.min()))) + 1

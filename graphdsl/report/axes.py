@@ -19,6 +19,7 @@ class Axis:
     end: float
     log: bool = False
     whole: bool = False  # whether ticks fall only on integers
+    labels: tuple[tuple[float, str], ...] = ()  # its ticks, where they are not numbers
 
     def at(self, values: np.ndarray | float) -> np.ndarray:
         scale = np.log10 if self.log else np.asarray
@@ -27,6 +28,8 @@ class Axis:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
+        if self.labels:
+            return [(float(self.at(value)), label) for value, label in self.labels]
         values = self._powers() if self.log else self._multiples()
         values = [value for value in values if self.low <= value <= self.high]
         return [

@@ -13,7 +13,7 @@ from graphdsl.report.axes import Axis, fitted, span
 LEFT, RIGHT, BOTTOM, TOP = 62, 444, 248, 16
 
 _MOST_DOTS = 2000
-_MOST_MARKED_EPOCHS = 25
+_MOST_MARKED = 25
 _BINS = 25
 
 
@@ -80,6 +80,12 @@ def _path(points: Iterable[tuple[float, float]]) -> str:
     return "M" + " ".join(f"{across:g},{up:g}" for across, up in points)
 
 
+def line(name: str, across: np.ndarray, up: np.ndarray, runs: Sequence[np.ndarray | slice] = (slice(None),)) -> Line:
+    """A line through these positions, drawn apart for each of `runs`."""
+    path = "".join(_path(_dots(across[run], up[run])) for run in runs)
+    return Line(name, path, _dots(across, up) if len(across) <= _MOST_MARKED else [])
+
+
 def learning_curves(history: Mapping[str, Sequence[float]]) -> list[Curves]:
     """A chart for each logged value, with its validation twin, and the loss first."""
     logs = {name: np.asarray(values, float) for name, values in history.items()}
@@ -102,10 +108,7 @@ def _curves(name: str, splits: Mapping[str, np.ndarray]) -> Curves:
     lines = []
     for split, values in splits.items():
         kept = thinned(values, RIGHT - LEFT)
-        across, up = x.at(kept + 1), y.at(values[kept])
-        lines.append(
-            Line(split, _path(_dots(across, up)), _dots(across, up) if len(kept) <= _MOST_MARKED_EPOCHS else [])
-        )
+        lines.append(line(split, x.at(kept + 1), y.at(values[kept])))
     return Curves(name, x, y, lines)
 
 

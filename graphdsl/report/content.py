@@ -35,6 +35,19 @@ class Probe:
 
 
 @dataclass(frozen=True)
+class Series:
+    """Where in time an output's answers lie. A row's neighbour is the next step of its series."""
+
+    rows: np.ndarray  # of each answer
+    ids: np.ndarray  # of each answer's series
+    first_offset: int  # from a row to the first step of its answer
+    steps_ahead: np.ndarray
+    naive: Mapping[str, np.ndarray]  # each baseline's answers
+    time: Callable[[int], str]  # of a row
+    name: Callable[[int], str]  # of a row's series; empty where there is no group
+
+
+@dataclass(frozen=True)
 class Trial:
     number: int
     state: str  # complete, pruned or failed
@@ -82,6 +95,7 @@ class Report:
     stage_starts: Sequence[int] = ()  # how many epochs came before each stage after the first
     answers: Mapping[str, Answers] = field(default_factory=dict)  # by output, where a chart suits its target
     rows_answered: int | None = None  # any answers after so many are for the steps of rows that were too long
+    series: Mapping[str, Series] = field(default_factory=dict)  # by output, for forecasts
     probe: Probe | None = None
     repairs: Sequence[Count] = ()
     search: Search | None = None

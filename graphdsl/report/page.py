@@ -12,6 +12,7 @@ import jinja2
 from graphdsl.core import wording
 from graphdsl.report import charts, findings
 from graphdsl.report.content import Report
+from graphdsl.report.forecasts import Forecasts, forecast_charts
 from graphdsl.report.importance import Importance, permutation_importance
 from graphdsl.report.worst import Miss, worst_rows
 from graphdsl.scoring.summary import Answers, score_text
@@ -27,6 +28,7 @@ class _Output:
     tags: Sequence[findings.TagResult]
     curves: Sequence[charts.UnitChart]
     numbers: Sequence[findings.NumberResult]
+    forecasts: Forecasts | None
 
 
 def page_of(report: Report) -> str:
@@ -62,4 +64,5 @@ def _outputs(report: Report) -> Iterator[_Output]:
             findings.tag_results(answers) if kind == "tags" else (),
             findings.class_curves(labels) if kind in ("classes", "tags", "sequence") else (),
             findings.number_results(answers) if kind == "numbers" else (),
+            forecast_charts(answers, report.series[name]) if name in report.series else None,
         )

@@ -56,7 +56,9 @@ class Metrics(TypedDict):
     guesses: NotRequired[dict[str, str]]  # that answer in words, by output
     positive: NotRequired[dict[str, str]]  # by output of two classes, the one that recall and the like are of
     thresholds: NotRequired[dict[str, dict[str, float]]]  # by output, then by class or tag
-    baselines: NotRequired[dict[str, Scores]]  # with `baselines`: `linear` and `boosting`
+    baselines: NotRequired[dict[str, Scores]]  # `last` and `seasonal`; with `baselines`, `linear` and `boosting`
+    step: NotRequired[str]  # of a time series, in words
+    seasons: NotRequired[dict[str, int]]  # by output, how many steps back `seasonal` looks
     folds: NotRequired[Folds]
 
 
@@ -160,7 +162,11 @@ def score_notes(metrics: Metrics, lines: Sequence[ScoreLine]) -> Iterator[str]:
         shown = [f"`{label}` above a probability of {figure(value)}" for label, value in list(thresholds.items())[:6]]
         more = f", and {len(thresholds) - len(shown):,} more" if len(shown) < len(thresholds) else ""
         yield f"{output}: the answer is {', '.join(shown)}{more}"
-    if "baselines" in metrics and (
+    for season in set(metrics.get("seasons", {}).values()):
+        yield (
+            f"seasonal: the value {season:,} steps earlier" if season > 1 else "seasonal: as last, for want of a season"
+        )
+    if "linear" in metrics.get("baselines", {}) and (
         left := metrics[metrics["scored_on"]].keys() - metrics["baselines"]["linear"].keys()
     ):
         yield f"{', '.join(sorted(left))}: these baselines learn only a class, or up to 100 tags or numbers"

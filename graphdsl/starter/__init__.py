@@ -9,6 +9,7 @@ from pathlib import Path
 from graphdsl.core.diagnostics import Diagnostic
 from graphdsl.core.writing import stamped, unused, write_source
 from graphdsl.starter.folders import plan_folder
+from graphdsl.starter.forecast import Forecast, forecast_spec
 from graphdsl.starter.plan import Task
 from graphdsl.starter.spec_text import spec_text
 from graphdsl.starter.tables import plan_table
@@ -24,7 +25,12 @@ class Starter:
 
 
 def write_starter(
-    data: Path, target: str | None, output: Path | None = None, task: Task | None = None, force: bool = False
+    data: Path,
+    target: str | None,
+    output: Path | None = None,
+    task: Task | None = None,
+    force: bool = False,
+    forecast: Forecast | None = None,
 ) -> Starter:
     """Write the spec to `output`, or else to a new file that is named after the data."""
     if not data.exists():
@@ -32,9 +38,12 @@ def write_starter(
     name = Path(os.path.abspath(data)).name.lstrip(".").split(".")[0] or "model"  # noqa: PTH100
     output = output or unused(Path(f"{name}.yaml"), force)
     location = _as_seen_from(output.parent, data)
-    has_classes = not is_one_table(data)
-    plan = plan_folder(data, location, target) if has_classes else plan_table(data, location, target, task)
-    write_source(output, stamped(spec_text(plan) + "\n"), force)
+    if forecast:
+        plan, text = forecast_spec(data, location, target, forecast)
+    else:
+        plan = plan_table(data, location, target, task) if is_one_table(data) else plan_folder(data, location, target)
+        text = spec_text(plan)
+    write_source(output, stamped(text + "\n"), force)
     return Starter(output, plan.summary, tuple(plan.warnings))
 
 

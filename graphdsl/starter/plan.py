@@ -24,6 +24,8 @@ class Plan:
     left_out: dict[str, list[str]] = field(default_factory=dict)  # columns, by the reason
     remarks: dict[str, str] = field(default_factory=dict)  # comments, by their key in `data`
     warnings: list[Diagnostic] = field(default_factory=list)
+    percentages: set[str] = field(default_factory=set)  # the columns of cells such as `12%`
+    aim: str = ""  # in words, where it is more than to predict each row's target
 
     @property
     def flat(self) -> list[dict[str, Yaml]]:
@@ -38,7 +40,7 @@ class Plan:
     @property
     def summary(self) -> str:
         kind = "a number" if self.task == "number" else "a class"
-        lines = [f"Predicts `{self.target}`, {kind}, from {self.rows:,} rows."]
+        lines = [f"{self.aim or f'Predicts `{self.target}`, {kind}'}, from {self.rows:,} rows."]
         lines += [f"Left out, {reason}: {', '.join(columns)}" for reason, columns in self.left_out.items()]
         return "\n".join(lines)
 

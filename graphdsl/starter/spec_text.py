@@ -7,6 +7,8 @@ import keyword
 import re
 import textwrap
 import unicodedata
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from graphdsl.core.diagnostics import printable
 from graphdsl.core.graph import Yaml
@@ -18,38 +20,51 @@ _PLAIN = re.compile(r"[A-Za-z_./][\w./-]*( [\w./-]+)*|\$target|\$vocabulary", re
 _OLD_BOOLEANS = {"y", "n", "yes", "no", "on", "off"}  # editors that follow YAML 1.1 misread these
 
 
+class Node(NamedTuple):
+    """An input, a layer or an output. The lists under `read` and `apply` get a line for each item."""
+
+    body: dict[str, Yaml]
+    remark: str = ""
+
+
 def spec_text(plan: Plan) -> str:
     taken = {"features"}
-    output = _node_name(plan.target, taken)
-    inputs, layers, joined = [], [], []
-    if plan.flat:
-        inputs += ["  features:", *_listed("read", _literal(plan.flat), 4)]
-        joined.append("features")
+    output = node_name(plan.target, taken)
+    inputs, layers = {"features": Node({"read": plan.flat})} if plan.flat else {}, {}
+    joined = list(inputs)
     for kind, branch in plan.branches:
-        name = _node_name(branch.node, taken)
-        joined.append(_node_name(f"{name}_vector", taken))
-        inputs += [f"  {name}:", *_entries({"shape": branch.shape, "read": _literal({kind: branch.options})}, 4)]
-        layers += [f"  {joined[-1]}:  # {branch.remark}", f"    from: {name}"]
-        layers += _listed("apply", list(branch.steps), 4)
+        name = node_name(branch.node, taken)
+        joined.append(node_name(f"{name}_vector", taken))
+        inputs[name] = Node({"shape": branch.shape, "read": {kind: branch.options}})
+        layers[joined[-1]] = Node({"from": name, "apply": list(branch.steps)}, branch.remark)
     number = {"number": {"columns": plan.target, "scale": "standard"}}
-    target = number if plan.task == "number" else {"category": plan.target}
-    outputs = [
-        f"  {output}:",
-        *_entries({"from": joined if len(joined) > 1 else joined[0]}, 4),
-        *_listed("apply", ["Concatenate"] * (len(joined) > 1) + head_steps(plan), 4),
-        *_entries({"target": _literal(target), **objective(plan)}, 4),
-    ]
-    training = train_section(plan)
+    head = {
+        "from": joined if len(joined) > 1 else joined[0],
+        "apply": ["Concatenate"] * (len(joined) > 1) + head_steps(plan),
+        "target": number if plan.task == "number" else {"category": plan.target},
+    }
+    model = {"inputs": inputs, "layers": layers, "outputs": {output: Node(head | objective(plan))}}
+    return written_spec(plan, model, train_section(plan))
+
+
+def written_spec(plan: Plan, model: dict[str, dict[str, Node]], training: dict[str, Yaml]) -> str:
     callbacks = _listed("callbacks", training.pop("callbacks"), 2, "training usually ends well before `epochs`")
     sections = [
         [f"# {line}" for text in plan.summary.split("\n") for line in textwrap.wrap(printable(text), _WIDTH)],
         ["data:", *_data(plan)],
-        ["inputs:", *inputs],
-        ["layers:", *layers] if layers else [],
-        ["outputs:", *outputs],
+        *([f"{key}:", *_nodes(nodes)] for key, nodes in model.items() if nodes),
         ["train:", *_entries(training, 2), *callbacks],
     ]
-    return "\n".join("".join(f"{line}\n" for line in section) for section in sections if section)
+    return "\n".join("".join(f"{line}\n" for line in section) for section in sections)
+
+
+def _nodes(nodes: dict[str, Node]) -> Iterator[str]:
+    for name, (body, remark) in nodes.items():
+        yield f"  {name}:" + (f"  # {remark}" if remark else "")
+        for key, value in body.items():
+            value = _literal(value) if key in ("read", "target") else value
+            is_listed = key in ("read", "apply") and isinstance(value, list)
+            yield from _listed(key, value, 4) if is_listed else _entries({key: value}, 4)
 
 
 def _data(plan: Plan) -> list[str]:
@@ -65,7 +80,7 @@ def _data(plan: Plan) -> list[str]:
     return lines
 
 
-def _node_name(column: str, taken: set[str]) -> str:
+def node_name(column: str, taken: set[str]) -> str:
     """The column's own name where that can be a node's, so that predictions come back under it."""
     plain = unicodedata.normalize("NFKD", column).encode("ascii", "ignore").decode()
     name = re.sub(r"\W+", "_", plain).strip("_") or "target"

@@ -19,6 +19,7 @@ from graphdsl.features.kinds.number import Number
 from graphdsl.features.profile import FEW_LABELS, ColumnProfile
 from graphdsl.starter.plan import Plan, Task
 from graphdsl.starter.sampling import sample_table
+from graphdsl.starter.series import time_column
 from graphdsl.tables.cells import as_text, percent_formula
 from graphdsl.tables.notation import MISSING_NUMBERS, is_number
 from graphdsl.tables.rows import Rows
@@ -27,7 +28,8 @@ _CLASS_WORDS = {"class", "label", "category", "type", "species", "digit"}
 _FEWEST_ROWS = 20  # to tell that a column restates the target
 
 
-def plan_table(path: Path, location: str, target_name: str | None, task: Task | None) -> Plan:
+def bare_plan(path: Path, location: str, target_name: str | None, task: Task | None) -> tuple[Plan, ColumnProfile]:
+    """A plan that has its source and its task, and the target among the sampled rows."""
     sample = sample_table(path, target_name)
     percentages = _percentages(sample.rows)
     rows = replace(sample.rows, columns={**sample.rows.columns, **percentages})
@@ -37,6 +39,13 @@ def plan_table(path: Path, location: str, target_name: str | None, task: Task | 
         plan.data["table"] = {"path": location, "header": False}
         plan.remarks["table"] = "the columns are c1, c2 and so on"
     _require_learnable(target, plan)
+    plan.percentages = set(percentages)
+    return plan, target
+
+
+def plan_table(path: Path, location: str, target_name: str | None, task: Task | None) -> Plan:
+    plan, target = bare_plan(path, location, target_name, task)
+    rows = target.rows
     repeated = [name for name, count in Counter(rows.names).items() if name and count > 1]
     columns = [ColumnProfile(rows, name) for name in rows.columns if name != target.name]
     used: dict[type[Feature], list[ColumnProfile]] = {kind: [] for kind in FEATURES.values()}
@@ -47,10 +56,10 @@ def plan_table(path: Path, location: str, target_name: str | None, task: Task | 
         else:
             used[column.feature or Category].append(column)  # an id that many rows share
     plan.features = [(kind.name, each) for kind, found in used.items() if found for each in kind.suggest(found)]
-    for column in (*used[Number], *([target] if plan.task == "number" else ())):
-        if column.name in percentages:
-            _derive(plan, column.name, percent_formula(column.name), "12% is read as 0.12")
-    _blank_stray_words(plan, used[Number], target)
+    read_as_numbers(plan, used[Number], target)
+    if time := time_column(columns, target, plan.task == "number", len(rows) / plan.rows):
+        plan.data["split"] = {"time": time}
+        plan.remarks["split"] = "the rows are a series, so the latest are held out; `init --time` writes a forecast"
     if not plan.features:
         message = f"no column is left from which to predict `{target.name}`"
         fault = error("no-features", message, Span(str(path)))
@@ -132,7 +141,11 @@ def _reason_against_id(column: ColumnProfile, settles: bool, plan: Plan) -> str 
     return "as they identify rows"
 
 
-def _blank_stray_words(plan: Plan, columns: list[ColumnProfile], target: ColumnProfile) -> None:
+def read_as_numbers(plan: Plan, columns: list[ColumnProfile], target: ColumnProfile) -> None:
+    """Derive what makes these columns, and a target of numbers, hold nothing else."""
+    for column in (*columns, *([target] if plan.task == "number" else ())):
+        if column.name in plan.percentages:
+            _derive(plan, column.name, percent_formula(column.name), "12% is read as 0.12")
     blanks = {column.name: column.stray_words for column in columns}
     if plan.task == "number":
         blanks[target.name] = target.stray_words

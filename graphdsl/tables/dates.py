@@ -216,6 +216,7 @@ _NAMED_DAYS = [
         "%b %d %Y",
         "%b %Y",
         "%Y-%b",
+        "%Y %b",
     )
     for month in ("%b", "%B")
 ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,12 @@ from graphdsl.core.wording import duration, number
 from graphdsl.datasets.split import Split
 from graphdsl.features.preprocessor import parsed_bytes
 from graphdsl.report.charts import evenly
-from graphdsl.report.content import Probe, Report, Row
+from graphdsl.report.content import Probe, Report, Row, Series
 from graphdsl.scoring.class_weights import ClassWeights
 from graphdsl.scoring.evaluator import Evaluator, Scored
+from graphdsl.scoring.naive import Naive
 from graphdsl.scoring.summary import Answers, Metrics, fold_columns, score_columns, score_lines, score_notes
+from graphdsl.tables.cells import texts
 from graphdsl.training import history
 from graphdsl.training.run_plan import Plan
 
@@ -34,6 +37,7 @@ def report_of(
     scored: Scored,
     class_weights: Mapping[str, ClassWeights],
     warnings: Sequence[Diagnostic],
+    forecasts: Mapping[str, Naive],
 ) -> Report:
     part, targets, graph = (
         getattr(plan.prepared, metrics["scored_on"]),
@@ -55,6 +59,7 @@ def report_of(
             "epochs": number(metrics["epochs"]),
             "time": duration(metrics["seconds"]),
             "seed": str(plan.record.seed),
+            **({"step": metrics["step"]} if "step" in metrics else {}),
         },
         versions=plan.record.versions,
         notices=notices,
@@ -65,6 +70,7 @@ def report_of(
         folds=score_lines(graph, targets, fold_columns(metrics["folds"])) if "folds" in metrics else (),
         answers=answers,
         rows_answered=len(answered),
+        series={node: _series(answered, naive) for node, naive in forecasts.items() if node in answers},
         row=lambda index: _row(plan, answered, index),
         probe=_probe(answered, evaluator, metrics["epochs"] * plan.rows["train"], answers, class_weights),
         repairs=plan.prepared.counts,
@@ -85,13 +91,26 @@ def _row(plan: Plan, part: Split, index: int) -> Row:
         for key, encoder in feed.by_key.items()
         if (picture := encoder.picture(parsed[key][0])) is not None
     }
-    texts = {
+    tokens = {
         node: part.store.take(key, np.array([row]))
         for node, feed in part.preprocessor.inputs.items()
         for key, encoder in feed.by_key.items()
         if encoder.reserved_ids
     }
-    return Row(place, cells, pictures, {node: [raw.words[at] for at in raw.values] for node, raw in texts.items()})
+    return Row(place, cells, pictures, {node: [raw.words[at] for at in raw.values] for node, raw in tokens.items()})
+
+
+def _series(part: Split, naive: Naive) -> Series:
+    config, rows = part.store.config, part.store.rows
+
+    def cell(column: str | None, row: int) -> str:
+        return texts(rows.take([row]), column)[0] if column else ""
+
+    forecasts = {name: naive.forecast(part.rows, season) for name, season in naive.seasons.items()}
+    time, name = partial(cell, config.time), partial(cell, config.group)
+    return Series(
+        part.rows, naive.windows.series[part.rows], naive.offsets[0], naive.steps_ahead, forecasts, time, name
+    )
 
 
 def _probe(

@@ -24,6 +24,7 @@ from graphdsl.runs.run import Run
 from graphdsl.runs.run_files import open_trained
 from graphdsl.scoring.baselines import best_constants, fitted_baselines
 from graphdsl.scoring.evaluator import Evaluator, has_fitted_threshold
+from graphdsl.scoring.naive import naive_baselines, naive_forecasts
 from graphdsl.scoring.summary import Metrics, SplitName, summarise_folds
 from graphdsl.training import history
 from graphdsl.training.checkpoints import Checkpoint, Trained, read_checkpoint
@@ -146,20 +147,27 @@ class Session:
         plan, folds, targets = self._plan, self._supervisor.checkpoint.folds, evaluator.preprocessor.targets
         name: SplitName = "test" if plan.rows["test"] else "validation" if plan.rows["validation"] else "train"
         constants, metrics["guesses"] = best_constants(evaluator, plan.prepared)
-        rivals = fitted_baselines(evaluator, plan.prepared, plan.record.seed) if baselines else {}
-        scored = evaluator.score(getattr(plan.prepared, name), {"guessing": constants} | rivals, keep_answers=True)
+        forecasts, split = naive_forecasts(plan.dataset.step, plan.prepared.train), getattr(plan.prepared, name)
+        rivals = naive_baselines(forecasts, plan.prepared.train)
+        rivals |= fitted_baselines(evaluator, plan.prepared, plan.record.seed) if baselines else {}
+        scored = evaluator.score(split.numbered(), {"guessing": constants} | rivals, keep_answers=True)
         metrics["scored_on"], metrics[name], metrics["guessing"] = name, scored.scores, scored.baselines["guessing"]
         if positive := {node: it.positive for node, it in targets.items() if it.positive is not None}:
             metrics["positive"] = positive
         if thresholds := {node: it.thresholds_by_label for node, it in targets.items() if it.thresholds}:
             metrics["thresholds"] = thresholds
-        if baselines:
+        if plan.dataset.step:
+            metrics["step"], metrics["seasons"] = (
+                str(plan.dataset.step),
+                {node: it.season for node, it in forecasts.items()},
+            )
+        if rivals:
             metrics["baselines"] = {rival: scored.baselines[rival] for rival in rivals}
         if folds:
             metrics["folds"] = summarise_folds(folds)
         found = list(evaluator.missed_goals(plan.prepared.validation))
         notices = [*plan.diagnostics, *_idle_callbacks(fit, trained), *found]
-        report = report_of(plan, trained["stages"], metrics, evaluator, scored, fit.class_weights, notices)
+        report = report_of(plan, trained["stages"], metrics, evaluator, scored, fit.class_weights, notices, forecasts)
         write_text(self._path / folder.REPORT, page_of(replace(report, diagram=self._diagram.result(), search=search)))
         self._write_metrics(metrics)
         self._set_status("finished")

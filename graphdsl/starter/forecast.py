@@ -1,0 +1,191 @@
+"""A plan for a forecast: how far to look back, how to split, and a model that suits series of any level."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from graphdsl.core.config import DataConfig, Table
+from graphdsl.core.diagnostics import DataError, Origin, Span, error
+from graphdsl.core.graph import Yaml
+from graphdsl.datasets.time_steps import DAY, Step, Times
+from graphdsl.datasets.timeline import SERIES, Timeline, timeline_of
+from graphdsl.datasets.windows import Windows
+from graphdsl.features.profile import ColumnProfile
+from graphdsl.starter.plan import Plan
+from graphdsl.starter.spec_text import Node, node_name, written_spec
+from graphdsl.starter.tables import bare_plan, read_as_numbers
+from graphdsl.tables import formulas
+from graphdsl.tables.names import Names, Need
+from graphdsl.tables.reading import read_chunks
+from graphdsl.tables.rows import concatenate
+
+_SEASONS_BACK, _FEWEST_STEPS, _MOST_STEPS = 4, 28, 512
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What `init` was asked for."""
+
+    time: str
+    horizon: int
+    group: str | None = None
+    known: Sequence[str] = ()
+
+
+def forecast_spec(path: Path, location: str, target_name: str | None, asked: Forecast) -> tuple[Plan, str]:
+    plan, target = bare_plan(path, location, target_name, "number")
+    names, place = Names(target.rows.columns, target.rows.files[0].name), Span(str(path))
+    time, group = (name and names.all[names.index(name, place)] for name in (asked.time, asked.group))
+    known = [ColumnProfile(target.rows, names.all[names.index(name, place)]) for name in dict.fromkeys(asked.known)]
+    if target.name in (time, group, *(column.name for column in known)):
+        message = f"`{target.name}` is to be forecast, so it cannot also be the time, the group or known in advance"
+        raise DataError(error("leaking-column", message, place))
+    known = [column for column in known if column.name != time]
+    read_as_numbers(plan, [column for column in known if column.is_numeric], target)
+    if unused := [it for it in names.all if it not in (target.name, time, group, *(each.name for each in known))]:
+        plan.left_out["as they are not --known in advance"] = unused
+    config = DataConfig(
+        path.parent,
+        Origin(place),
+        Table(path.name, place, header=None if isinstance(plan.data["table"], str) else False),
+        time=time,
+        group=group,
+    )
+    timeline = _timeline(config, [target.name, *(column.name for column in known)])
+    values, times = ColumnProfile(timeline.rows, target.name).numbers, Times.of(config, timeline.rows)
+    if not isinstance(values, np.ndarray):
+        raise DataError(values)
+    windows, step = Windows(np.asarray(timeline.rows.column(SERIES))), timeline.step
+    plan.data["split"] = {"time": time} | ({"group": group} if group else {})
+    plan.remarks["split"] = f"the step is {step}"
+    training = _hold_out(plan, times.exact, asked.horizon)
+    season = step.season or windows.season(np.where(training, values, np.nan))
+    usual = np.median(np.bincount(windows.series[training])[windows.series[training]])
+    length = min(
+        max(_SEASONS_BACK * season, 2 * asked.horizon, _FEWEST_STEPS), _MOST_STEPS, int(usual - asked.horizon) // 2
+    )
+    if length < 1:
+        message = f"a series has about {usual:,.0f} steps to train on, too few to forecast {asked.horizon:,} ahead"
+        raise DataError(error("too-few-rows", message, place, "lower --horizon"))
+    plan.aim = f"Forecasts `{target.name}` {asked.horizon:,} steps ahead from the {length:,} before"
+    reads = [{"number" if it.is_numeric else "category": it.name} for it in known]
+    calendar = _calendar(str(time), step, float(np.ptp(times.exact[training]))) if times.are_dates else []
+    nodes = _model(plan, values[training], length, asked.horizon, reads, calendar)
+    return plan, written_spec(plan, nodes, _training(int(training.sum())))
+
+
+def _timeline(config: DataConfig, columns: Sequence[str]) -> Timeline:
+    rows = concatenate(list(read_chunks(config, map(Need, columns))))
+    try:
+        return timeline_of(replace(config, usual_formats=formulas.usual_formats(config, rows)), (), rows)
+    except DataError as fault:
+        hint = "remove the wrong row; or, for several series, name the column that tells them apart with --group"
+        raise DataError(
+            *(replace(it, hint=hint) if it.code == "repeated-times" else it for it in fault.diagnostics)
+        ) from None
+
+
+def _hold_out(plan: Plan, times: np.ndarray, horizon: int) -> np.ndarray:
+    """Widen the usual shares until each holds some whole forecasts. Return which rows are left to train on."""
+    left = np.ones(len(times), bool)
+    for key, share in (("test", 0.2), ("validation", 0.1)):
+        needed = np.unique(times[left])[-(horizon + 2 + horizon // 4) :]
+        plan.data[key] = max(share, math.ceil(100 * np.mean(left & np.isin(times, needed))) / 100)
+        taken = min(1, plan.data["test"] + plan.data.get("validation", 0))
+        left = times < np.quantile(times, 1 - taken, method="lower")
+        if not left.any():
+            message = f"{len(np.unique(times)):,} steps are too few to train, validate and test {horizon:,} ahead"
+            raise DataError(error("too-few-rows", message, hint="lower --horizon"))
+    plan.data["test"] = plan.data.pop("test")
+    return left
+
+
+def _calendar(time: str, step: Step, span: float) -> list[Yaml]:
+    """The cycles that the steps tell apart, and that the training rows go through at least twice."""
+    cycles = {"hour": DAY, "weekday": 7 * DAY, "month" if step.months else "yearday": 365 * DAY}
+    parts = [part for part, cycle in cycles.items() if (step.size if step.is_even else 0) < cycle <= span / 2]
+    return [{"date": {"column": time, "parts": parts}}] if parts else []
+
+
+def _model(
+    plan: Plan, values: np.ndarray, length: int, horizon: int, known: list[Yaml], calendar: list[Yaml]
+) -> dict[str, dict[str, Node]]:
+    """Each window is scaled by its own level and spread, so that one model serves series of any size or trend."""
+    target, typical = plan.target, np.nanmedian(np.abs(np.diff(values))) or np.nanstd(values) or 1
+    least = f"{10.0 ** math.floor(math.log10(typical if np.isfinite(typical) else 1) - 2):g}"
+    inputs = {"past": Node({"read": {"window": {"columns": target, "scale": "none", "length": length}}})}
+    mean, centred = "mean({}, axis=1, keepdims=true)", "past - level"
+    if np.isnan(values).any() and "`" not in target:
+        flag = f"{target} is present"
+        plan.data.setdefault("derive", {})[flag] = f"`{target}` != null"
+        inputs["present"] = Node(
+            {"read": {"window": {"columns": flag, "scale": "none", "length": length}}}, "0 at a gap"
+        )
+        mean = "sum(present * {}, axis=1, keepdims=true) / maximum(sum(present, axis=1, keepdims=true), 1)"
+        centred = "present * (past - level)"
+    if known:
+        inputs["context"] = Node({"read": {"window": {"length": length, "read": known}}})
+    if known or calendar:
+        window = {"ahead": 1, "length": horizon, "read": known + calendar}
+        inputs["coming"] = Node({"read": {"window": window}}, "what is known in advance")
+    history = ["scaled", *(name for name in ("present", "context") if name in inputs)]
+    encoder = [*["Concatenate"] * (len(history) > 1), "Flatten", _relu(128), {"Dropout": 0.2}, _relu(8 * horizon)]
+    decoder = [
+        *["Concatenate"] * ("coming" in inputs),
+        _relu(64),
+        _relu(32),
+        {"Dense": {"units": 1, "kernel_initializer": "zeros"}},
+    ]
+    layers = {
+        "level": Node({"compute": mean.format("past")}),
+        "spread": Node({"compute": f"{mean.format('abs(past - level)')} + {least}"}),
+        "scaled": Node(
+            {"compute": f"{centred if '(' in centred else f'({centred})'} / spread"},
+            "so that series of any size look alike",
+        ),
+        "linear": Node(
+            {
+                "from": "scaled",
+                "apply": [
+                    "Flatten",
+                    {"Dense": {"units": horizon, "kernel_initializer": "zeros"}},
+                    {"Reshape": [horizon, 1]},
+                ],
+            }
+        ),
+        "outlook": Node(
+            {"from": history if history[1:] else "scaled", "apply": [*encoder, {"Reshape": [horizon, 8]}]},
+            "a vector for each step ahead",
+        ),
+        "adjustment": Node({"from": ["outlook", "coming"] if "coming" in inputs else "outlook", "apply": decoder}),
+    }
+    output = {
+        "compute": "level + spread * (linear + adjustment)",
+        "target": {"window": {"columns": target, "length": horizon}},
+        "loss": "mae",
+        "metrics": ["mae"],
+    }
+    if horizon == 1:
+        output = {"compute": output.pop("compute"), "apply": ["Flatten"], **output}
+    return {"inputs": inputs, "layers": layers, "outputs": {node_name(target, {*inputs, *layers}): Node(output)}}
+
+
+def _relu(units: int) -> Yaml:
+    return {"Dense": {"units": units, "activation": "relu"}}
+
+
+def _training(rows: int) -> dict[str, Yaml]:
+    """Few rows make few batches, and so need more epochs to show a trend."""
+    patience = 40 if rows < 1000 else 10 if rows < 20_000 else 4
+    slowing = {"ReduceLROnPlateau": {"factor": 0.3, "patience": patience // 2}}
+    return {
+        "optimizer": "adam",
+        "epochs": 10 * patience,
+        "batch_size": 32 if rows < 1000 else 64 if rows < 20_000 else 256 if rows < 200_000 else 1024,
+        "callbacks": [slowing, {"EarlyStopping": {"patience": patience, "restore_best_weights": True}}],
+    }
