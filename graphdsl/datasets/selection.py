@@ -10,6 +10,7 @@ from graphdsl.core.diagnostics import DataError, error
 from graphdsl.datasets.column_store import ColumnStore
 from graphdsl.datasets.counts import Tally, What
 from graphdsl.features.inputs import key_of
+from graphdsl.features.kinds.window import WindowEncoder
 
 _HEAVIEST = float(np.finfo(np.float32).max)
 
@@ -45,7 +46,8 @@ class Selection:
                     self.rows[name] = self.rows[name][whole]
                 continue
             self.withhold(name, key, ~windows.complete(encoder.offsets, inside), "no window", time)
-            self.withhold(name, key, ~windows.complete(encoder.offsets, store.known(key)), "no target")
+            needed = 1 if isinstance(encoder, WindowEncoder) and encoder.is_partial else len(encoder.offsets)
+            self.withhold(name, key, windows.sums(store.known(key).astype(int), encoder.offsets) < needed, "no target")
 
     def withhold(self, name: str, key: str, lacking: np.ndarray, reason: What, column: str = "") -> None:
         """Take a target from the rows of one split that `lacking` marks, and leave out those that then have none."""

@@ -23,6 +23,7 @@ from graphdsl.core.feature import Answer
 from graphdsl.core.losses import Labels, Loss
 from graphdsl.features.base import NO_STEP, Encoder, Tensor, keras_ops
 from graphdsl.features.inputs import FittedInput, ParsedArrays, key_of, real_steps, shaped, weight_key
+from graphdsl.features.kinds.window import WindowEncoder
 
 # Keras clips probabilities by this much, so that one confident mistake stays finite.
 EPSILON = 1e-7
@@ -233,6 +234,13 @@ class Numbers(Target):
         if not given.dtype.is_floating:
             return ops.cast(given, "float32")
         return ops.where(ops.isnan(given), self.encoder.decode(self.encoder.encode(given)), given)
+
+    def weights(self, parsed: ParsedArrays) -> Tensor | None:
+        weights, ops = super().weights(parsed), keras_ops()
+        if not (isinstance(self.source, WindowEncoder) and self.source.is_partial):
+            return weights
+        known = 1 - ops.cast(ops.any(ops.isnan(parsed[key_of(self.node, 0)]), axis=-1), "float32")
+        return known if weights is None else known * ops.expand_dims(weights, 1)
 
     def for_loss(self, values: Tensor, labels: Labels | None = None) -> Tensor:
         scaled = keras_ops().cast(self.encoder.encode(values) if self.encoder else values, "float32")

@@ -81,9 +81,11 @@ def _path(points: Iterable[tuple[float, float]]) -> str:
 
 
 def line(name: str, across: np.ndarray, up: np.ndarray, runs: Sequence[np.ndarray | slice] = (slice(None),)) -> Line:
-    """A line through these positions, drawn apart for each of `runs`."""
-    path = "".join(_path(_dots(across[run], up[run])) for run in runs)
-    return Line(name, path, _dots(across, up) if len(across) <= _MOST_MARKED else [])
+    """A line through these positions, drawn apart for each of `runs`, and broken where a value is not finite."""
+    whole, is_drawn = [np.arange(len(up))[run] for run in runs], np.isfinite(up)
+    pieces = (it[is_drawn[it]] for run in whole for it in np.split(run, np.flatnonzero(~is_drawn[run])))
+    path = "".join(_path(_dots(across[piece], up[piece])) for piece in pieces if len(piece))
+    return Line(name, path, _dots(across[is_drawn], up[is_drawn]) if len(across) <= _MOST_MARKED else [])
 
 
 def learning_curves(history: Mapping[str, Sequence[float]]) -> list[Curves]:

@@ -36,18 +36,22 @@ def forecast_charts(answers: Answers, series: Series) -> Forecasts:
     counted = np.flatnonzero(answers.row_weights > 0)
     # Of many series, an even choice from the smallest to the largest.
     ids, owners = np.unique(series.ids[counted], return_inverse=True)
-    sizes = np.bincount(owners, np.abs(truth[counted]).mean(axis=(1, 2))) / np.bincount(owners)
+    sizes = np.bincount(owners, np.abs(predicted[counted]).mean(axis=(1, 2))) / np.bincount(owners)
     columns = list(enumerate(target.names[:MOST_COLUMNS]))
     shown = np.argsort(-sizes)[charts.evenly(len(ids), max(1, _MOST_CHARTS // len(columns)))]
     over_time = []
     for own in (counted[owners == each] for each in shown):
         for at, name in columns:
-            values = {"true": truth[own, :, at], "forecast": predicted[own, :, at]}
+            values = {
+                "true": np.where(weights[own, :, at] > 0, truth[own, :, at], np.nan),
+                "forecast": predicted[own, :, at],
+            }
             band = answers.predicted.reshape(*shape, -1)[own, :, at] if isinstance(target, Quantiles) else None
             title = ", ".join(filter(None, [name, series.name(int(series.rows[own[0]]))]))
             over_time.append(_over_time(title, series, series.rows[own], values, band))
     rivals = {"model": predicted} | {name: naive[: len(truth)] for name, naive in series.naive.items()}
-    errors = {name: np.average(np.abs(it - truth), axis=0, weights=weights) for name, it in rivals.items()}
+    totals = np.where(weights.any(axis=0), weights.sum(axis=0, dtype=float), np.nan)
+    errors = {name: (np.abs(it - truth) * weights).sum(axis=0, dtype=float) / totals for name, it in rivals.items()}
     by_step = [_by_step(name, ahead, {key: it[:, at] for key, it in errors.items()}) for at, name in columns]
     return Forecasts(over_time, by_step if len(ahead) > 1 else [], len(ahead), len(ids))
 
@@ -68,7 +72,7 @@ def _over_time(
     labels = tuple((mark, series.time(mark)) for mark in marks)
     x = Axis(steps[0] - 0.5, steps[-1] + 0.5, charts.LEFT, _WIDE_RIGHT, labels=labels)
     y = Axis(*span(np.concatenate([*drawn.values(), *edges])), charts.BOTTOM, charts.TOP)
-    runs = np.split(np.arange(len(steps)), np.flatnonzero(np.diff(steps) > 1) + 1)  # a gap breaks the line
+    runs = np.split(np.arange(len(steps)), np.flatnonzero(np.diff(steps) > 1) + 1)
     lines = [charts.line(key, x.at(steps), y.at(each), runs) for key, each in drawn.items()]
     if edges:
         across, up = np.tile(x.at(steps), 2), y.at(np.concatenate(edges))

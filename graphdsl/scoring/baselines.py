@@ -210,7 +210,8 @@ def _fit(name: str, output: Output, pairs: Pairs, inputs: np.ndarray, seed: int)
     are_classes = target.kind != "numbers" or target.labels is not None
     truth = np.asarray(pairs.labelled.truth if are_classes else target.for_loss(pairs.values))
     truth = truth.reshape(len(truth), -1)
-    weights = np.asarray(pairs.weights, float).reshape(len(truth), -1)[:, :1]
+    weights = np.asarray(pairs.weights, float).reshape(len(truth), -1)
+    weights = weights[:, :1] if are_classes else np.repeat(weights, truth.size // weights.size, axis=1)
     if output.class_weight:
         weights = weights * np.reshape(ClassWeights(output, target, [pairs]).of(pairs), (len(truth), -1))
     fits = [

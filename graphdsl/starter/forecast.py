@@ -75,7 +75,7 @@ def forecast_spec(path: Path, location: str, target_name: str | None, asked: For
     plan.aim = f"Forecasts `{target.name}` {asked.horizon:,} steps ahead from the {length:,} before"
     reads = [{"number" if it.is_numeric else "category": it.name} for it in known]
     calendar = _calendar(str(time), step, float(np.ptp(times.exact[training]))) if times.are_dates else []
-    nodes = _model(plan, values[training], length, asked.horizon, reads, calendar)
+    nodes = _model(plan, values[training], bool(np.isnan(values).any()), length, asked.horizon, reads, calendar)
     return plan, written_spec(plan, nodes, _training(int(training.sum())))
 
 
@@ -113,14 +113,14 @@ def _calendar(time: str, step: Step, span: float) -> list[Yaml]:
 
 
 def _model(
-    plan: Plan, values: np.ndarray, length: int, horizon: int, known: list[Yaml], calendar: list[Yaml]
+    plan: Plan, values: np.ndarray, has_gaps: bool, length: int, horizon: int, known: list[Yaml], calendar: list[Yaml]
 ) -> dict[str, dict[str, Node]]:
     """Each window is scaled by its own level and spread, so that one model serves series of any size or trend."""
     target, typical = plan.target, np.nanmedian(np.abs(np.diff(values))) or np.nanstd(values) or 1
     least = f"{10.0 ** math.floor(math.log10(typical if np.isfinite(typical) else 1) - 2):g}"
     inputs = {"past": Node({"read": {"window": {"columns": target, "scale": "none", "length": length}}})}
     mean, centred = "mean({}, axis=1, keepdims=true)", "past - level"
-    if np.isnan(values).any() and "`" not in target:
+    if has_gaps and "`" not in target:
         flag = f"{target} is present"
         plan.data.setdefault("derive", {})[flag] = f"`{target}` != null"
         inputs["present"] = Node(
@@ -166,7 +166,7 @@ def _model(
     }
     output = {
         "compute": "level + spread * (linear + adjustment)",
-        "target": {"window": {"columns": target, "length": horizon}},
+        "target": {"window": {"columns": target, "length": horizon} | ({"partial": True} if has_gaps else {})},
         "loss": "mae",
         "metrics": ["mae"],
     }

@@ -1,6 +1,7 @@
 """Trained forecasts: their naive baselines, `--future`, the report, folds, tuning and exports."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -79,6 +80,20 @@ def test_a_forecast_is_scored_beside_the_naive_ones(run, banded):
         assert banded.metrics["baselines"][name]["sold"]["loss"] < without_band
 
 
+def test_a_partial_target_is_scored_at_the_steps_that_are_known(tmp_path):
+    source, table = spec(), sales()
+    source["outputs"]["sold"]["target"]["window"]["partial"] = True
+    table.loc[np.random.default_rng(0).random(len(table)) < 0.3, "sold"] = np.nan
+    run = graphdsl.load(source).train(table, output=tmp_path / "run", baselines=True, verbose=False)
+    values = table["sold"].to_numpy().reshape(-1, 2)
+    truth = values[np.arange(160, 193)[:, None] + np.arange(1, HORIZON + 1)].transpose(0, 2, 1)
+    said = np.stack(run.predict(table)["sold"][320:386].tolist()).reshape(truth.shape)
+    last = pd.DataFrame(values).ffill().to_numpy()[160:193, :, None]
+    assert run.metrics["test"]["sold"]["mae"] == pytest.approx(np.nanmean(np.abs(said - truth)), 1e-5)
+    assert run.metrics["baselines"]["last"]["sold"]["mae"] == pytest.approx(np.nanmean(np.abs(last - truth)), 1e-5)
+    assert "nan" not in "".join(re.findall(r' d="[^"]*"', (run.path / "report.html").read_text()))
+
+
 def test_future_gives_dated_rows_from_each_series_own_end(run, tmp_path):
     table = sales()[:-1]
     table.to_csv(tmp_path / "new.csv", index=False)
@@ -146,7 +161,7 @@ def test_a_run_without_a_step_counts_rows_and_ignores_where(tmp_path):
     state = json.loads(path.read_text())
     del state["layout"]["step"]
     for window in (state["inputs"]["x"]["features"][0], state["targets"]["y"]["feature"]):  # as format 1 has them
-        del window["is_flat"]
+        del window["is_flat"], window["is_partial"]
         window |= window.pop("step") | {"kind": "window"}
     path.write_text(json.dumps(state))
     old = graphdsl.open_run(path.parent)

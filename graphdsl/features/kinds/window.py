@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
 from graphdsl.core.config import DataConfig
-from graphdsl.core.diagnostics import Diagnostic, SpecError, error, listing
+from graphdsl.core.diagnostics import DataError, Diagnostic, SpecError, error, listing
 from graphdsl.core.feature import Feature, Role, option
 from graphdsl.core.graph import Shape, Yaml
 from graphdsl.core.losses import Labels
@@ -29,11 +29,15 @@ class Window(PerStep):
 
     length: int = option("How many steps.", 1)
     ahead: int | None = option("How many steps on it starts. A target's default is 1; an input's ends now.", None)
+    partial: bool = option("For a target: whether a gap costs only its own step, and not the whole window.", False)
 
     def for_role(self, role: Role) -> Self:
         if role == "target" and self.read:
             message, hint = "a window to predict holds numbers", "name them under `columns`"
             raise SpecError(error("bad-feature", message, self.origin.at("read"), hint))
+        if role == "input" and self.partial:
+            message, hint = "only a target can be `partial`", "an input's gaps are filled"
+            raise SpecError(error("bad-value", message, self.origin.at("partial"), hint))
         return super().for_role(role)
 
     def shape(self, role: Role, labels: Labels | None = None) -> Shape:
@@ -42,7 +46,12 @@ class Window(PerStep):
     def encoder(self, slot: Slot, rows: Rows) -> Encoder:
         step, is_target = self.step.encoder(step_slot(slot), rows), slot.role == "target"
         ahead, is_flat = self.ahead or (1 if is_target else None), is_target and self.length == 1
-        return WindowEncoder(columns=step.columns, step=step, length=self.length, ahead=ahead, is_flat=is_flat)
+        if (partial := self.partial and not is_flat) and slot.shape and len(slot.shape) != 2:
+            message = f"to leave out single steps, `{slot.node}` needs an axis of steps and one of columns"
+            raise DataError(error("shape-mismatch", message, hint=f"end it with `Reshape: [{self.length}, -1]`"))
+        return WindowEncoder(
+            columns=step.columns, step=step, length=self.length, ahead=ahead, is_flat=is_flat, is_partial=partial
+        )
 
 
 def look_ahead_faults(config: DataConfig, read: Sequence[tuple[Role, Feature, Sequence[str]]]) -> Iterator[Diagnostic]:
@@ -81,6 +90,7 @@ class WindowEncoder(PerStepEncoder):
 
     ahead: int | None = None
     is_flat: bool = False  # a target of one step has no axis of steps
+    is_partial: bool = False  # whether a target counts with some of its steps missing
 
     @property
     def per_column(self) -> bool:  # type: ignore[override]
