@@ -23,6 +23,8 @@ def from_arrow(cells: pa.Array | pa.ChunkedArray) -> Column:
         return from_arrow(pc.struct_field(cells, "bytes"))
     if isinstance(kind, pa.BaseExtensionType) and not pa.types.is_nested(kind.storage_type):  # a UUID or JSON, say
         return from_values([value if value is None else str(value) for value in cells.to_pylist()])
+    if pa.types.is_fixed_size_binary(kind):  # a hash, or a UUID that is not marked as one
+        return from_values([value and value.hex() for value in cells.to_pylist()])
     if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
         even = _even_lists(cells.combine_chunks())
         return from_values(cells.to_pylist()) if even is None else even

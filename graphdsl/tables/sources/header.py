@@ -18,7 +18,7 @@ from graphdsl.tables.sources.request import Request
 MOST_TITLE_ROWS = 100
 
 _MOST_FURTHER_ROWS = 4
-_NUMBER_OR_DATE = re.compile(r"[-+(]?[$€£]?[.,]?\d[-+\d.,:/\sTZeE%)$€£]*")
+_NUMBER_OR_DATE = re.compile(r"[-+(]?[$€£]?[.,]?\d([-+\d.,:/\sZ%)$€£]|[TeE](?=[-+\d]))*")
 _NO_VALUE = re.compile(
     r"[-.?*\N{EN DASH}\N{EM DASH}]*|unknown|none|missing|nil|tb[acd]|n\.?[ad]\.?|not \w+|#.*|-?inf\w*", re.IGNORECASE
 )

@@ -28,6 +28,7 @@ _REFUSED = {
 }
 # What Spark, Hive, Delta Lake, Dask, DuckDB and Arrow put at the top of a table's folder.
 _PART = re.compile(r"_SUCCESS|_delta_log|.+=.*|part[-.]\d.*|\d{6}_\d+|(data_|[0-9a-f]{32}-)\d+\.parquet")
+_SPARK = {"_temporary", "_SUCCESS"}
 _DELTA_LOG = "_delta_log"
 
 
@@ -35,7 +36,11 @@ def is_one_table(path: Path) -> bool:
     """Whether this is a file or a folder of Parquet parts, rather than a folder in which to look for files."""
     if not path.is_dir() or path.suffix.lower() == ".parquet":
         return True
-    return any(_PART.fullmatch(entry.name) for entry in path.iterdir()) and bool(_parts(path))
+    entries = [entry for entry in path.iterdir() if entry.name[0] != "."]
+    # Other programs number the parts, unlike a `train.parquet` and a `test.parquet`.
+    if len(entries) > 1 and len({re.sub(r"\d+", "", entry.name) for entry in entries}) == 1 and entries[0].is_file():
+        return _start(entries[0]).startswith(_PARQUET)
+    return any(_PART.fullmatch(entry.name) for entry in entries) and bool(_parts(path))
 
 
 def table_files(table: Table, base: Path) -> list[Path]:
@@ -44,7 +49,7 @@ def table_files(table: Table, base: Path) -> list[Path]:
         return [path]
     matches = (base / match for match in glob.iglob(str(given), root_dir=base, recursive=True))  # noqa: PTH207
     # Excel keeps `~$book.xlsx` beside an open workbook, and Spark keeps unfinished parts in `_temporary`.
-    found = (file for file in matches if file.is_file() and file.name[:2] != "~$" and "_temporary" not in file.parts)
+    found = (file for file in matches if file.is_file() and file.name[:2] != "~$" and not _SPARK & {*file.parts})
     files = _parts(path) if path.is_dir() else found
 
     @cache

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -22,8 +24,10 @@ from graphdsl.tables.sources.request import Request
 FOOTER_ROWS = 12
 
 _TOTALS = "(sub-?)?total(s|e|es)?|totaal|sum|(zwischen)?summe|(ins)?gesamt(summe|ergebnis)?"
-_TOTAL = rf"^\W*(grand |sub )?({_TOTALS})\b|\s({_TOTALS})\W*$"
-_AVERAGE = r"^\W*(average|avg)\b|(^|\s)(average|avg|mean|mittelwert|durchschnitt|moyenne|promedio|gemiddelde)\W*$"
+_TOTAL = rf"^\W*(grand |sub )?({_TOTALS})\b|\s({_TOTALS})\W*$|^\W*(over)?all\W*$"
+_AVERAGE = (
+    r"^\W*(average|avg|mean of)\b|(^|\s)(average|avg|mean|mittelwert|durchschnitt|moyenne|promedio|gemiddelde)\W*$"
+)
 _STATISTIC = r"^\W*(min(imum)?|max(imum)?|count|median|std|st(andard|d)?\.? ?dev\w*|variance)\W*$"
 _PROBED_ROWS = 5000  # a longer file is read twice only if its first or last rows hint at a summary
 _CHECKS_PER_LABEL = 20
@@ -48,24 +52,33 @@ def without_summaries(read: Callable[[], Iterator[Rows]], request: Request) -> I
     wanted = request.wanted(held[0].files[0])
     keys = [str(index) for index in sorted({*range(min(12, len(held[0].columns))), *list(wanted.values())[:20]})]
 
-    def search(chunks: Iterable[Rows]) -> list[int]:
+    def search(chunks: Iterable[Rows], known: Sequence[int] = (), step: int = 1) -> list[int]:
+        """The `known` lines and the summaries among the others. A `step` of -1 finds those that head their rows."""
+        others = (chunk.only(*keys).take(np.flatnonzero(~np.isin(chunk.lines, known))[::step]) for chunk in chunks)
         with np.errstate(all="ignore"):
-            found = _summaries(_candidates(chunk.only(*keys) for chunk in chunks if len(chunk)))
-        return sorted(line for line, label in found.items() if not label or label not in request.quoted)
+            found = _summaries(_candidates(filter(len, others)))
+        return sorted([*known, *(line for line, label in found.items() if not label or label not in request.quoted)])
+
+    def refusal(lines: list[int]) -> DataError:
+        return DataError(error("totals-row", _summaries_at(lines), Span(top.files[0].name, lines[0]), "remove them"))
 
     top = held[0].only(*keys).take(slice(_PROBED_ROWS))
     is_hinted = len(top) > 2 and (re.search(_TOTAL, folded(str(top.columns["0"][0]))) or search([top]))
     lines = search(read()) if is_hinted else []
+    held.extend(islice(filter(len, chunks), 1))
+    if len(top) > 2 and (headings := search([top], lines, -1)) != lines:
+        if len(held) == 2:  # only rows that are all in memory can be searched backwards
+            raise refusal(headings)
+        lines = search(held, search(held, lines, -1))
     for chunk in filter(len, chunks):
-        if len(held) == 2:
-            yield _cleaned(held[0], wanted, lines)
+        yield _cleaned(held[0], wanted, lines)
         held.append(chunk)
     ends = (chunk.only(*keys).take(slice(-_PROBED_ROWS // 5, None)) for chunk in held)
     is_longer = len(held[-1]) > 0 and held[-1].positions[-1] > len(top)
     if not lines and is_longer and _may_end_in_summary(concatenate([*ends])):
         lines = search(read())
         if lines and len(held[0]) and lines[0] < held[0].lines[0]:  # earlier chunks have gone out with them
-            raise DataError(error("totals-row", _summaries_at(lines), Span(top.files[0].name, lines[0]), "remove them"))
+            raise refusal(lines)
     yield from (_cleaned(chunk, wanted, lines) for chunk in held)
 
 
@@ -103,8 +116,11 @@ def _candidates(chunks: Iterable[Rows]) -> Iterator[_Candidate]:
         for at, key in enumerate(fields):
             try:
                 values[:, at] = np.nan if key in texts else numbers(rows, key)
-            except DataError:  # a label may stand in a column of numbers
+            except DataError:  # a label or a dash may stand in a column of numbers
                 searched.append(key)
+                digits = pc.if_else(pc.match_substring_regex(fields[key], r"^\W*\d[\d\W]*$"), fields[key], "")
+                with suppress(DataError):
+                    values[:, at] = numbers(replace(rows, columns={key: digits}), key)
         blanks = np.sum([pc.equal(pc.utf8_trim_whitespace(fields[key]), "") for key in searched or ["0"]], axis=0)
         labels = np.where(blanks, "", np.array(None))
         for key in searched:
@@ -147,7 +163,7 @@ def _summaries(candidates: Iterable[_Candidate]) -> dict[int, str | None]:
         (passed if verdict else failed)[label] += 1
         footer.append((row, verdict in ("anywhere", "footer")))
     trusted = {label for label in passed if is_proved and (not label or passed[label] > failed[label])}
-    averages = {label for label in passed + failed if label and re.search(_AVERAGE, label)}
+    averages = {label for label in passed + failed if label and re.search(f"{_AVERAGE}|{_STATISTIC}", label)}
     if any(failed[label] for label in averages) or sum(passed[label] for label in averages) < 2:
         trusted -= averages
     found = {line: label for line, label in labelled.items() if label in trusted}
@@ -175,13 +191,17 @@ def _verdict(
     is_sum = (np.abs(sums - values) <= 1e-3 * size) & (values != 0)
     is_mean = (counts > 0) & (np.abs(sums - values * counts) <= (0.501 * unit + 1e-9 * size) * counts)
     summed = is_sum & (2 * (is_sum | is_mean).sum(axis=1, keepdims=True) >= filled)
+    largest = np.fmax(row.high, -row.low)
     if row.label and re.search(_TOTAL, row.label):
         if (summed & (terms > 1) | is_sum & (terms > 4)).any():
             return "anywhere"
-        return "copy" if summed.any() else "footer" if (is_sum & (terms > 1)).any() else None
-    if row.label and not re.search(_AVERAGE, row.label):
-        return None
-    largest = np.fmax(row.high, -row.low)
+        # A published total may be out of date, or count rows that were withheld.
+        is_near = row.is_late & (np.abs(sums[0] - values) <= 0.2 * size) & (size > 3 * largest)
+        return "copy" if summed.any() else "footer" if (is_sum & (terms > 1) | is_near).any() else None
+    if row.label and (named := re.search(_STATISTIC, row.label)):
+        extreme = {"min": row.low, "max": row.high}.get(named[1][:3])  # either may also be somebody's name
+        fits = size <= np.fmax(largest, counts[0]) ** 2 if extreme is None else values == extreme
+        return "footer" if row.is_late and not failed and counts.max() > 2 and 0 < fits.sum() == filled else None
     is_precise = (row.label == "") & (terms > 2) & (size > 200 * unit) & ((size > largest) | (passed > failed))
     if not row.label and (summed & (is_precise | (terms > 7) & (size > 3 * largest))).any():
         return "anywhere"

@@ -46,6 +46,20 @@ def test_a_folder_gives_its_finished_parts_whatever_their_names(tmp_path):
     assert words(read_rows(config_of(tmp_path, table="out/**/*.parquet"), needs("n")), "n") == ["2"]
 
 
+def test_numbered_files_are_parts_and_named_ones_are_not(tmp_path):
+    write_parts(tmp_path / "out", {"export000": 1, "export001": 2})
+    write_parts(tmp_path / "sets", {"train.parquet": 1, "test.parquet": 2})
+    assert words(read_rows(config_of(tmp_path, table="t.csv"), needs("n"), tmp_path / "out"), "n") == ["1", "2"]
+    assert fault_of(read_rows, config_of(tmp_path, table="t.csv"), needs("n"), tmp_path / "sets").code == "missing-file"
+    (tmp_path / "out/_SUCCESS").touch()
+    assert words(read_rows(config_of(tmp_path, table="out/*"), needs("n")), "n") == ["1", "2"]
+
+
+def test_bytes_of_a_fixed_size_are_labels(tmp_path):
+    table = pa.table({"id": pa.array([uuid.UUID(int=7).bytes, None], pa.binary(16))})
+    assert words(read_rows(config_of(tmp_path), needs("id"), table), "id") == [uuid.UUID(int=7).hex, None]
+
+
 def write_log(folder, commits):
     (folder / "_delta_log").mkdir(exist_ok=True)
     for version, actions in commits.items():

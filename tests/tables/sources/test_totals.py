@@ -40,6 +40,9 @@ SUMMARISED = {
     "another language": [FLATS, summary("Итого")],
     "a note": [FLATS, summary("Total"), NOTE, NOTE],
     "a total above": [summary("Total"), FLATS],
+    "pandas' margins": grouped([20, 25], ("All", "sum")),
+    "statistics alone": [FLATS, *(summary(how, how=how) for how in ("min", "median", "max", "mean", "std"))],
+    "a total out of date": [FLATS, summary("Total", FLATS[:55])],
     "subtotals": [*grouped([20, 25], ("Subtotal", "sum")), summary("Grand total")],
     "groups of one": grouped([1, 20, 1], ("Town {} Total", "sum")),
     "many groups": [*grouped([2] * 29, ("Total", "sum")), summary("Grand total"), NOTE],
@@ -61,6 +64,32 @@ def test_summaries_are_left_out(tmp_path, monkeypatch, case, form):
     rows = read_rows(config_of(tmp_path, table=name), needs("rent"))
     assert numbers(rows, "rent").tolist() == FLATS.rent.tolist()
     assert (rows.positions.tolist(), [found.code for found in rows.warnings]) == (list(range(1, 61)), ["totals-row"])
+
+
+HEADED = {
+    "pivot table": [*grouped([20, 25], ("Town {} Total", "sum"))[::-1], summary("Grand Total")],
+    "unlabelled total": [summary(""), FLATS],
+    "total by another name": [summary("World"), FLATS],
+    "average": [summary("Average", how="mean"), FLATS],
+}
+
+
+@pytest.mark.parametrize("case", HEADED)
+def test_summaries_above_their_rows_are_left_out(tmp_path, case):
+    rows = read_text(tmp_path, pd.concat(HEADED[case]).to_csv(index=False), "rent")
+    assert sorted(numbers(rows, "rent")) == sorted(FLATS.rent)
+
+
+def test_subtotals_above_their_rows_are_named_in_a_long_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", 300)
+    monkeypatch.setattr(delimited, "_SAMPLED_LINES", 20)
+    text = pd.concat(grouped([5] * 11, ("Total", "sum"))[::-1]).to_csv(index=False)
+    assert "on lines 2, 8" in fault_of(read_text, tmp_path, text, "rent").message
+
+
+def test_a_dash_among_the_numbers_does_not_hide_a_total(tmp_path):
+    frame = pd.concat([FLATS, pd.DataFrame([{"name": "new", "area": "-", "rent": "-"}]), summary("Total")])
+    assert len(read_text(tmp_path, frame.to_csv(index=False), "rent")) == 61
 
 
 @pytest.mark.parametrize("name", ["average", "subtotals", "unlabelled"])
@@ -145,6 +174,7 @@ BODY = "".join(f"2024-01-0{day},{day}.5,{day}\n" for day in range(1, 8))
     [
         ("Price,Close,Open\nTicker,ACME,ACME\nDate,,\n", ("Date", "Close", "Open")),
         ("Price,Close,Close\nTicker,ACME,BETA\nDate,,\n", ("Date", "Close ACME", "Close BETA")),
+        ("Price,Close,Open\nTicker,7203.T,7203.T\nDate,,\n", ("Date", "Close", "Open")),
         ("day,area,rent\n,m2,€\n", ("day", "area", "rent")),
         ("day,area,rent\n,-,-\n", ("day", "area", "rent")),
         ("day,area,rent\n-,[m²],\n", ("day", "area", "rent")),
