@@ -25,10 +25,11 @@ from graphdsl.tables.progress import announce, progress
 
 _TIMEOUT_SECONDS = 30
 _RETRIES = 3
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_PASSING_STATUSES = (202, 408, 429, 500, *range(502, 600))  # 202 means that the file is still being prepared
 _ZIPPED_FORMATS = (".npz", ".xlsx", ".xlsm", ".xlsb", ".ods")
 _FILE_NAME = re.compile(r".+\.(?!php|aspx?|jsp|cgi)[a-z]\w*", re.IGNORECASE)  # unlike `5976036` or `get.php`
 _WEB_PAGE = re.compile(rb"(?is)\W*(<\?xml.*)?<(!doctype html|!--.*<html|html|head|body|meta|script|title|form|h1)\b")
+_NO_JSON = re.compile(r"(?i)\.([ct]sv|zip|tar|tgz|parquet|xlsx?|np[yz]|arff)\b")
 _NOTE = re.compile(r"\.|readme|licen[cs]e", re.IGNORECASE)
 _ARCHIVE_FAULTS = tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError
 
@@ -62,6 +63,7 @@ def _fetch(download: Download, folder: Path, wanted: Collection[str]) -> Path:
 
     shown = re.sub(r"(?<=//)[^/]*@|\?.*", "", download.url)  # without a password or a token
     names: list[str] = []  # by the spec's address, by Content-Disposition, and by the address after redirects
+    kind: list[str] = []  # its Content-Type, if that is one in which servers ask for a login
 
     def failure(reason: str) -> DataError:
         hint = "if you have the files, pass their folder with --data"
@@ -70,14 +72,15 @@ def _fetch(download: Download, folder: Path, wanted: Collection[str]) -> Path:
     def save(url: str, path: str, _: object) -> None:
         response = requests.get(url, headers={"Accept-Encoding": "identity"}, stream=True, timeout=_TIMEOUT_SECONDS)
         with response, Path(path).open("wb") as file:
-            if not response.ok:
+            if response.status_code not in (200, 203):
                 reason = f"the server answered {response.status_code} {response.reason}"
                 raise requests.HTTPError(reason) if response.status_code in _PASSING_STATUSES else failure(reason)
             headers = Message()
             headers["Content-Disposition"] = response.headers.get("Content-Disposition", "")
             paths = unquote(urlsplit(url).path), headers.get_filename(""), unquote(urlsplit(response.url).path)
             names[:] = [PureWindowsPath(path.replace("\0", "")).name.strip(". ") or "download" for path in paths]
-            if any(name.lower().endswith((".gz", ".tgz")) for name in names):
+            kind[:] = re.findall(r"text/html|application/json", response.headers.get("Content-Type", "").lower())
+            if "text/html" not in kind and any(name.lower().endswith((".gz", ".tgz")) for name in names):
                 response.raw.headers.discard("Content-Encoding")  # it describes the file, which is to stay packed
             size = response.headers.get("content-length", "")
             with progress(Path(shown).name, int(size) if size.isdigit() else None) as advance:
@@ -98,7 +101,9 @@ def _fetch(download: Download, folder: Path, wanted: Collection[str]) -> Path:
     with file.open("rb") as content:
         start = content.read(1024)
     if not (download.sha256 and pooch.file_hash(str(file)) == download.sha256.lower()):
-        if _WEB_PAGE.match(start) and not names[0].lower().endswith((".html", ".htm")):
+        is_page = _WEB_PAGE.match(start) or ("text/html" in kind and re.search(rb"</\w+>", start))
+        is_reply = "application/json" in kind and start[:1] == b"{" and _NO_JSON.search(names[0])
+        if is_reply or (is_page and not names[0].lower().endswith((".html", ".htm"))):
             raise failure("the server sent a web page in place of the file, perhaps to ask for a login")
         if download.sha256 or not start:
             raise failure("its content does not have the `sha256` given" if start else "the server sent nothing")

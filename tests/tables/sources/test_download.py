@@ -151,3 +151,22 @@ def test_a_login_page_is_not_kept(server, tmp_path, page):
     assert "the server sent" in fault_of(fetched, server, tmp_path, "t.csv", "t.csv").message
     server.answers = [(200, {"Content-Type": "text/html"}, b"<DATE>,b\n1,2\n")]  # scripts label anything as HTML
     assert fetched(server, tmp_path, "t.csv", "t.csv") == ["2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "headers", "page"),
+    [
+        ("t.csv", {"Content-Type": "text/html; charset=utf-8"}, b"Please <a href=/in>sign in</a>"),
+        ("t.csv", {"Content-Type": "application/json"}, b'{"error": "sign in"}'),
+        ("t.csv.gz", {"Content-Type": "text/html", "Content-Encoding": "gzip"}, gzip.compress(b"<html>", mtime=0)),
+    ],
+    ids=["a fragment", "json", "packed"],
+)
+def test_a_login_request_is_known_by_its_type(server, tmp_path, name, headers, page):
+    server.answers = [(200, headers, page)]
+    assert "ask for a login" in fault_of(fetched, server, tmp_path, name, name).message
+
+
+def test_a_file_that_is_still_being_prepared_is_asked_for_again(server, tmp_path):
+    server.answers = [(202, {}, b"preparing"), (520, {}, b""), (200, {}, TABLE)]
+    assert fetched(server, tmp_path, "t.csv", "t.csv") == ["2"]
