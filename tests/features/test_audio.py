@@ -75,10 +75,11 @@ def test_a_parquet_column_of_sound_files(tmp_path):
 
 
 def test_one_error_names_every_broken_file(tmp_path):
-    for name in ("good.wav", "piped.wav", "half.wav", "half.flac"):
-        soundfile.write(tmp_path / name, np.random.default_rng(0).uniform(-1, 1, 8000), 8000)
-    for name in ("half.wav", "half.flac"):
-        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:5000])
+    halves = [f"half.{suffix}" for suffix in ("wav", "flac", "aiff", "ogg", "mp3")]
+    for name in ("good.wav", "piped.wav", *halves):
+        soundfile.write(tmp_path / name, np.random.default_rng(0).uniform(-1, 1, 40_000), 8000)
+    for name in halves:
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[: (tmp_path / name).stat().st_size // 2])
     whole = (tmp_path / "piped.wav").read_bytes()
     (tmp_path / "piped.wav").write_bytes(whole[:40] + b"\xff" * 4 + whole[44:])
     soundfile.write(tmp_path / "empty.wav", np.zeros(0), 8000)
@@ -87,6 +88,7 @@ def test_one_error_names_every_broken_file(tmp_path):
     broken = {
         "half.wav": "is cut short",
         "half.flac": "cannot be read as",
+        **dict.fromkeys(halves[2:], "is cut short"),
         "empty.wav": "has no samples",
         "nan.wav": "has samples that are not numbers",
         "page.mp3": "cannot be read as",
@@ -94,7 +96,7 @@ def test_one_error_names_every_broken_file(tmp_path):
     }
     found = fault(spec_of({"audio": "clip"}), table_of(tmp_path, "good.wav", "piped.wav", *broken))
     first, *lines = found.message.split("\n  ")
-    assert first == "6 files are missing or broken:"
+    assert first == "9 files are missing or broken:"
     for line, (name, what) in zip(lines, broken.items(), strict=True):
         assert line.startswith(f"{tmp_path / name} {what}")
 

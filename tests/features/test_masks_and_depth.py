@@ -1,6 +1,7 @@
 """A mask's values and a deep picture's scale are decided once for the column, and a mask lies on its photo."""
 
 import json
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -209,3 +210,64 @@ def test_a_run_of_format_1_reads_signed_and_float_files_as_it_did(tmp_path):
     scans = [np.int16([[-5, 257]]), np.float32([[0, 0.2]]), np.float32([[0, 51]])]
     found = new_inputs(spec, old, as_files(tmp_path, "s.tif", scans, tifffile.imwrite))
     np.testing.assert_allclose(found.reshape(3, 2), [[0, 1 / 255], [0, 0.2], [0, 0.2]], atol=1e-6)
+
+
+def as_palette(path, marked):
+    """White first in every other file, as an optimiser may leave it."""
+    is_white_first = int(Path(path).name[0]) % 2
+    image = Image.fromarray(np.uint8(marked ^ is_white_first), "P")
+    image.putpalette([255, 255, 255, 0, 0, 0][:: 1 if is_white_first else -1])
+    image.save(path)
+
+
+def saved_as(dtype, *values):
+    return lambda path, ids: (tifffile.imwrite if path[-1] == "f" else imagecodecs.imwrite)(
+        path, np.array(values, dtype)[ids]
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "ids"),
+    [
+        ("m.png", saved_as("uint16", 0, 1000), [0, 1, 1, 0]),
+        ("m.png", saved_as("uint16", 0, 1, 65535), [0, 1, -1, 0]),
+        ("m.tif", saved_as("int64", 1, 2), [0, 1, 1, 0]),
+        ("m.tif", saved_as("float64", 0, 1, 255), [0, 1, -1, 0]),
+        ("m.png", saved_as("uint8", [0, 0, 0], [1, 0, 0]), [0, 1, 1, 0]),
+        ("m.png", as_palette, [0, 1, 1, 1]),
+    ],
+    ids=["16 bits", "16 bits with void", "int64", "float64", "one channel of three", "palettes"],
+)
+def test_a_binary_mask_may_be_stored_in_any_way(tmp_path, name, write, ids):
+    masks = np.reshape(ids * 2, (2, 2, 2))
+    train = prepare(segmenter(), with_masks(masks) | {"mask": as_files(tmp_path, name, masks, write)}).train
+    assert train.truth("y").ravel().tolist() == [each % 256 for each in ids * 2]
+
+
+def test_masks_that_each_have_a_value_of_their_own_are_no_pictures():
+    data = with_masks(np.reshape([[0, value, 0, 0] for value in (40, 80, 120, 160)], (-1, 2, 2)))
+    assert fault(segmenter(), data).code == "mask-values"
+    soft = segmenter()
+    soft["outputs"]["y"]["target"] = {"image": {"column": "mask", "range": [0, 1]}}
+    assert targets(prepare(soft, data).train).max() == pytest.approx(160 / 255)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bands", "options"),
+    [
+        ("uint8", 4, {"photometric": "rgb", "extrasamples": [0]}),
+        ("uint8", 6, {"photometric": "minisblack", "planarconfig": "contig"}),
+        ("uint16", 5, {"photometric": "minisblack"}),
+    ],
+    ids=["infrared", "six bands", "pages"],
+)
+def test_a_tiff_keeps_all_of_its_bands(tmp_path, dtype, bands, options):
+    pixels = np.arange(4 * bands, dtype=dtype).reshape(2, 2, bands)
+    tifffile.imwrite(tmp_path / "a.tif", np.moveaxis(pixels, 2, 0) if bands == 5 else pixels, **options)
+    found = inputs(prepare(spec_of({"image": "scan"}), {"scan": [str(tmp_path / "a.tif")]}).train)
+    np.testing.assert_allclose(found[0], pixels / np.iinfo(dtype).max, rtol=1e-5)
+
+
+def test_the_float_that_marks_no_data_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.float32([[np.finfo("float32").min, 300], [310, 320]]))
+    assert "a pixel that is -3.4" in fault(spec_of({"image": "scan"}), {"scan": [str(tmp_path / "a.tif")]}).message

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Literal, NamedTuple
@@ -28,6 +28,7 @@ _TURNS = {  # what sets a picture upright, by its EXIF orientation
 _DEEP_MODES = ("I;16", "I;16L", "I;16B", "I", "F")
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 _MOST_VALUES = 2**29  # about where Pillow refuses a colour picture
+_NO_DATA = 1e37  # a GeoTIFF marks gaps with the largest float, which would leave the other pixels one level
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 # `classes`: each pixel is an id. `marks`: likewise, with a colour or opacity as one value.
@@ -49,6 +50,10 @@ class Form:
     depth: Depth | None = None  # without one, each file is scaled by itself, as in runs of format 1
     white: float | None = 255  # what the white of 8 or 16 bits becomes; None where it has no place on the scale
     orientation: int | None = None  # to turn it by, in place of its own
+
+    @property
+    def is_mask(self) -> bool:
+        return self.content in ("classes", "marks")
 
 
 class Header(NamedTuple):
@@ -101,8 +106,14 @@ def read_depth(file: File) -> Depth:
 
 def decode_file(file: File, form: Form) -> np.ndarray:
     with _as_bad_file():
-        if form.depth in ("16 bits", "measured") and (deep := _beyond_pillow(file)):
+        is_plain = form.depth is None or (form.depth == "8 bits" and form.channels in (1, 3))
+        if (form.is_mask or not is_plain) and (deep := _beyond_pillow(file)):
             pixels, orientation, has_alpha = deep
+            if form.is_mask:
+                return conform(
+                    Image.fromarray(_mask_values(pixels, form)),
+                    replace(form, orientation=form.orientation or orientation),
+                )
             return conform_deep(_on_scale(pixels, form), form, form.orientation or orientation, has_alpha)
         with Image.open(file, formats=_FORMATS) as image:
             if form.height and form.width and form.content == "picture":
@@ -125,7 +136,7 @@ def _as_bad_file() -> Iterator[None]:
 
 
 def _beyond_pillow(file: File) -> tuple[np.ndarray, int, bool] | None:
-    """The pixels, orientation and transparency of a file with more than 8 bits, which Pillow would cut or refuse."""
+    """The pixels, orientation and transparency of a file with more bits or bands than Pillow keeps."""
     with Path(file).open("rb") if isinstance(file, str | Path) else nullcontext(file) as stream:
         head = stream.read(26)
         stream.seek(0)
@@ -142,11 +153,13 @@ def _beyond_pillow(file: File) -> tuple[np.ndarray, int, bool] | None:
 
         with tifffile.TiffFile(stream) as tiff:
             page = tiff.pages.first
-            if page.dtype in (np.uint8, bool) or page.photometric not in (0, 1, 2):  # 0 is white, 0 is black, or RGB
+            is_plain = page.dtype in (np.uint8, bool) and 0 not in page.extrasamples  # 0 is a band, and not opacity
+            if is_plain or page.photometric not in (0, 1, 2):  # 0 is white, 0 is black, or RGB
                 return None
-            if page.size > _MOST_VALUES:
-                raise BadFile(f"has {page.size:,} values, and a picture may have {_MOST_VALUES:,}")
-            pixels = np.moveaxis(page.asarray(), 0, -1) if page.axes == "SYX" else page.asarray()
+            bands = tiff.series[0] if page.ndim == 2 and tiff.series[0].ndim == 3 else page  # a stack of grey pages
+            if bands.size > _MOST_VALUES:
+                raise BadFile(f"has {bands.size:,} values, and a picture may have {_MOST_VALUES:,}")
+            pixels = bands.asarray() if bands.axes[0] == "Y" else np.moveaxis(bands.asarray(), 0, -1)
             pixels = ~pixels if page.photometric == 0 and pixels.dtype == np.uint16 else pixels
             return pixels, page.tags.valueof("Orientation", 1), any(page.extrasamples)
 
@@ -157,9 +170,9 @@ def conform(image: Image.Image, form: Form) -> np.ndarray:
     image.load()
     image = _turned(image, form.orientation or own)
     size = (form.width or image.width, form.height or image.height)
-    if form.content in ("classes", "marks"):
+    if form.is_mask:
         values = _marks(image) if form.content == "marks" else np.asarray(image)
-        return _resized(Image.fromarray(class_ids(_grey_values(values))), size, Image.Resampling.NEAREST)
+        return _resized(Image.fromarray(_mask_values(values, form)), size, Image.Resampling.NEAREST)
     if form.content == "shades" and (marked := _marked(image, form)) is not None:
         mask = Image.fromarray(marked * np.uint8(255))
         return _resized(mask.convert(MODES[form.channels or 1]), size, Image.Resampling.NEAREST)
@@ -209,8 +222,8 @@ def _on_scale(pixels: np.ndarray, form: Form) -> np.ndarray:
         raise BadFile("has signed or float pixels, which cannot share a scale with the column's 8 or 16 bits")
     with np.errstate(over="ignore"):
         levels = pixels.astype(np.float32)
-    if not np.isfinite(levels).all():
-        raise BadFile(f"has a pixel that is {levels[~np.isfinite(levels)][0]}")
+    if (absent := ~(np.abs(levels) < _NO_DATA)).any():
+        raise BadFile(f"has a pixel that is {levels[absent][0]:g}")
     return levels
 
 
@@ -218,7 +231,7 @@ def array_levels(pixels: np.ndarray, form: Form) -> np.ndarray:
     """Likewise for an array, whose type says less than a file's: a list of 8-bit pixels becomes floats or int64."""
     if pixels.dtype.kind not in "buif":
         raise BadFile("has a cell without pixels")
-    if form.content in ("classes", "marks"):
+    if form.is_mask:
         return class_ids(pixels)
     return _on_scale(pixels, form) if form.depth == "measured" else as_levels(pixels, form.dtype)
 
@@ -257,20 +270,27 @@ def class_ids(values: np.ndarray) -> np.ndarray:
     return ids
 
 
-def _grey_values(values: np.ndarray) -> np.ndarray:
-    """A palette's indices or the grey values, untouched."""
+def _mask_values(values: np.ndarray, form: Form) -> np.ndarray:
+    """A palette's indices or the grey values. A binary mask's one value beyond 8 bits, such as 65,535, becomes 255."""
     colours = np.atleast_3d(values)
     colours = colours[..., : 3 if colours.shape[2] >= 3 else 1]
     if (colours != colours[..., :1]).any():
         raise BadFile("is in colour, and a mask holds class ids as grey values or palette indices")
-    return colours[..., 0]
+    grey = colours[..., 0]
+    if form.content == "marks" and len(np.unique(grey[grey > 255])) == 1:
+        grey = np.minimum(grey, 255)
+    return class_ids(grey)
 
 
 def _marks(image: Image.Image) -> np.ndarray:
     """One value for each pixel: its opacity where one colour is drawn on nothing, else its brightness."""
     if len(image.getbands()) == 1:
-        return np.asarray(image)
+        # A program that saves black and white as a palette may list them in either order, file by file.
+        values, palette = np.asarray(image), image.getpalette() or []
+        return values ^ (values <= 1) if palette[:3] == [255] * 3 and not any(palette[3:6]) else values
     grey, alpha = np.moveaxis(np.asarray(image.convert("LA")), 2, 0)
+    if not grey.any():  # an id of 1 in one channel is too dark to have a brightness
+        grey = np.asarray(image.convert("RGBA"))[..., :3].max(axis=2)
     return alpha if alpha.min() < 255 and len(np.unique(grey[alpha > 0])) <= 1 else grey
 
 

@@ -17,7 +17,7 @@ from graphdsl.tables.machine import cache_folder
 
 MOST_BYTES = 20 * 2**30
 
-_REVISION = 4  # goes up whenever `decoding` would give other pixels
+_REVISION = 5  # goes up whenever `decoding` would give other pixels
 _SCHEMA = """
     PRAGMA page_size = 16384;
     PRAGMA synchronous = OFF;

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Self
 
 from graphdsl.core.feature import Role, Suggestion, option
 from graphdsl.core.graph import UNKNOWN, Shape, Value
-from graphdsl.core.slots import Labels, Slot
+from graphdsl.core.losses import Labels
+from graphdsl.core.slots import Slot
 from graphdsl.features.base import Encoder, LazyModule, Lost, Masks, RawValues, np, usual_length
 from graphdsl.features.cell_files import BadFile, File, FileFeature, Reading, decoded_files, files_of
 
@@ -26,8 +27,9 @@ _LONGEST_BY_DEFAULT = 30  # seconds
 _MARGIN = 0.25  # seconds read past the end, so that resampling gives the samples that it would for the whole file
 _BLOCK = 80  # samples in one entry of the raw values, since storing and gathering cost by the entry
 _PICTURE = (48, 192)
-# libsndfile reads what is left of a WAV file that was cut short, and only notes it in its log.
-_CUT_SHORT = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
+# libsndfile reads what is left of a file that was cut short, and at most notes it in its log.
+_CUT_SHORT = re.compile(r"^(?:data| SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
+_OGG_CUT_SHORT = re.compile(r"lacks an end-of-stream bit.*Junk after the last page", re.DOTALL)
 _UNKNOWN_SIZE = 2**31 - 2**13  # a program that writes to a pipe declares at least this
 
 
@@ -121,13 +123,16 @@ class AudioEncoder(Encoder):
         """The start of the clip, as blocks of samples. It goes on past `length` where the file does."""
         try:
             with soundfile.SoundFile(file) as sound:
-                rate, sizes = sound.samplerate, _CUT_SHORT.search(sound.extra_info)
-                channels = sound.read(math.ceil((self.shape[0] / self.rate + _MARGIN) * rate), "float32", True)
-        except (soundfile.SoundFileError, TypeError, ValueError) as fault:
-            reason = getattr(fault, "error_string", fault)
-            raise BadFile(f"cannot be read as WAV, FLAC, OGG, MP3 or AIFF: {reason}") from None
-        if sizes and int(sizes[2]) + 1 < int(sizes[1]) < _UNKNOWN_SIZE:
+                rate, log = sound.samplerate, sound.extra_info
+                frames = min(sound.frames, math.ceil((self.shape[0] / self.rate + _MARGIN) * rate))
+                channels = sound.read(frames, "float32", True)
+        except (soundfile.SoundFileError, TypeError, ValueError):  # its reasons mislead: a bad MP3 "does not exist"
+            raise BadFile("cannot be read as WAV, FLAC, OGG, MP3 or AIFF") from None
+        if (sizes := _CUT_SHORT.search(log)) and int(sizes[2]) + 1 < int(sizes[1]) < _UNKNOWN_SIZE:
             raise BadFile(f"is cut short: it has {int(sizes[2]):,} of its {int(sizes[1]):,} bytes of sound")
+        # An MP3 of a variable rate states its length; that of another may be an estimate.
+        if _OGG_CUT_SHORT.search(log) or ("mode   : variable" in log and len(channels) < 0.9 * frames):
+            raise BadFile("is cut short")
         if not len(channels) or not np.isfinite(channels).all():
             raise BadFile("has samples that are not numbers" if len(channels) else "has no samples")
         samples = channels.mean(axis=1)

@@ -340,9 +340,10 @@ class BinaryMaskEncoder(MaskEncoder):
                 tiles = self._tiles(probed, *self.size, Reading())
             except DataError:
                 return False
-            found = {value for tile in tiles for mask in tile if mask is not None for value in np.unique(mask).tolist()}
-            if len(found) > 1:
-                return len(found) <= 3 or max(found - {_VOID}) < _FEW_IDS
+            each = [np.unique(mask).tolist() for tile in tiles for mask in tile if mask is not None]
+            if len(found := set().union(*each)) > 1:
+                is_drawn = all(len(values) <= 2 and not values[0] for values in each)  # in a value of each file's own
+                return is_drawn or len(found) <= 3 or max(found - {_VOID}) < _FEW_IDS
         return all(mask is not None for tile in tiles for mask in tile)
 
     def fit(self, parts: Iterable[RawValues], slot: Slot) -> Self:
@@ -379,6 +380,6 @@ def _undecided(encoder: Encoder, found: str) -> DataError:
     message = f"a binary loss tells an object from its background, but the masks of {masks} have {found}"
     hint = (
         "save them as 0 and 1, with 255 for void in a mask of one channel; for more classes, use"
-        " sparse_categorical_crossentropy on `$target` channels"
+        " sparse_categorical_crossentropy on `$target` channels; for soft labels, give the image `range: [0, 1]`"
     )
     return DataError(error("mask-values", message, hint=hint))
