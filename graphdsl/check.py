@@ -15,6 +15,7 @@ from graphdsl.tables.machine import memory_limit
 if TYPE_CHECKING:
     from graphdsl.datasets.dataset import Dataset
     from graphdsl.datasets.lineage import Lineage
+    from graphdsl.features.preprocessor import Preprocessor
 
 
 _BYTES_PER_WEIGHT = 4
@@ -56,12 +57,16 @@ def buildable(checked: Checked, data: object = None) -> Checked:
     return checked
 
 
-def read_data(checked: Checked, data: Data | None = None, lineage: Lineage | None = None) -> Dataset:
+def read_data(
+    checked: Checked, data: Data | None = None, lineage: Lineage | None = None, fitted: Preprocessor | None = None
+) -> Dataset:
     """The spec's rows, read as its inputs and targets ask."""
     from graphdsl.datasets.dataset import read_dataset
 
     definition = checked.definition
-    return read_dataset(definition.data, data_slots(definition, checked.analysis), data, definition.train.seed, lineage)
+    return read_dataset(
+        definition.data, data_slots(definition, checked.analysis), data, definition.train.seed, lineage, fitted
+    )
 
 
 def _with_keras(checked: Checked, sizes: DataSizes | None) -> Checked:

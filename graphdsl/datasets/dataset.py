@@ -47,13 +47,23 @@ class Prepared:
 
 
 def read_dataset(
-    config: DataConfig, slots: Sequence[Slot], data: Data | None = None, seed: int = 0, lineage: Lineage | None = None
+    config: DataConfig,
+    slots: Sequence[Slot],
+    data: Data | None = None,
+    seed: int = 0,
+    lineage: Lineage | None = None,
+    fitted: Preprocessor | None = None,
 ) -> Dataset:
-    """`data` replaces the spec's source or its folder. `lineage` is that of the weights to start from."""
+    """`data` replaces the spec's source or its folder. `lineage` is that of the weights to start from.
+
+    With `fitted`, the features of a run of format 1, the rows are read as that run read them, and nothing is fitted.
+    """
     tally = Tally()
     chunks = read_chunks(config, _needs(slots), data, tally.refused)
     head, rest = (concatenate([*chunks]), None) if is_series(config, slots) else _head_of(config, chunks)
-    return Dataset(config, slots, seed if config.seed is None else config.seed, _Read(data, head, rest, tally), lineage)
+    return Dataset(
+        config, slots, seed if config.seed is None else config.seed, _Read(data, head, rest, tally), lineage, fitted
+    )
 
 
 def _needs(slots: Sequence[Slot]) -> list[Need]:
@@ -84,20 +94,28 @@ class Dataset:
     """Indices count the rows that are held, which leaves out those that `where` refuses or that have no target."""
 
     def __init__(
-        self, config: DataConfig, slots: Sequence[Slot], seed: int, read: _Read, lineage: Lineage | None = None
+        self,
+        config: DataConfig,
+        slots: Sequence[Slot],
+        seed: int,
+        read: _Read,
+        lineage: Lineage | None = None,
+        fitted: Preprocessor | None = None,
     ) -> None:
         self.config, self.slots, self.seed, self.lineage = config, slots, seed, lineage
-        self._read = read
+        self._read, self._is_fitted = read, fitted is not None
         self._layout = Layout(read.head.names, formulas.usual_formats(config, read.head))
         self._head, self._counts = read.head, read.tally.counts()
         self.step: Step | None = None  # of a series
         if is_series(config, slots):
-            timeline = timeline_of(replace(config, usual_formats=self._layout.date_formats), slots, read.head)
+            dated = replace(config, usual_formats=self._layout.date_formats)
+            timeline = timeline_of(dated, slots, read.head, Step("row") if fitted else None)
             self._head, self._counts, self.step = timeline.rows, (*self._counts, *timeline.counts), timeline.step
             self._layout = replace(self._layout, step=self.step.to_json())
         meant = [replace(slot, features=tuple(part.for_data(config) for part in slot.features)) for slot in slots]
-        planned, chunks = plan_encoders(meant, self._head), itertools.chain([self._head], read.rest or ())
-        raise_any(list(leaking_inputs(config, slots, planned, read.head.names)))
+        planned = fitted.encoders if fitted else plan_encoders(meant, self._head)
+        raise_any([] if fitted else list(leaking_inputs(config, slots, planned, read.head.names)))
+        chunks = itertools.chain([self._head], read.rest or ())
         self._store = read_store(config, planned, slots, chunks, Reading(cached=True))
         self._identity = Identity(self._store)
 
@@ -183,8 +201,12 @@ class Dataset:
                 )
         selection = self._select(store, split, tally)
         training = selection.rows["training"]
-        fitted = fit_encoders(
-            self.slots, store.encoders, lambda key: store.training_values(key, selection.having(key, training))
+        fitted = (
+            store.encoders
+            if self._is_fitted
+            else fit_encoders(
+                self.slots, store.encoders, lambda key: store.training_values(key, selection.having(key, training))
+            )
         )
         if self.lineage:
             fitted = self.lineage.resumed(self.slots, store.encoders, fitted)

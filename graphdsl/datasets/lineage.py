@@ -137,7 +137,7 @@ class Lineage:
 def _resumed_input(planned: Encoder, fitted: Encoder, saved: Encoder | None) -> Encoder:
     if isinstance(planned, PerStepEncoder) and isinstance(fitted, PerStepEncoder) and isinstance(saved, type(planned)):
         return replace(fitted, step=_resumed_input(planned.step, fitted.step, saved.step))
-    if not (learned := _learned(planned, fitted)):
+    if not (learned := _learned(planned, fitted)) or getattr(saved, "depth", "") is None:  # as in format 1
         return fitted
     hint = "name and read the inputs as the run's `spec.yaml` does; `derive` can give a column its old name"
     if saved is None or type(saved) is not type(planned):

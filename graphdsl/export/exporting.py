@@ -15,7 +15,7 @@ from graphdsl.check import check
 from graphdsl.codegen import python_source
 from graphdsl.compiler.model import answering_outputs
 from graphdsl.core.config import Formula
-from graphdsl.core.diagnostics import Diagnostic, GraphdslError, SpecError, error, listing, warning
+from graphdsl.core.diagnostics import Diagnostic, GraphdslError, SpecError, error, has_errors, listing, warning
 from graphdsl.core.graph import Yaml
 from graphdsl.core.process import quiet, running_keras
 from graphdsl.core.writing import replacing
@@ -121,5 +121,7 @@ def _warnings(serving: Serving, derive: Mapping[str, Formula]) -> Iterator[Diagn
 
 def fitted_source(spec: Path, preprocessor: Preprocessor) -> str:
     """A run's spec as plain Keras code, with the sizes that the features found, so that no data is read."""
-    checked = check(read_spec(spec), preprocessor.sizes()).raise_on_error()
+    checked = check(read_spec(spec), preprocessor.sizes())
+    if has_errors(checked.definition.diagnostics):  # a lint that came after the run does not stop its model
+        checked.raise_on_error()
     return python_source(checked.definition, checked.analysis.sizes)

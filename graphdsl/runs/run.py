@@ -18,13 +18,22 @@ from graphdsl.core.diagnostics import DataError, Diagnostic, Span, SpecError, er
 from graphdsl.core.graph import Yaml
 from graphdsl.core.writing import write_source
 from graphdsl.datasets.counts import total_counts
+from graphdsl.datasets.dataset import Dataset
 from graphdsl.datasets.lineage import Lineage
+from graphdsl.datasets.partitioning import Partition
 from graphdsl.features.kinds import plugin_features
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.language import read_spec
 from graphdsl.runs import folder
 from graphdsl.runs.record import Record, read_record
-from graphdsl.runs.run_files import open_checked, read_features, read_lineage, read_metrics, read_splits
+from graphdsl.runs.run_files import (
+    open_checked,
+    read_features,
+    read_lineage,
+    read_metrics,
+    read_splits,
+    saved_partition,
+)
 from graphdsl.runs.saved_spec import refuse_other_data
 from graphdsl.scoring.summary import Metrics, Scores
 from graphdsl.serving.pipeline import Evaluation, Pipeline
@@ -34,6 +43,8 @@ from graphdsl.serving.records import Labelled
 if TYPE_CHECKING:
     import keras
     import pandas as pd
+
+_NAME_ROWS = "name the rows to score"
 
 
 class Run:
@@ -201,14 +212,26 @@ class Run:
 
     def _test_rows(self) -> Labelled:
         """An interrupted run was never scored, so its data is read again."""
-        hint = "name the rows to score"
         if self.definition.data.test == 0:
-            raise DataError(error("no-data", f"`{self.path}` has no test rows", Span(str(self.path)), hint))
+            raise DataError(error("no-data", f"`{self.path}` has no test rows", Span(str(self.path)), _NAME_ROWS))
+        if self.record.format == 1:
+            dataset, split = as_first_read(self)
+            return Labelled(dataset.prepare(split).test, (), ())
         own = read_lineage(self._folder / folder.MODEL)
         earlier = Lineage(self.preprocessor, own.trained[:-1] if own and own.trained else ())
         dataset = read_data(check(self.definition), lineage=earlier)
-        refuse_other_data(self.path, self.record.fingerprint, dataset.fingerprint, hint)
+        refuse_other_data(self.path, self.record.fingerprint, dataset.fingerprint, _NAME_ROWS)
         return Labelled(dataset.prepare().test, (), ())
+
+
+def as_first_read(run: Run, data: Data | None = None) -> tuple[Dataset, Partition]:
+    """The rows of a run of format 1, read and split as they were then. Data that has changed is an error."""
+    dataset = read_data(check(run.definition), data, fitted=run.preprocessor)
+    split = saved_partition(run._folder / folder.SPLITS, dataset.rows)
+    if dataset.fingerprint_of(split) != run.record.fingerprint:
+        split = dataset.split  # with the rows that have no whole window, whose places are not saved
+    refuse_other_data(run.path, run.record.fingerprint, dataset.fingerprint_of(split), _NAME_ROWS)
+    return dataset, split
 
 
 def _warn(notes: Iterable[object]) -> None:

@@ -16,11 +16,13 @@ from graphdsl import catalog
 from graphdsl.core.diagnostics import Span, SpecError
 from graphdsl.core.graph import Graph
 from graphdsl.datasets.lineage import Lineage, TrainedRows
+from graphdsl.datasets.partitioning import Partition
 from graphdsl.features.kinds import ENCODERS
 from graphdsl.features.preprocessor import Preprocessor
 from graphdsl.runs import folder
 from graphdsl.runs.record import Record
 from graphdsl.scoring.summary import Metrics
+from graphdsl.tables.rows import Rows
 
 if TYPE_CHECKING:
     import keras
@@ -106,6 +108,18 @@ def read_splits(file: Path) -> dict[str, dict[str, np.ndarray]]:
             | ({"path": saved[f"{name}_paths"]} if f"{name}_paths" in saved else {})
             for name in folder.SPLIT_NAMES
         }
+
+
+def saved_partition(file: Path, rows: Rows) -> Partition:
+    """Those of `rows` that lie at each split's saved places."""
+    with folder.reading(file), np.load(file, allow_pickle=False) as saved:
+        train, validation, test = (indices_at(rows, saved[f"{name}_files"], saved[name]) for name in folder.SPLIT_NAMES)
+    return Partition(train, validation, test)
+
+
+def indices_at(rows: Rows, files: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    now = (rows.file_indices.astype(np.int64) << 40) + rows.positions.astype(np.int64)
+    return np.flatnonzero(np.isin(now, (files.astype(np.int64) << 40) + positions.astype(np.int64)))
 
 
 def read_features(file: Path) -> Preprocessor:

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
 
 from graphdsl.check import check, read_data
 from graphdsl.core.config import Data, DataConfig
 from graphdsl.core.diagnostics import GraphdslError, Span, SpecError, error
-from graphdsl.datasets.dataset import Dataset
 from graphdsl.datasets.lineage import Lineage, TrainedRows
-from graphdsl.datasets.partitioning import Partition
-from graphdsl.features.kinds.date import DateEncoder
 from graphdsl.runs import folder
-from graphdsl.runs.run import Run, read_run
-from graphdsl.runs.run_files import read_lineage
+from graphdsl.runs.run import Run, as_first_read, read_run
+from graphdsl.runs.run_files import indices_at, read_lineage
 
 
 @dataclass(frozen=True)
@@ -57,30 +52,12 @@ def _read_again(run: Run, data: Data | None) -> tuple[TrainedRows] | None:
     """Format 1 saved only the rows' places, so the data must still be there, unchanged but for rows at its end."""
     if run.record.first_weights:
         return None
-    with folder.reading(run.path / folder.SPLITS) as file, np.load(file, allow_pickle=False) as saved:
-        places = [_places(saved[f"{name}_files"], saved[name]) for name in folder.SPLIT_NAMES]
     for source in [None] if data is None else [None, data]:
         with contextlib.suppress(GraphdslError):
-            dataset = read_data(check(run.definition), source)
-            now = _places(dataset.rows.file_indices, dataset.rows.positions)
-            train, validation, test = (np.flatnonzero(np.isin(now, then)) for then in places)
-            split = Partition(train, validation, test)
-            # Rows without a whole window are in the fingerprint, but not among the saved places.
-            if dataset.fingerprint == run.record.fingerprint:
-                return (dataset.training_rows(dataset.split),)
-            if dataset.fingerprint_of(split) == run.record.fingerprint or _has_same_means(run, dataset, split):
-                return (dataset.training_rows(split),)
+            dataset, split = as_first_read(run, source)
+            then = dataset.rows.take(split.train)
+            with contextlib.suppress(GraphdslError):  # as it is read today, a series also has its absent steps
+                dataset = read_data(check(run.definition), source)
+            train = indices_at(dataset.rows, then.file_indices, then.positions)
+            return (dataset.training_rows(replace(split, train=train)),)
     return None
-
-
-def _has_same_means(run: Run, dataset: Dataset, split: Partition) -> bool:
-    """Dates are hashed otherwise now, but the mean of the training rows' dates is still as telling."""
-    then, now = (
-        [each.centre[-1] for each in fitted.input_encoders.values() if isinstance(each, DateEncoder)]
-        for fitted in (run.preprocessor, dataset.prepare(split).preprocessor)
-    )
-    return bool(then) and np.allclose(then, now, rtol=1e-12, atol=0)
-
-
-def _places(files: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    return (files.astype(np.int64) << 40) + positions.astype(np.int64)

@@ -3,7 +3,6 @@
 import json
 import shutil
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -166,16 +165,33 @@ def test_a_run_of_format_1_needs_its_data_unless_nothing_is_scored(here):
     assert not np.isin(169 - scored_rows(plan_for(flats_spec(), longer[::-1], old)), trained).any()
 
 
-def test_a_run_of_format_1_with_dates_is_known_by_their_mean(here):
-    frame = flats().assign(day=np.datetime64("2024-01-01") + np.random.default_rng(0).integers(999, size=120))
-    spec = flats_spec(inputs={"facts": {"read": {"date": "day"}}})
-    old = train(spec, frame)
-    old.model.save(old.path / "model.keras")
-    (old.path / "run.json").write_text(replace(old.record, format=1, fingerprint="").to_json())
-    scored = scored_rows(plan_for(spec, frame, old.path, **{"train.seed": 1}))
-    assert not np.isin(scored, rows_in(old, "train", frame).index).any()
-    with pytest.raises(graphdsl.SpecError, match="do not record which rows"):
-        plan_for(spec, frame[::-1], old.path)
+@pytest.fixture
+def series_run(here):
+    """An interrupted run of format 1, on a series with absent days, clock offsets, float pixels and binary masks."""
+    shutil.copytree(FORMAT_1.with_name("format-1-series"), here, dirs_exist_ok=True)
+    return graphdsl.open_run(here / "run")
+
+
+@pytest.mark.filterwarnings("ignore:.* rows? ")
+def test_a_run_of_format_1_reads_its_rows_as_it_did(series_run):
+    then = json.loads(Path("answers.json").read_text())
+    answers = series_run.predict("days.csv")[3:]
+    np.testing.assert_allclose(answers["next"], then["next"], atol=1e-4)
+    np.testing.assert_allclose(np.stack(answers["mask"]), then["mask"], atol=1)
+    assert series_run.evaluate()["next"] == pytest.approx(then["test"], rel=1e-4)
+    assert "def build_model" in series_run.export("model.py").read_text()
+    Path("days.csv").write_text(Path("days.csv").read_text().replace("2024-03-02T08", "2024-03-02T09"))
+    with pytest.raises(graphdsl.DataError, match="the data has changed"):
+        series_run.evaluate()
+
+
+def test_a_run_of_format_1_is_a_warm_start_however_its_rows_are_read_today(series_run):
+    Path("run/again.yaml").write_text(Path("run/spec.yaml").read_text().replace("class_weight: balanced", ""))
+    spec = graphdsl.load("run/again.yaml", {"data.test": 0.5, "data.validation": 0, "train.epochs": 1})
+    run = spec.train(weights="run", output="again", verbose=False)
+    scored = run.splits.query("split != 'train'")["row"]
+    assert len(scored)
+    assert scored.min() > series_run.splits.query("split == 'train'")["row"].max()
 
 
 def test_an_unfinished_run_of_format_1_is_not_resumed(here):
