@@ -33,6 +33,10 @@ class Checked:
             raise SpecError(*self.diagnostics)
         return self
 
+    def raise_on_spoilt_training(self) -> None:
+        if spoilt := [replace(found, severity="error") for found in self.diagnostics if found.spoils_training]:
+            raise SpecError(*spoilt)
+
 
 def check_statically(definition: Definition, sizes: DataSizes | None = None) -> Checked:
     """Check with the shape rules and lints alone. A step without a rule is left unknown."""

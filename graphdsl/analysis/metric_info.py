@@ -69,21 +69,17 @@ class MetricInfo:
 
     @property
     def is_of_classes(self) -> bool:
-        return self.family in ("accuracy", "counts", "curve") or self.labels is not None
+        return self.family in ("accuracy", "counts", "curve") or self.labels is not None or self.key in _ENTROPY
 
     @property
     def is_of_labels(self) -> bool:
         """Whether a `threshold` changes it."""
         return self.family in ("accuracy", "counts")
 
-    @property
-    def is_of_positive_class(self) -> bool:
-        """Whether, of two classes, it is of the positive one alone."""
-        return (
-            self.family in ("counts", "curve")
-            and "iou" not in self.key
-            and not {"class_id", "average", "top_k"} & self.args.keys()
-        )
+    def is_of_positive_class(self, units: int) -> bool:
+        """Whether, of two classes, it is of the positive one alone. One unit leaves nothing to pick or to average."""
+        picks = units > 1 and {"class_id", "average", "top_k"} & self.args.keys()
+        return self.family in ("counts", "curve") and "iou" not in self.key and not picks
 
     @property
     def higher_is_better(self) -> bool | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import importlib.util
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Severity = Literal["error", "warning"]
@@ -38,6 +38,7 @@ class Diagnostic:
         span: The file, line and column, where it has a place.
         hint: How to mend it.
         notes: Further facts, such as where the block that holds the fault is used.
+        spoils_training: Whether it is a warning that `train` and `tune` take for an error, unless given weights.
     """
 
     severity: Severity
@@ -46,6 +47,7 @@ class Diagnostic:
     span: Span | None = None
     hint: str | None = None
     notes: tuple[str, ...] = ()
+    spoils_training: bool = False
 
     def to_json(self) -> dict[str, Any]:
         """Return it as `--json` gives it."""
@@ -118,6 +120,11 @@ def error(code: str, message: str, place: Place = None, hint: str | None = None)
 
 def warning(code: str, message: str, place: Place = None, hint: str | None = None) -> Diagnostic:
     return _placed("warning", code, message, place, hint)
+
+
+def training_error(code: str, message: str, place: Place = None, hint: str | None = None) -> Diagnostic:
+    """For a model that Keras builds, and that can be imported, but that would learn something else than is meant."""
+    return replace(warning(code, message, place, hint), spoils_training=True)
 
 
 def _placed(severity: Severity, code: str, message: str, place: Place, hint: str | None) -> Diagnostic:

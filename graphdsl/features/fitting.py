@@ -152,6 +152,8 @@ def _target(slot: Slot, source: Encoder | FittedInput, inputs: Mapping[str, Fitt
     void = source.void_id if isinstance(source, Encoder) and source.void_id else loss.ignore_class
     target = make_target(slot.node, source, source.shape, slot.labels, loss.logits, void, loss.quantiles)
     target = replace(target, steps_of=steps_of if target.is_classes or source.is_masked else ())
+    if target.kind == "tags" and loss.labels == "sign":
+        target = replace(target, logits=True)  # margins, too, are answered as probabilities
     if loss.quantiles:
         target = replace(target, shape=(*source.shape[:-1], source.shape[-1] * len(loss.quantiles)))
     if target.is_classes:
@@ -181,8 +183,9 @@ def _target(slot: Slot, source: Encoder | FittedInput, inputs: Mapping[str, Fitt
 def _with_threshold(slot: Slot, target: Target) -> Target:
     """One that is fitted comes after training."""
     if slot.threshold and target.kind != "tags" and not (target.is_classes and len(target.names) == 2):
-        message = f"`threshold` is for two classes or for tags, but `{slot.node}` has {listing(target.names)}"
-        hint = "name the one to look for with `positive`, or leave `threshold` out"
+        has = listing(target.names) if target.is_classes else "no labels"
+        message = f"`threshold` is for two classes or for tags, but `{slot.node}` has {has}"
+        hint = "leave it out" + (", or name the one to look for with `positive`" if target.kind == "classes" else "")
         raise DataError(error("bad-threshold", message, slot.origin.at("threshold"), hint))
     is_fixed = slot.threshold and slot.threshold.rule == "fixed"
     return replace(target, thresholds=(slot.threshold.value,)) if slot.threshold and is_fixed else target

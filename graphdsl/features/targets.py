@@ -169,7 +169,7 @@ class Target:
 
     def has_units(self, loss: Loss) -> bool:
         """Whether this loss is scored between `pair`'s numbers, rather than as the model gives it."""
-        return False
+        return loss.is_distance
 
     def pair(self, values: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
         """The truth and the answer as numbers of one shape, in the units in which `predict` answers."""
@@ -309,9 +309,6 @@ class Picture(Target):
     @property
     def is_scaled(self) -> bool:
         return self.labels is None
-
-    def has_units(self, loss: Loss) -> bool:
-        return loss.is_distance
 
     def pair(self, values: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
         assert self.encoder is not None

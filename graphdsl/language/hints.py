@@ -24,8 +24,10 @@ _HABITS = {
         ("crossentropy", "cross_entropy", "CrossEntropyLoss"),
         "use `categorical_crossentropy` for several classes, or `binary_crossentropy` for two",
     )
-    | dict.fromkeys(("minimise", "min"), "did you mean `minimize`?"),
-    "metric": {"rmse": "write `RootMeanSquaredError`", "r2": "write `R2Score`", "f1": "write `F1Score`"},
+    | dict.fromkeys(("minimise", "min"), "did you mean `minimize`?")
+    | dict.fromkeys(("pinball", "quantile"), "write `loss: pinball`, and beside it `quantiles: [0.1, 0.5, 0.9]`"),
+    "metric": {"rmse": "write `RootMeanSquaredError`", "r2": "write `R2Score`", "f1": "write `F1Score`"}
+    | dict.fromkeys(("pinball", "coverage"), "leave it out: it is always scored under `loss: pinball`"),
     "callback": {"LearningRateScheduler": "give the optimizer a schedule, as in `learning_rate: {CosineDecay: ...}`"},
 }
 _OTHER_SPELLINGS = {

@@ -28,6 +28,7 @@ _TYPE_WORDS = {
     "object": "a mapping",
     "null": "null",
 }
+_OTHER_FORMS = {"`threshold`": "give one of: a probability such as `0.9`, `f1`, `{recall: 0.9}`, `{precision: 0.9}`"}
 
 Keys = Sequence[str | int]
 
@@ -114,14 +115,18 @@ def _explained(fault: ValidationError, node: Placed, key_span: Span) -> Iterator
         yield error("wrong-type", message, node.span, _type_hint(fault))
     elif rule == "enum":
         meant = f"{fault.instance}32" if f"{fault.instance}32" in bound else fault.instance  # `float`, `int`
-        yield error("bad-value", f"{title} cannot be {found}", node.span, choices_hint(meant, bound))
+        hint = near_match(meant, bound) or _OTHER_FORMS.get(title) or choices_hint(meant, bound)
+        yield error("bad-value", f"{title} cannot be {found}", node.span, hint)
     elif rule == "maxProperties":
         if not _strangers(fault):
-            yield error("bad-value", f"{title} takes one key", node.span, "give several as a list, one key in each")
+            hint = _OTHER_FORMS.get(title, "give several as a list, one key in each")
+            yield error("bad-value", f"{title} takes one key", node.span, hint)
     else:
         needs = {
             "minimum": f"must be at least {bound}, not {found}",
             "maximum": f"must be at most {bound}, not {found}",
+            "exclusiveMinimum": f"must be above {bound}, not {found}",
+            "exclusiveMaximum": f"must be below {bound}, not {found}",
             "minItems": f"needs at least {bound} {'item' if bound == 1 else 'items'}",
             "maxItems": f"takes at most {bound} items",
             "pattern": "must be a name of ASCII letters, digits and `_`",

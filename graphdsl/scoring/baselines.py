@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,14 +15,14 @@ import numpy as np
 from graphdsl.compiler.objects import output_loss
 from graphdsl.compiler.padding.masks import output_mask
 from graphdsl.core.graph import Output
+from graphdsl.core.slots import Slot
 from graphdsl.core.wording import figure
 from graphdsl.datasets.dataset import Prepared
 from graphdsl.datasets.split import Split
 from graphdsl.engine.libraries import keras, tf
-from graphdsl.features.base import Tensor
-from graphdsl.features.inputs import ParsedArrays
-from graphdsl.features.preprocessor import Preprocessor
-from graphdsl.features.targets import EPSILON, Classes, Target
+from graphdsl.features.base import Encoder, Tensor
+from graphdsl.features.inputs import FittedInput, ParsedArrays
+from graphdsl.features.targets import EPSILON, Batch, Classes, Target
 from graphdsl.scoring.class_weights import ClassWeights
 from graphdsl.scoring.evaluator import Baseline, Evaluator, has_fitted_threshold, with_threshold
 from graphdsl.scoring.pairs import Pairs, unreduced
@@ -49,9 +51,10 @@ def best_constants(evaluator: Evaluator, prepared: Prepared) -> tuple[dict[str, 
     baselines, words = {}, {}
     for output in evaluator.outputs:
         if target := prepared.preprocessor.targets.get(output.name):
-            constant = _best_constant(output, _training_pairs(output, target, evaluator, prepared.train))
+            pairs = _training_pairs(output, target, evaluator, prepared.train)
+            constant = _best_constant(output, pairs)
             baseline = _with_own_threshold(output, Baseline(target, lambda _, it=constant: it), prepared.validation)  # type: ignore[misc]
-            baselines[output.name], words[output.name] = baseline, _in_words(output, baseline.target, constant)
+            baselines[output.name], words[output.name] = baseline, _in_words(output, baseline.target, constant, pairs)
     return baselines, words
 
 
@@ -61,11 +64,15 @@ def _training_pairs(output: Output, target: Target, evaluator: Evaluator, traini
         training = training.take(weights > 0)
     most = _MOST_VALUES if output.traits.best_constant else _MOST_SEARCHED
     sample = training.take(slice(None, None, 1 + len(training) * math.prod(target.shape) // most))
-    batches = (training.preprocessor.batch(parsed, with_inputs=False) for parsed in sample.batches())
-    batch, mask = keras.tree.map_structure(lambda *parts: tf.concat(parts, 0), *batches), None
+    mask = None
     if output_mask(evaluator.model, output.name) is not None:
         mask = tf.concat([found[output.name].mask for _, _, found in evaluator.pairs(sample)], 0)
-    return Pairs(target, batch, tf.zeros((len(sample), *target.shape)), mask)
+    return Pairs(target, _targets_of(sample), tf.zeros((len(sample), *target.shape)), mask)
+
+
+def _targets_of(split: Split) -> Batch:
+    batches = (split.preprocessor.batch(parsed, with_inputs=False) for parsed in split.batches())
+    return keras.tree.map_structure(lambda *parts: tf.concat(parts, 0), *batches)
 
 
 def _best_constant(output: Output, pairs: Pairs) -> np.ndarray:
@@ -123,13 +130,12 @@ def _minimised(function: Callable[[Tensor], Tensor], start: np.ndarray, scale: f
     return best
 
 
-def _in_words(output: Output, target: Target, constant: np.ndarray) -> str:
+def _in_words(output: Output, target: Target, constant: np.ndarray, training: Pairs) -> str:
     if isinstance(target, Classes):
-        shares = np.asarray(target.labelled(0, tf.broadcast_to(constant, (1, *target.shape))).probabilities[0])
-        chosen = int(target.choose(shares[None])[0])
-        return f"`{target.names[chosen]}`" + (
-            ", the commonest class" if chosen == shares.argmax() else ", as the threshold asks"
-        )
+        chosen = int(target.labelled(0, tf.broadcast_to(constant, (1, *target.shape))).chosen[0])
+        counts = np.bincount(np.ravel(training.values).clip(0), np.ravel(training.weights), target.class_count)
+        other = f"as the {'threshold' if target.thresholds else 'loss'} asks"
+        return f"`{target.names[chosen]}`, {'the commonest class' if counts[chosen] == counts.max() else other}"
     what = _STATISTICS[output.traits.best_constant]
     return (
         f"{figure(float(np.ravel(target.decode(constant[None]))[0]))}, {what}" if math.prod(target.shape) == 1 else what
@@ -143,56 +149,69 @@ def _with_own_threshold(output: Output, baseline: Baseline, validation: Split) -
     def pairs() -> Iterator[Pairs]:
         for parsed in validation.batches():
             batch = validation.preprocessor.batch(parsed, with_inputs=False)
-            answers = np.broadcast_to(baseline.predict(parsed), (len(batch.y[output.name]), *baseline.target.shape))
-            yield Pairs(baseline.target, batch, tf.constant(answers, "float32"))
+            yield baseline.pairs(parsed, batch, (len(batch.y[output.name]), *baseline.target.shape))
 
     return replace(baseline, target=with_threshold(output, baseline.target, pairs()))
 
 
-def suits_estimators(target: Target) -> bool:
-    """Whether scikit-learn can learn it as a table's target: a class, or a modest number of tags or numbers."""
-    return target.kind == "classes" or (target.kind in ("tags", "numbers") and math.prod(target.shape) <= _MOST_FITS)
-
-
-def fitted_baselines(evaluator: Evaluator, prepared: Prepared, seed: int) -> dict[str, dict[str, Baseline]]:
+def fitted_baselines(
+    evaluator: Evaluator, prepared: Prepared, slots: Sequence[Slot], seed: int
+) -> dict[str, dict[str, Baseline]]:
     """`linear` and `boosting`, each by output, trained on the model's own training rows, inputs and weights."""
+    reached_by = {slot.node: slot.reached_by for slot in slots}
+    groups = defaultdict(list)  # an input that does not reach an output may hold its target
+    for output in evaluator.outputs:
+        target = prepared.preprocessor.targets.get(output.name)
+        if target and _suits_estimators(target) and output_mask(evaluator.model, output.name) is None:
+            groups[reached_by[output.name]].append(output)
+    fitted: dict[str, dict[str, Baseline]] = {"linear": {}, "boosting": {}}
+    for nodes, outputs in groups.items():
+        for name, output, baseline in _fit_on(nodes, outputs, prepared.train, seed):
+            fitted[name][output.name] = _with_own_threshold(output, baseline, prepared.validation)
+    return fitted
+
+
+def _suits_estimators(target: Target) -> bool:
+    """Whether scikit-learn can learn it as a table's target: a class, or a modest number of tags or numbers."""
+    is_modest = target.kind in ("tags", "numbers") and math.prod(target.shape) <= _MOST_FITS
+    return isinstance(target.source, Encoder) and (target.kind == "classes" or is_modest)
+
+
+def _fit_on(
+    nodes: Container[str], outputs: Sequence[Output], training: Split, seed: int
+) -> Iterator[tuple[str, Output, Baseline]]:
+    """Both baselines of each of these outputs, from the inputs in `nodes`."""
     from scipy.sparse import vstack
     from sklearn.decomposition import TruncatedSVD
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-    preprocessor, training = prepared.preprocessor, prepared.train
-    first = _as_table(preprocessor, next(training.take(slice(100)).batches()))
+    preprocessor = training.preprocessor
+    as_table = partial(_as_table, [feed for node, feed in preprocessor.inputs.items() if node in nodes])
+    first = as_table(next(training.take(slice(100)).batches()))
     training = training.take(slice(None, None, 1 + len(training) * first.nnz // first.shape[0] // _MOST_INPUT_VALUES))
-    table = vstack([_as_table(preprocessor, parsed) for parsed in training.batches()]).tocsr()
-    batches = (preprocessor.batch(parsed, with_inputs=False) for parsed in training.batches())
-    batch = keras.tree.map_structure(lambda *parts: tf.concat(parts, 0), *batches)
+    table, batch = vstack([*map(as_table, training.batches())]).tocsr(), _targets_of(training)
     dense = FunctionTransformer(lambda rows: rows.toarray())
     if table.shape[1] > _MOST_BOOSTED_COLUMNS:
         views = {"linear": FunctionTransformer(), "boosting": TruncatedSVD(_COMPONENTS, random_state=seed)}
     else:
         views = {"linear": make_pipeline(dense, StandardScaler()), "boosting": dense}
-    fitted: dict[str, dict[str, Baseline]] = {name: {} for name in views}
     for name, view in views.items():
         inputs = view.fit_transform(table)
-        for output in evaluator.outputs:
-            target = preprocessor.targets.get(output.name)
-            if target and suits_estimators(target) and output_mask(evaluator.model, output.name) is None:
-                predict = _fit(
-                    name, output, Pairs(target, batch, tf.zeros((len(training), *target.shape))), inputs, seed
-                )
-                baseline = Baseline(target, lambda it, f=predict, v=view: f(v.transform(_as_table(preprocessor, it))))  # type: ignore[misc]
-                fitted[name][output.name] = _with_own_threshold(output, baseline, prepared.validation)
-    return fitted
+        for output in outputs:
+            target = preprocessor.targets[output.name]
+            predict = _fit(name, output, Pairs(target, batch, tf.zeros((len(training), *target.shape))), inputs, seed)
+            yield name, output, Baseline(target, lambda it, f=predict, v=view: f(v.transform(as_table(it))))  # type: ignore[misc]
 
 
-def _as_table(preprocessor: Preprocessor, parsed: ParsedArrays) -> csr_matrix:
-    """The model's inputs side by side. Ids, of labels or of words, become a column each."""
+def _as_table(inputs: Sequence[FittedInput], parsed: ParsedArrays) -> csr_matrix:
+    """The inputs side by side. Ids, of labels or of words, become a column each."""
     from scipy.sparse import csr_matrix, hstack
 
     blocks = []
-    for node, tensor in preprocessor.encode_inputs(parsed).items():
-        values, count = np.reshape(tensor, (len(tensor), -1)), preprocessor.inputs[node].id_count
+    for feed in inputs:
+        tensor = feed.encode(parsed)
+        values, count = np.reshape(tensor, (len(tensor), -1)), feed.id_count
         if values.dtype.kind in "iu" and count:
             rows, places = np.nonzero((values > 0) & (values < count))
             blocks.append(
@@ -209,7 +228,7 @@ def _fit(name: str, output: Output, pairs: Pairs, inputs: np.ndarray, seed: int)
     assert target is not None
     are_classes = target.kind != "numbers" or target.labels is not None
     truth = np.asarray(pairs.labelled.truth if are_classes else target.for_loss(pairs.values))
-    truth = truth.reshape(len(truth), -1)
+    truth = truth.reshape(len(pairs.output), -1)
     weights = np.asarray(pairs.weights, float).reshape(len(truth), -1)
     weights = weights[:, :1] if are_classes else np.repeat(weights, truth.size // weights.size, axis=1)
     if output.class_weight:
@@ -245,16 +264,19 @@ def _fit_column(
     from sklearn import dummy, ensemble, exceptions, linear_model
 
     quantile = 0.5 if output.traits.best_constant == "median" else quantile
+    # Poisson's loss has no value for an answer below 0.
+    are_counts = (output.traits.domain, output.traits.best_constant) == ("non_negative", "mean") and truth @ weights > 0
     estimator: BaseEstimator
     if classes and len(np.unique(truth[weights > 0])) < 2:
         estimator = dummy.DummyClassifier()
     elif name == "linear":
-        estimator = linear_model.LogisticRegression(max_iter=500) if classes else linear_model.Ridge()
+        regressor = linear_model.PoissonRegressor() if are_counts else linear_model.Ridge()
+        estimator = linear_model.LogisticRegression(max_iter=500) if classes else regressor
     elif classes:  # its early stopping holds out rows of each class, which a class of one row cannot spare
         can_stop = len(truth) > 10_000 and np.unique(truth[weights > 0], return_counts=True)[1].min() > 1
         estimator = ensemble.HistGradientBoostingClassifier(early_stopping=bool(can_stop), random_state=seed)
     else:
-        loss = "squared_error" if quantile is None else "quantile"
+        loss = "poisson" if are_counts else "squared_error" if quantile is None else "quantile"
         estimator = ensemble.HistGradientBoostingRegressor(loss=loss, quantile=quantile, random_state=seed)
     inputs, truth, weights = inputs[weights > 0], truth[weights > 0], weights[weights > 0]
     with warnings.catch_warnings(action="ignore", category=exceptions.ConvergenceWarning):

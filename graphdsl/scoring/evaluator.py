@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -40,18 +40,21 @@ class Baseline:
     target: Target  # with a threshold of its own
     predict: Callable[[ParsedArrays], np.ndarray]
 
-    def pairs(self, parsed: ParsedArrays, batch: Batch, model: Pairs) -> Pairs:
-        output = np.broadcast_to(self.predict(parsed), model.output.shape).astype("float32")
-        return Pairs(self.target, batch, tf.constant(output), model.mask)
+    def pairs(self, parsed: ParsedArrays, batch: Batch, shape: Sequence[int], mask: Tensor | None = None) -> Pairs:
+        target, output = self.target, self.predict(parsed).astype("float32")
+        pairs = Pairs(target, batch, tf.broadcast_to(output, shape), mask)
+        if target.logits and target.labels != "sign":
+            # A sigmoid rounds an array's last few values differently, which would rank the rows of a constant.
+            linked = tf.broadcast_to(target.probabilities(output), shape)
+            pairs.labelled = Pairs(replace(target, logits=False), batch, linked, mask).labelled
+        return pairs
 
 
 @dataclass(frozen=True)
 class Scored:
     scores: Scores
     baselines: dict[str, Scores]  # by name
-    answers: dict[str, Answers] = field(
-        repr=False
-    )  # for as many of the first rows as fit in modest memory, then their overflow
+    answers: dict[str, Answers] = field(repr=False)  # of the first rows that fit in modest memory, then their overflow
 
 
 def output_metrics(output: Output, target: Target | None, model: keras.Model, unseen: int = 0) -> dict[str, Metric]:
@@ -101,7 +104,8 @@ class Evaluator:
                     meters[node].add(found[node])
                 for (name, node), meter in rivals.items():
                     if node in found:
-                        meter.add(baselines[name][node].pairs(parsed, batch, found[node]))
+                        shape, mask = found[node].output.shape, found[node].mask
+                        meter.add(baselines[name][node].pairs(parsed, batch, shape, mask))
             for node in kept.keys() & found if room > 0 else ():
                 pairs = found[node]
                 decoded = np.asarray(targets[node].decode(pairs.output))

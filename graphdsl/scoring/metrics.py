@@ -67,18 +67,16 @@ def make_metric(info: MetricInfo, target: Target, place: Origin, pooled: bool, u
     """`pooled` says that the steps of a sequence are not columns of their own. `unseen` counts the classes that
     these rows have and training had not."""
     if info.family == "accuracy":
-        metric = _accuracy(info, target)
-    elif "topk" in info.key and info.family == "keras":
-        metric = _top_k(info.args.get("k", 5))
-    elif info.family == "counts" and "top_k" not in info.args:
-        metric = _of_counts(info, target, _classes(info, target, place), unseen)
-    elif info.family == "curve":
-        metric = _of_curve(info, _classes(info, target, place))
-    elif info.family == "moments" and ("correlation" not in info.key or target.width == 1):
-        metric = _of_moments(info, pooled)
-    else:
-        return _of_keras(info, target)
-    return metric
+        return _accuracy(info, target)
+    if "topk" in info.key and info.family == "keras":
+        return _top_k(info.args.get("k", 5))
+    if info.family == "counts" and "top_k" not in info.args:
+        return _of_counts(info, target, _classes(info, target, place), unseen)
+    if info.family == "curve":
+        return _of_curve(info, _classes(info, target, place))
+    if info.family == "moments" and ("correlation" not in info.key or target.width == (len(target.quantiles) or 1)):
+        return _of_moments(info, pooled)
+    return _of_keras(info, target)
 
 
 def _says_yes(info: MetricInfo, pairs: Pairs) -> list[Tensor]:
@@ -91,7 +89,9 @@ def _says_yes(info: MetricInfo, pairs: Pairs) -> list[Tensor]:
     # One that cannot be a probability is meant for the logits or the margins.
     limits = [it if 0 < it < 1 else target.probabilities(tf.constant([[it]]))[0, 0] for it in own]
     marks = [tf.cast(probabilities > limit, "float32") for limit in limits]
-    return [tf.stack([1 - it[:, 1], it[:, 1]], axis=1) for it in marks] if target.positive else marks
+    if target.positive and ("class_id" not in info.args or target.width == 1):  # the other class is whatever is left
+        return [tf.stack([1 - it[:, 1], it[:, 1]], axis=1) for it in marks]
+    return marks
 
 
 def marks_of(labels: Tensor, target: Target) -> Tensor:
@@ -133,15 +133,14 @@ def _top_k(k: int) -> Metric:
 
 def _classes(info: MetricInfo, target: Target, place: Origin) -> list[int]:
     """Those that a metric is of: the positive one of two, or else all, unless its arguments say otherwise."""
-    every, has_one_unit = list(range(target.class_count)), target.width == 1
+    every = list(range(target.class_count))
     if "iou" in info.key:
         every = every if target.is_exclusive else [0, 1]
         chosen = [it for it in info.args.get("target_class_ids", every) if it != info.args.get("ignore_class")]
-    elif "class_id" in info.args and not has_one_unit:
-        chosen = [info.args["class_id"]]
+    elif target.is_exclusive and len(every) == 2 and info.is_of_positive_class(target.width):
+        chosen = [1]
     else:
-        is_of_one = target.is_exclusive and len(every) == 2 and (has_one_unit or "average" not in info.args)
-        chosen = [1] if is_of_one else every
+        chosen = [info.args["class_id"]] if "class_id" in info.args else every
     if not set(chosen) <= set(every):
         message = f"`{info.name}` asks for class {max(chosen)}, and the classes of `{target.node}` go up to {every[-1]}"
         raise SpecError(error("metric-mismatch", message, place, "classes count from 0"))
@@ -234,7 +233,12 @@ def _along_curve(info: MetricInfo, positives: Tensor, negatives: Tensor) -> tupl
         wanted, _, limited = info.key.rpartition("at")
         best = tf.reduce_max(rates[wanted] * tf.cast(rates[limited] >= info.args[limited] - 1e-9, "float64"), axis=1)
         return best, has_both if "specificity" in info.key else has_positives
-    if info.args.get("curve", "ROC").upper() == "PR":  # the average precision
+    curve = info.args.get("curve", "ROC").upper()
+    if curve == "PRGAIN":  # each is rescaled so that always saying yes gains nothing
+        precision, recall = (1 - share(true * it, false * right) for it in (wrong, true - right))
+        recall = tf.nn.relu(recall) * tf.sign(right)
+        return tf.reduce_sum((recall - tf.pad(recall[:, :-1], [[0, 0], [1, 0]])) * precision, axis=1), has_both
+    if curve == "PR":  # the average precision
         return tf.reduce_sum(share(positives, true) * rates["precision"], axis=1), has_positives
     return tf.reduce_sum(share(negatives * (right - positives / 2), true * false), axis=1), has_both
 
@@ -276,7 +280,7 @@ def _of_keras(info: MetricInfo, target: Target) -> Metric:
     """Keras' own arithmetic, or a plugin's, on the right labels and weights."""
     key = {"logcosherror": "logcosh"}.get(info.key, info.key)
     if key in ("crossentropy", "ce"):
-        key = "binarycrossentropy" if target.width == 1 else "categoricalcrossentropy"
+        key = "categoricalcrossentropy" if target.is_exclusive and target.width > 1 else "binarycrossentropy"
     if info.family != "plugin" and describe_loss(key, {}) != Loss():
         name = next(name for name in catalog.names("loss") if name_key(name) == key)
         settings = {it: value for it, value in info.args.items() if it in ("label_smoothing", "ignore_class")}

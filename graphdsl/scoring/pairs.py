@@ -103,11 +103,17 @@ class Pairs:
         else:
             truth = self.target.for_loss(self.values, loss.labels)
             answer = self.target.probabilities(self.output) if loss.takes == "probabilities" else self.output
+            # A cross-entropy goes back to the logits behind a sigmoid or a softmax, and takes them for its own kind.
+            if in_units or (loss.labels == "binary" and self.target.width == 2 and self.target.kind != "tags"):
+                answer = tf.identity(answer)
         if loss.is_overlap:  # one ratio, from which a position can be left out only beforehand
             counted = tf.cast(self.weights > 0, "float32")[..., None]
             truth, answer = truth * counted, answer * counted
         truth = tf.cast(truth, "float32")
         losses = function(truth[..., None], answer[..., None]) if apart else function(truth, answer)
+        if not losses.shape.is_compatible_with(self.output.shape[: len(losses.shape)]):  # under an `axis` of its own
+            is_by_row = losses.shape[:1] == self.output.shape[:1]
+            losses = tf.reduce_mean(losses, list(range(is_by_row, len(losses.shape))))
         if self.target.kind == "classes" and loss.is_logarithmic and len(losses.shape) == self._rank:
             # The model gives a class that training never saw no probability at all.
             losses = tf.where(tf.reshape(self.values, tf.shape(losses)) < 0, -math.log(EPSILON), losses)

@@ -138,7 +138,7 @@ def _lines(output: Output, target: Target | None, columns: Mapping[str, Scores])
     for name in next(iter(scores.values())):
         info, values = metrics.get(name), {column: some[name] for column, some in scores.items() if name in some}
         label = f"loss ({loss})" if name == "loss" else name
-        if info and target and target.positive is not None and info.is_of_positive_class:
+        if info and target and target.positive is not None and info.is_of_positive_class(target.width):
             label += f" (class `{target.positive}`)"
         yield ScoreLine(output.name, label, values)
         is_squared = name_key(info.name if info else loss if name == "loss" else "") in ("mse", "meansquarederror")
@@ -169,6 +169,7 @@ def score_notes(metrics: Metrics, lines: Sequence[ScoreLine]) -> Iterator[str]:
     if "linear" in metrics.get("baselines", {}) and (
         left := metrics[metrics["scored_on"]].keys() - metrics["baselines"]["linear"].keys()
     ):
-        yield f"{', '.join(sorted(left))}: these baselines learn only a class, or up to 100 tags or numbers"
+        learnable = "a class, or up to 100 tags or numbers that are not an input"
+        yield f"{', '.join(sorted(left))}: these baselines learn only {learnable}"
     if any(math.isnan(value) for line in lines for value in line.values.values()):
         yield "undefined: these rows give the score nothing to divide by, such as no positive row or no positive answer"

@@ -141,6 +141,8 @@ def make_plan(
         start = open_warm_start(weights, data)
         start.refuse_unknown_rows(definition.data, folds)
         weights, lineage = start.file, start.lineage
+    else:
+        checked.raise_on_spoilt_training()
     dataset = read_data(checked, data, lineage) if dataset is None else dataset
     checked, prepared = prepare(definition, dataset)
     record = Record(

@@ -149,7 +149,7 @@ class Session:
         constants, metrics["guesses"] = best_constants(evaluator, plan.prepared)
         forecasts, split = naive_forecasts(plan.dataset.step, plan.prepared.train), getattr(plan.prepared, name)
         rivals = naive_baselines(forecasts, plan.prepared.train)
-        rivals |= fitted_baselines(evaluator, plan.prepared, plan.record.seed) if baselines else {}
+        rivals |= fitted_baselines(evaluator, plan.prepared, plan.dataset.slots, plan.record.seed) if baselines else {}
         scored = evaluator.score(split.numbered(), {"guessing": constants} | rivals, keep_answers=True)
         metrics["scored_on"], metrics[name], metrics["guessing"] = name, scored.scores, scored.baselines["guessing"]
         if positive := {node: it.positive for node, it in targets.items() if it.positive is not None}:

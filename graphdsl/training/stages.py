@@ -156,10 +156,12 @@ class TrainingJob:
     @cached_property
     def undefined(self) -> set[str]:
         """The logged scores of a positive class that no validation row has."""
+        targets = self.prepared.preprocessor.targets
         return {
             f"val_{name}"
             for name, (output, info) in logged_scores(self._graph).items()
-            if info and info.is_of_positive_class and not info.key.endswith("tives") and self._lacks_positives(output)
+            if info and not info.key.endswith("tives") and self._lacks_positives(output)
+            if info.is_of_positive_class(targets[output.name].width)
         }
 
     def _lacks_positives(self, output: Output) -> bool:

@@ -311,3 +311,14 @@ outputs:
   y:
     from: photo
     apply: [Rescaling: 0.004, applications.MobileNetV3Small: {include_top: false, include_preprocessing: false}]
+---
+# metrics that this output cannot have
+inputs: {x: {shape: [4]}}
+outputs:
+  range: {from: x, apply: {Dense: 2}, loss: pinball, quantiles: [0.1, 0.9], metrics: [accuracy]}
+  flag: {from: x, apply: {Dense: {units: 1, activation: sigmoid}}, loss: bce, metrics: [mean, Recall: {top_k: 2}]}
+---
+# a softmax over numbers that it cannot reach is an error, not only a doubt
+inputs: {x: {shape: [4]}}
+outputs:
+  y: {from: x, apply: {Dense: {units: 2, activation: softmax}}, target: {number: {columns: [a, b], scale: standard}}, loss: mse}

@@ -19,6 +19,15 @@ MISTAKES = {
     "no is not false": with_steps("{Dense: {units: 1, use_bias: no}}"),
     "no space after colon": with_steps("{Dense: {units:1}}"),
     "misspelt section": "input: {x: {shape: [4]}}\noutputs: {y: {from: x}}",
+    "thresholds and quantiles": """
+        inputs: {x: {shape: [4]}}
+        outputs:
+          a: {from: x, loss: bce, threshold: 90}
+          b: {from: x, loss: bce, threshold: recall}
+          c: {from: x, loss: bce, threshold: {recall: 0.9, precision: 0.5}}
+          d: {from: x, loss: pinball, quantiles: [0, 0.5], metrics: [coverage]}
+          e: {from: x, loss: {pinball: {quantiles: [0.5]}}}
+        """,
     "many independent mistakes": """
         data: {table: a.csv, test: -1, spilt: random}
         inputs:

@@ -7,7 +7,7 @@ from graphdsl import catalog
 from graphdsl.analysis.data_needs import ID_LIMITS
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.wiring import REARRANGEMENTS, Wiring
-from graphdsl.core.diagnostics import Diagnostic, error, warning
+from graphdsl.core.diagnostics import Diagnostic, error, training_error, warning
 from graphdsl.core.graph import Call, Input, Late, Obj, Value, find, unwrapped
 from graphdsl.core.tensors import is_number
 
@@ -126,9 +126,8 @@ def _misread_tokens(tokens: Tokens, op: Obj, call: Call) -> Diagnostic | None:
         return warning("too-many-ids", message, call.origin, f"write `{ID_LIMITS[op.name]}: $vocabulary`")
     if op.name.startswith(_WEIGHTED_SUMS):
         message = f"{op.name} takes the token ids of `{tokens.source}` for amounts"
-        return warning(
-            "ids-as-numbers", message, call.origin, "put `Embedding: {input_dim: $vocabulary, ...}` before it"
-        )
+        hint = "put `Embedding: {input_dim: $vocabulary, ...}` before it"
+        return training_error("ids-as-numbers", message, call.origin, hint)
     return None
 
 

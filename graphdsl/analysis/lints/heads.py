@@ -7,7 +7,7 @@ from graphdsl.analysis.lints.activations import BOUNDS, Ending
 from graphdsl.analysis.metric_info import MetricInfo, metrics_of
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.sizes import answer_of
-from graphdsl.core.diagnostics import Diagnostic, Origin, error, warning
+from graphdsl.core.diagnostics import Diagnostic, Origin, error, training_error, warning
 from graphdsl.core.graph import UNKNOWN, Dim, Obj, Output, Shape, Unknown
 from graphdsl.core.losses import PINBALL, Loss
 from graphdsl.core.tensors import is_integer
@@ -110,7 +110,7 @@ def _activation(head: Head) -> Diagnostic | None:
     if head.traits.class_axis == -1 and head.traits.takes == "probabilities" and "sigmoid" in head.activation:
         message = f"{head.loss} expects probabilities that sum to 1, but {head.name} {head.ending}"
         hint = "use softmax for one class in each row, or binary_crossentropy for labels that can occur together"
-        return warning("loss-activation", message, head.at("loss"), hint)
+        return training_error("loss-activation", message, head.at("loss"), hint)
     if head.traits.labels == "sign" and BOUNDS[head.activation][0] == 0:
         message = f"{head.loss} expects scores on both sides of 0, but {head.name} {head.ending}"
         return error("loss-activation", message, head.at("loss"), "leave the activation out, or use tanh")
@@ -142,6 +142,12 @@ def metric_faults(head: Head) -> Iterator[Diagnostic]:
 
 def _wrong(head: Head, metric: MetricInfo) -> tuple[str, str] | None:
     """Why the metric cannot be worked out, and a hint."""
+    if metric.family == "keras" and metric.key in ("mean", "sum"):
+        return "takes one value, where a metric compares an answer with its target", "use one such as `mae`"
+    if head.traits.quantiles and metric.is_of_classes:
+        return f"counts right labels, but {head.name} predicts quantiles", "use `mae`"
+    if is_integer(top := metric.args.get("top_k")) and is_integer(head.width) and top > head.width:
+        return f"takes the {top} likeliest classes, but {head.name} has only {head.width}", "leave `top_k` out"
     if metric.labels not in ("index", "one_hot") or metric.family == "counts":
         return None
     if head.width == 1:

@@ -6,7 +6,7 @@ from graphdsl import catalog
 from graphdsl.analysis.lints.activations import Ending, activation_of
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.wiring import Wiring
-from graphdsl.core.diagnostics import Diagnostic, error, warning
+from graphdsl.core.diagnostics import Diagnostic, error, training_error, warning
 from graphdsl.core.graph import BROKEN, UNKNOWN, Call, Obj, Output, Ref, Shape, Unknown, unwrapped
 from graphdsl.core.losses import MINIMIZE
 from graphdsl.core.slots import has_target
@@ -41,9 +41,9 @@ def idle_settings(output: Output) -> Iterator[Diagnostic]:
     # The other settings all serve the target, so the first is enough to tell.
     if key := next((key for key, value in given.items() if value), None):
         message = f"the `{key}` of `{output.name}` is not used: {reason}"
-        yield warning(
-            "unused-setting", message, output.origin.at(key), f"give it a loss such as mse, or remove `{key}`"
-        )
+        # `predict` would answer for the target with layers that never learnt it.
+        fault = training_error if key == "target" else warning
+        yield fault("unused-setting", message, output.origin.at(key), f"give it a loss such as mse, or remove `{key}`")
 
 
 def layer_faults(wiring: Wiring, analysis: Analysis, endings: Mapping[int, Ending]) -> Iterator[Diagnostic]:
@@ -53,19 +53,19 @@ def layer_faults(wiring: Wiring, analysis: Analysis, endings: Mapping[int, Endin
         dtype = (analysis.tensor(refs[0]).dtype if refs else None) or "float32"
         if op.name == "Normalization" and op.args.get("mean") is None:
             message = "nothing adapts this Normalization, so unless --weights fills it, it leaves its input as it is"
-            hint = "let the feature scale it, as `number` does with `scale: standard`; or give `mean` and `variance`"
-            yield warning("never-adapted", message, call.origin, hint)
+            hint = "give `mean` and `variance`, or use BatchNormalization; a `number` feature scales its own values"
+            yield training_error("never-adapted", message, call.origin, hint)
         elif op.name in _VOCABULARIES and op.args.get(_VOCABULARIES[op.name]) is None:
             message = f"nothing adapts this {op.name}, so it has no `{_VOCABULARIES[op.name]}` to work with"
             hint = f"give `{_VOCABULARIES[op.name]}`, or read the input with a `category` or `text` feature instead"
-            yield warning("never-adapted", message, call.origin, hint)
+            yield training_error("never-adapted", message, call.origin, hint)
         elif _softmax_width(op, analysis.shape(Ref(call.id))) == 1:
             message = "a softmax over one unit is always 1, so nothing before it can be learnt"
             hint = "use sigmoid for one probability, or a unit for each class"
             yield error("softmax-of-one", message, call.origin, hint)
         elif (again := _squashes_again(op, [endings.get(ref.call) for ref in refs])) is not None:
             message = f"this {again} is applied to what has been through one already, and so flattens its probabilities"
-            yield warning("activation-twice", message, call.origin, f"remove one {again}")
+            yield training_error("activation-twice", message, call.origin, f"remove one {again}")
         elif op.name in _MERGES and len(refs) == 1 and refs[0].call not in broken:
             yield _merge_of_one(call, wiring, analysis)
         elif (op.name.startswith(_FLOATS_ONLY) and "float" not in dtype) or (op.name, dtype) == ("Embedding", "string"):

@@ -27,7 +27,7 @@ def target_faults(head: Head, wiring: Wiring, analysis: Analysis) -> Iterator[Di
         held = next((node.read for node in wiring.graph.inputs if node.name == target.copied_input), ())
     spreads = [spread for feature in held if (spread := feature.spread(head.traits.labels))]
     scale_faults = (fault for spread in spreads if (fault := _scale(head, spread) or _reach(head, spread)))
-    if fault := _kind(head) or _shape(head, analysis) or next(scale_faults, None):
+    if fault := _kind(head) or _shape(head, analysis) or next(scale_faults, None) or _doubtful_kind(head):
         yield fault
 
 
@@ -43,7 +43,8 @@ def _class_settings(head: Head) -> Iterator[Diagnostic]:
         key = "class_weight" if output.class_weight else "sample_weight"
         message = f"{head.loss} is one ratio over many values, which `{key}` cannot weigh one by one"
         yield error("class-weight", message, head.at(key), "use binary_crossentropy, or leave the weights out")
-    if output.threshold and not (has_labels or (labels in ("index", "one_hot") and is_plain)):
+    may_be_mask = labels in ("index", "one_hot") or (labels and answer_of(output) == "picture")
+    if output.threshold and not (has_labels or (may_be_mask and is_plain)):
         message = f"`threshold` turns a probability into a label, but the target of {head.name} has no labels"
         yield error("bad-threshold", message, head.at("threshold"), "read the target as a `category` or as `tags`")
 
@@ -56,6 +57,11 @@ def _kind(head: Head) -> Diagnostic | None:
     if head.traits.quantiles and answer not in ("numbers", None):
         message = f"`pinball` learns quantiles of numbers, but the target of {head.name} is not a number"
         return error("loss-target", message, head.at("target"), "read it as a `number`, a `window` or an `array`")
+    return None
+
+
+def _doubtful_kind(head: Head) -> Diagnostic | None:
+    answer = answer_of(head.output)
     if answer == "classes" and head.traits.is_distance:
         message = f"{head.loss} measures a distance between numbers, but the target of {head.name} is a category"
         hint = "use categorical_crossentropy or binary_crossentropy; or read the target as a `number`"
