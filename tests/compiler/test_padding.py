@@ -133,6 +133,26 @@ def test_each_ending_passes_over_the_padding(ending):
     assert_as_unpadded(["{Conv1D: {filters: 4, kernel_size: 1, bias_initializer: ones}}", ending])
 
 
+@pytest.mark.parametrize("groups", [1, 2, -1])
+def test_a_normalisation_across_the_steps_takes_in_the_real_ones(groups, tmp_path):
+    steps = [
+        "{Dense: {units: 4, kernel_initializer: {RandomNormal: {stddev: 30}}}}",
+        f"{{GroupNormalization: {groups}}}",
+    ]
+    model = assert_as_unpadded(steps)
+    model.save(tmp_path / "model.keras")
+    imported = build_model(read_spec(import_model(tmp_path / "model.keras").document).graph).model
+    copy_weights(imported, model)
+    np.testing.assert_allclose(answer(imported, IDS, 5), answer(model, IDS, 2), atol=2e-5)
+
+
+def test_layer_normalisation_across_the_steps_takes_in_the_real_ones():
+    model = build_model(definition(["{LayerNormalization: {axis: [1, 2]}}"], shape=[9]).graph).model
+    real = model.get_weights()[0][IDS[0, :4]]
+    expected = keras.layers.LayerNormalization([1, 2])(real[None])
+    np.testing.assert_allclose(answer(model, IDS[:, :4], 5), expected, atol=2e-5)
+
+
 def random_chain(seed):
     rng = random.Random(seed)
     return [*rng.sample(SEQUENCE_STEPS, 3), rng.choice(ENDINGS)]

@@ -187,6 +187,34 @@ def _deviation(step: Step) -> Ref:
     )
 
 
+def _normalisation(step: Step) -> list[Ref]:
+    """Centre the real steps, and shrink them until the layer's `epsilon` makes up for the variance that zeros lack."""
+    graph, x, rank = step.graph, step.x, step.graph.rank(step.x)
+    is_grouped = step.name == "GroupNormalization"
+    axes = set(range(1, rank)) if is_grouped else step.axes
+    is_unusual = step.first_axis > 1 or step.axes != {rank} if is_grouped else step.args.get("rms_scaling")
+    if is_unusual or not step.works_across(axes):
+        return _any_step(step)
+
+    def mean(values: Ref) -> Ref:
+        means = graph.op("mean", x=values, axis=tuple(sorted(axes)), keepdims=True)
+        if not (is_grouped and step.layer):
+            return means
+        width = graph.tensors[x].shape[-1]
+        size = width // step.layer.groups
+        groups = graph.op("mean", x=graph.op("reshape", x=means, newshape=(-1, size)), axis=1, keepdims=True)
+        means = graph.op("repeat", x=groups, repeats=size, axis=1)
+        return graph.op("reshape", x=means, newshape=(-1, *[1] * (rank - 1), width))
+
+    share = graph.op("maximum", x1=mean(graph.fill(graph.like(graph.op("ones_like", x=x), x), step.masks)), x2=1e-7)
+    centre = graph.op("divide", x1=mean(graph.fill(x, step.masks)), x2=share)
+    centred = graph.fill(graph.like(graph.op("subtract", x1=x, x2=centre), x), step.masks)
+    variance = mean(graph.op("square", x=centred))
+    lacking = graph.op("subtract", x1=graph.op("divide", x1=variance, x2=share), x2=variance)
+    factor = graph.op("rsqrt", x=graph.op("add", x1=graph.op("divide", x1=lacking, x2=step.args["epsilon"]), x2=1))
+    return step.giving(step.call(step.with_x(graph.like(graph.op("multiply", x1=centred, x2=factor), x))), step.masks)
+
+
 def _reduction(step: Step) -> list[Ref]:
     """Also softmax, which weighs the steps against each other."""
     name, largest = step.name.removeprefix("ops.").lower(), step.graph.largest(step.x)
@@ -335,6 +363,7 @@ _RULES: dict[str, Callable[[Step], list[Ref]]] = {
     r"(Separable|Depthwise|)Conv\dD|(Max|Average)Pooling\dD": _sliding_window,
     r"Conv1DTranspose|(UpSampling|ZeroPadding|Cropping)1D": _resized,
     r"Softmax|Activation|ops\.(mean|std|var|a?max|a?min|argmax|argmin|prod|all|logsumexp|(log_)?softmax)": _reduction,
+    r"(Group|Layer)Normalization": _normalisation,
     r"Concatenate|ops\.concatenate": _concatenated,
     r"ops\.get_item": _indexed,
     r"ops\.flip": _flipped,
