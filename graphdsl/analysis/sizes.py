@@ -64,7 +64,8 @@ def _read_shape(node: Input) -> Shape | Unknown:
     if not known or len(known) < len(shapes):
         return UNKNOWN
     _check_room(node, known)
-    return joined(known)
+    is_one_id = node.read[0].is_masked and _read_dtype(node) == "int32" and joined(known)[-1] == 1
+    return joined(known)[: -1 if is_one_id else None]  # an id for each step, as an Embedding takes them
 
 
 def _check_room(node: Input, shapes: list[Shape]) -> None:

@@ -124,12 +124,12 @@ def _feed(slot: Slot, encoders: tuple[Encoder, ...]) -> FittedInput:
     if 0 in given:
         message = f"the training rows hold nothing for `{slot.node}`: every cell is empty, or rarer than `min_count`"
         raise DataError(replace(error("empty-feature", message), notes=notes))
-    shape = _filled_in(slot.shape, given)
+    is_ids = all(encoder.id_count is not None for encoder in encoders)
+    shape = _filled_in(slot.shape, given[:-1] if is_ids and encoders[0].is_masked and given[1:] == (1,) else given)
     if shape is None:
         message = f"`{slot.node}` is declared as {shape_text(slot.shape or ())}, but the data gives {shape_text(given)}"
         hint = f"write `shape: {list(given)}`, or leave `shape` out"
         raise DataError(replace(error("shape-mismatch", message, hint=hint), notes=notes))
-    is_ids = all(encoder.id_count is not None for encoder in encoders)
     feed = FittedInput(slot.node, encoders, shape, slot.dtype or ("int32" if is_ids else "float32"))
     if any(encoder.is_masked for encoder in encoders):
         is_free = slot.size(0) is None and all(encoder.takes_any_length for encoder in encoders)
@@ -147,6 +147,13 @@ def _feed(slot: Slot, encoders: tuple[Encoder, ...]) -> FittedInput:
 def _target(slot: Slot, source: Encoder | FittedInput, inputs: Mapping[str, FittedInput]) -> Target:
     loss, has_steps = slot.loss, (source.encoders[0] if isinstance(source, FittedInput) else source).has_steps
     steps_of = tuple(node for node in slot.steps_of if has_steps and node in inputs)
+    if not has_steps and any(
+        0 in inputs[node].free and inputs[node].is_masked for node in inputs.keys() & slot.steps_of
+    ):
+        message = f"output `{slot.node}` has a value for each step, but its target is the same size in every row"
+        raise DataError(
+            error("shape-mismatch", message, hint="end the steps with a global pool, or without `return_sequences`")
+        )
     if steps_of:
         source = source.with_length(inputs[steps_of[0]].shape[0])
     void = source.void_id if isinstance(source, Encoder) and source.void_id else loss.ignore_class

@@ -455,9 +455,11 @@ class Sequence(Classes):
 
     @property
     def probability_columns(self) -> list[str]:
-        if len(self.names) > _MOST_STEP_CLASSES:
-            return [f"{self.node}.probability"]
-        return super().probability_columns
+        return super().probability_columns if self._has_few_classes else [f"{self.node}.probability"]
+
+    @property
+    def _has_few_classes(self) -> bool:
+        return len(self.names) <= _MOST_STEP_CLASSES and self.names[0] != ""
 
     def values(self, parsed: ParsedArrays) -> Tensor:
         return super().values(parsed) - self.reserved_ids  # a text's padding becomes `NO_STEP`, and an unknown word -1
@@ -487,7 +489,7 @@ class Sequence(Classes):
         return keras_ops().not_equal(values, 0) if self.names[0] == "" else None
 
     def columns(self, answer: np.ndarray) -> dict[str, np.ndarray]:
-        chances = answer.max(axis=-1)[None] if len(self.names) > _MOST_STEP_CLASSES else np.moveaxis(answer, -1, 0)
+        chances = np.moveaxis(answer, -1, 0) if self._has_few_classes else answer.max(axis=-1)[None]
         labels = self.answer_labels[self.choose(answer)]
         return {self.node: labels} | dict(zip(self.probability_columns, chances, strict=False))
 

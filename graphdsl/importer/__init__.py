@@ -85,7 +85,11 @@ def _require_same_size(definition: Definition, model: keras.Model, place: Span |
 
 def _padding_warnings(definition: Definition, model: keras.Model, place: Span | None) -> Iterator[Diagnostic]:
     operations = [operation for part in all_layers(model) for operation in getattr(part, "operations", ())]
-    if any(map(is_added, operations)) or not has_masks(definition.graph):
+    was_wired, is_masked = any(map(is_added, operations)), has_masks(definition.graph)
+    if was_wired and not is_masked:
+        message = "the model masks its input's padding, but the spec has no `read` to say so, and would not"
+        yield warning("padding-masked", message, place, "read that input as a `sequence`, or begin with `Masking`")
+    if was_wired or not is_masked:
         return
     traced = trace(definition.graph)
     if mended := mended_steps(wire_masks(definition.graph, DataSizes(), traced.layers, traced.tensors)):

@@ -173,7 +173,9 @@ def fitted_baselines(
 
 def _suits_estimators(target: Target) -> bool:
     """Whether scikit-learn can learn it as a table's target: a class, or a modest number of tags or numbers."""
-    is_modest = target.kind in ("tags", "numbers") and math.prod(target.shape) <= _MOST_FITS
+    is_modest = (
+        target.kind in ("tags", "numbers") and math.prod(target.shape) <= _MOST_FITS and not target.source.is_masked
+    )
     return isinstance(target.source, Encoder) and (target.kind == "classes" or is_modest)
 
 

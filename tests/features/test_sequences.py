@@ -78,6 +78,11 @@ def test_dates_order_the_steps_and_new_rows_use_the_table_beside_them(folder):
     assert counts(parse(spec, prepared, new / "rows.csv")[0]) == {("no steps", "steps.csv"): 1}
 
 
+def test_a_new_row_may_hold_its_steps_in_place_of_a_file(folder):
+    spec = spec_of({"sequence": RAW | {"path": "{id}.csv"}})
+    assert new_inputs(spec, prepare(spec, folder / "rows.csv"), [{"x": PADDED[0]}, {"x": [[7, 8]]}]).tolist() == PADDED
+
+
 def test_a_length_keeps_the_last_steps(folder):
     spec = spec_of({"sequence": RAW | {"length": 2}})
     (parsed,) = parse(spec, prepared := prepare(spec, folder / "rows.csv"), folder / "rows.csv")
@@ -120,6 +125,7 @@ def test_padding_changes_no_answer_and_a_step_of_zeros_does(read, tmp_path):
     assert plain({"x": np.array([walk + [[0, 0]] * 50], "float32")})["y"].numpy().item() == pytest.approx(
         alone, abs=1e-6
     )
+    assert "padding-masked" in cli("import", run.path / "model.keras", "-o", tmp_path / "again.yaml").output
     given = np.array([[*walk, [np.nan] * 2], [*walk, [0, 0]]], "float32")
     exported = runtimes.answers(run.export(tmp_path / "model.onnx"), {"x": given})["y"]
     np.testing.assert_allclose(exported, beside[[0, 2]], atol=1e-5)
@@ -166,6 +172,20 @@ def test_a_long_table_gives_a_label_and_a_number_for_each_step(tmp_path, length)
     assert scores["kind"]["accuracy"] == pytest.approx(metrics.accuracy_score(steps["kind"], answers["kind"].sum()))
     assert scores["b"]["loss"] == pytest.approx(metrics.mean_absolute_error(steps["b"], answers["b"].sum()), rel=1e-5)
     run.export(tmp_path / "model.onnx")
+
+
+def test_events_go_straight_to_an_embedding():
+    steps = [{"Embedding": {"input_dim": "$vocabulary", "output_dim": 2}}, {"GRU": 2}, {"Dense": 1}]
+    output = {"from": "x", "apply": steps, "loss": "mse"}
+    spec = spec_of({"sequence": {"read": {"category": {"columns": "e", "as": "index"}}}}, output)
+    assert inputs(prepare(spec, {"e": ["b a b", "['a']"], "y": [1, 2]}).train).tolist() == [[2, 1, 2], [1, -1, -1]]
+
+
+def test_one_number_for_each_row_is_no_target_for_each_step():
+    output = {"from": "x", "apply": {"Dense": 1}, "loss": "mse"}
+    assert "a value for each step" in fault(spec_of({"sequence": "x"}, output), walks()).message
+    with pytest.raises(graphdsl.SpecError, match="an axis more than its target"):
+        graphdsl.load(spec_of({"sequence": ["a", "b"]}, output | {"target": {"number": "y"}}))
 
 
 def test_an_autoencoder_is_not_scored_on_padding(tmp_path):

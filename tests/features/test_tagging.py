@@ -140,6 +140,18 @@ def test_a_head_over_the_inputs_words_shares_their_ids(head):
     assert preprocessor.targets["y"].names == preprocessor.inputs["x"].encoders[0].vocabulary == ("a", "c", "b")
 
 
+def test_a_masked_model_with_a_tied_head_learns_the_next_word(tmp_path):
+    spec = tagger(["words", {"Dense": 8}, {"words": None, "call": {"reverse": True}}], {"test": 0.2})
+    spec["shared"] = {"words": {"ReversibleEmbedding": EMBEDDING["Embedding"] | {"mask_zero": True}}}
+    spec["outputs"]["y"] |= {"loss": {"SparseCategoricalCrossentropy": {"from_logits": True}}, "metrics": ["accuracy"]}
+    texts = [[f"w{at % 7}" for at in range(start, start + size)] for start in range(7) for size in range(2, 12)]
+    rows = {"words": [text[:-1] for text in texts], "labels": [text[1:] for text in texts]}
+    spec["train"] = {"epochs": 20, "optimizer": {"Adam": 0.05}}
+    run = graphdsl.load(spec).train(rows, output=tmp_path / "run", verbose=False)
+    assert run.metrics["test"]["y"]["accuracy"] == 1
+    assert run.predict({"words": "w5 w6"})["y"][0] == ["w6", "w0"]
+
+
 def test_texts_that_are_joined_before_one_embedding_share_their_ids():
     spec = {
         "data": UNSPLIT,

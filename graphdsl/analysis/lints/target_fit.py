@@ -81,7 +81,7 @@ def _shape(head: Head, analysis: Analysis) -> Diagnostic | None:
     if head.shape is UNKNOWN:
         return None
     given = head.shape[:-1] if head.traits.labels == "index" else head.shape
-    if fits(wanted, given):
+    if fits(wanted, given) and not (given[:1] == (None,) and len(given) > len(wanted) and wanted[0] == 1):
         return None
     shapes = f"{head.name} gives {shape_text(head.shape)}, but its target is {shape_text(wanted)}"
     hint = "`$target` is the target's width, as in `Dense: $target`" if len(wanted) == 1 else "end in the same shape"

@@ -147,6 +147,8 @@ class Rewriter(MaskOps):
 
     def _note_keras_mask(self, step: Step, ref: Ref) -> None:
         """Masks begin at an Embedding with `mask_zero`, at Masking, and at a plugin's `compute_mask`."""
+        if step.name == "ReversibleEmbedding" and step.args.get("reverse"):  # a tied head reads vectors, not ids
+            return
         given, carried = list(find(step.arguments, Ref)), mask_of(self.original[ref])
         is_implicit = step.is_unchanged and (not any(map(step.masks_of, given)) or self.implicit.issuperset(given))
         is_source = step.name == "Masking" or (is_implicit and catalog.plugin("layer", step.name))

@@ -129,6 +129,10 @@ class SequenceEncoder(PerStepEncoder):
     def _padding(self) -> float:
         return np.nan if "float" in self.parsed_dtype else PADDING
 
+    def for_content(self, column: str) -> Self | None:
+        """A cell may hold the numbers as steps by columns."""
+        return replace(self, columns=(column,), path=None, table=None) if self.templates and self.scaling else None
+
     def cell_bytes(self, rows: Rows) -> int:
         return 20_000
 
@@ -157,6 +161,8 @@ class SequenceEncoder(PerStepEncoder):
         elif not self.templates and len(table.columns) != len(self.step.columns):
             message = f"its steps have {len(table.columns)} values each, where {len(self.step.columns)} are needed"
             raise DataError(table.fault("uneven-arrays", message, 0, self.columns[0]))
+        elif not self.templates:
+            table = replace(table, columns=dict(zip(self.step.columns, table.columns.values(), strict=True)))
         if self.step.on_gap("input") != "fill" or (self.answer == "sequence" and len(table)):
             for column, is_missing in self.step.gaps(table).items():
                 if is_missing.any():
