@@ -73,7 +73,8 @@ class ColumnStore:
         self.outputs = {slot.node: slot.sample_weight for slot in slots if slot.role == "target"}
         self.targets = [key for node in self.outputs if (key := key_of(node, 0)) in encoders]
         self.keeps_all = keep_all
-        self._fills_absent = not carried_needs(slots)
+        # Under `where`, an absent moment may be one that it refuses, for which `predict` has no answer.
+        self._fills_absent = not (carried_needs(slots) or config.where)
         self.tally = Tally()
         self._stores = {key: ValueStore() for key in encoders}
         self._reading = reading

@@ -103,7 +103,8 @@ class Times:
             format = format or next(iter(parse_each_way(np.array([cell], object))))
             format = format if format != ISO else "%Y%m%d" if cell.isdigit() else "%Y-%m" + "-%d" * (len(cell) > 7)
         if not re.search("%[HI]", format) and (":" in cell or (self.clock % DAY).any()):
-            format += " %H:%M:%S" + ".%f" * bool((self.clock % 10**6).any()) + "%z" * self.has_zone
+            zone = "%z" if self.has_zone else "Z" * cell.endswith("Z")
+            format += " T"[cell[10:11] == "T"] + "%H:%M:%S" + ".%f" * bool((self.clock % 10**6).any()) + zone
         texts = pd.DatetimeIndex(self.clock.view("datetime64[us]")).strftime(format.replace("%z", "{}"))
         minutes = ((self.clock - self.exact) // _UNITS["min"]).tolist()
         zones = (f"{'-' if it < 0 else '+'}{abs(it) // 60:02}:{abs(it) % 60:02}" for it in minutes)

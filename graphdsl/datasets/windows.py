@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 _LONGEST_SEASON, _MOST_SEARCHED = 400, 20_000
+_DIP = 0.8  # a season's error, as a share of the mean error of the lags up to it
 
 
 class Windows:
@@ -55,8 +56,8 @@ class Windows:
             if 2 * np.isfinite(apart).sum() <= len(rows):
                 break
             errors.append(np.nanmean(apart))
-        dips = np.where(np.array(errors) < 0.75 * np.maximum.accumulate(errors), errors, np.inf)
+        dips = np.where(errors < _DIP * np.cumsum(errors) / np.arange(1, len(errors) + 1), errors, np.inf)
         if not np.isfinite(dips).any():
             return 1
         is_lowest_nearby = dips <= np.append(dips[1:], np.inf)
-        return int(np.argmax(is_lowest_nearby & (dips <= 1.1 * dips.min()))) + 1
+        return int(np.argmax(is_lowest_nearby & (dips <= 1.25 * dips.min()))) + 1

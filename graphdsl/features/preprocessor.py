@@ -124,7 +124,10 @@ class Preprocessor:
                 raise SpecError(error("bad-run", message, hint="upgrade graphdsl"))
             inputs = {node: _feed_from_json(node, **saved) for node, saved in state["inputs"].items()}
             targets = {node: _target_from_json(node, inputs, **saved) for node, saved in state["targets"].items()}
-            return cls(inputs, targets, Layout(**{**state["layout"], "header": tuple(state["layout"]["header"])}))
+            layout = state["layout"] | {"header": tuple(state["layout"]["header"])}
+            if "time_format" in layout:  # format 1 saved only the time column's, and not that column's name
+                layout["date_formats"] = {"": layout.pop("time_format")}
+            return cls(inputs, targets, Layout(**layout))
         except (AttributeError, KeyError, TypeError, ValueError) as fault:
             raise SpecError(error("bad-run", f"the run's saved features are damaged: {fault!r}")) from None
 

@@ -67,7 +67,8 @@ class RecordReader:
     def __init__(self, definition: Definition, preprocessor: Preprocessor) -> None:
         layout = preprocessor.layout
         self._preprocessor, self._slots = preprocessor, declared_slots(definition.graph)
-        self._scoring = replace(for_evaluating(definition.data, layout.header), usual_formats=layout.date_formats)
+        formats = {column or str(definition.data.time): format for column, format in layout.date_formats.items()}
+        self._scoring = replace(for_evaluating(definition.data, layout.header), usual_formats=formats)
         self._predicting = replace(self._scoring, where=None)
         self._answer_needs = _needs(preprocessor.target_encoders.values()) + weight_needs(self._slots)
         self._series = (

@@ -9,17 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from graphdsl.core.config import DataConfig, Table
+from graphdsl.core.config import DataConfig, Formula, Table
 from graphdsl.core.diagnostics import DataError, Origin, Span, error
 from graphdsl.core.graph import Yaml
 from graphdsl.datasets.time_steps import DAY, Step, Times
 from graphdsl.datasets.timeline import SERIES, Timeline, timeline_of
 from graphdsl.datasets.windows import Windows
 from graphdsl.features.profile import ColumnProfile
-from graphdsl.starter.plan import Plan
+from graphdsl.starter.plan import Plan, relu_layer
 from graphdsl.starter.spec_text import Node, node_name, written_spec
 from graphdsl.starter.tables import bare_plan, read_as_numbers
 from graphdsl.tables import formulas
+from graphdsl.tables.cells import numbers
 from graphdsl.tables.names import Names, Need
 from graphdsl.tables.reading import read_chunks
 from graphdsl.tables.rows import concatenate
@@ -45,30 +46,20 @@ def forecast_spec(path: Path, location: str, target_name: str | None, asked: For
     if target.name in (time, group, *(column.name for column in known)):
         message = f"`{target.name}` is to be forecast, so it cannot also be the time, the group or known in advance"
         raise DataError(error("leaking-column", message, place))
-    known = [column for column in known if column.name != time]
+    known = [column for column in known if column.name not in (time, group)]
     read_as_numbers(plan, [column for column in known if column.is_numeric], target)
     if unused := [it for it in names.all if it not in (target.name, time, group, *(each.name for each in known))]:
         plan.left_out["as they are not --known in advance"] = unused
-    config = DataConfig(
-        path.parent,
-        Origin(place),
-        Table(path.name, place, header=None if isinstance(plan.data["table"], str) else False),
-        time=time,
-        group=group,
-    )
-    timeline = _timeline(config, [target.name, *(column.name for column in known)])
-    values, times = ColumnProfile(timeline.rows, target.name).numbers, Times.of(config, timeline.rows)
-    if not isinstance(values, np.ndarray):
-        raise DataError(values)
-    windows, step = Windows(np.asarray(timeline.rows.column(SERIES))), timeline.step
     plan.data["split"] = {"time": time} | ({"group": group} if group else {})
+    config, timeline = _timeline(path, plan, [target.name, *(column.name for column in known)])
+    values, times = numbers(timeline.rows, target.name), Times.of(config, timeline.rows)
+    windows, step = Windows(np.asarray(timeline.rows.column(SERIES))), timeline.step
     plan.remarks["split"] = f"the step is {step}"
     training = _hold_out(plan, times.exact, asked.horizon)
     season = step.season or windows.season(np.where(training, values, np.nan))
     usual = np.median(np.bincount(windows.series[training])[windows.series[training]])
-    length = min(
-        max(_SEASONS_BACK * season, 2 * asked.horizon, _FEWEST_STEPS), _MOST_STEPS, int(usual - asked.horizon) // 2
-    )
+    wanted = max(_SEASONS_BACK * season, 2 * asked.horizon, _FEWEST_STEPS)
+    length = min(wanted, _MOST_STEPS, int(usual - asked.horizon) // 2)
     if length < 1:
         message = f"a series has about {usual:,.0f} steps to train on, too few to forecast {asked.horizon:,} ahead"
         raise DataError(error("too-few-rows", message, place, "lower --horizon"))
@@ -79,15 +70,20 @@ def forecast_spec(path: Path, location: str, target_name: str | None, asked: For
     return plan, written_spec(plan, nodes, _training(int(training.sum())))
 
 
-def _timeline(config: DataConfig, columns: Sequence[str]) -> Timeline:
+def _timeline(path: Path, plan: Plan, columns: Sequence[str]) -> tuple[DataConfig, Timeline]:
+    """Read every row of these columns as the spec will."""
+    place = Span(str(path))
+    table = Table(path.name, place, header=None if isinstance(plan.data["table"], str) else False)
+    derive = {name: Formula(text, place) for name, text in plan.data.get("derive", {}).items()}
+    config = DataConfig(path.parent, Origin(place), table, derive=derive, **plan.data["split"])
     rows = concatenate(list(read_chunks(config, map(Need, columns))))
+    config = replace(config, usual_formats=formulas.usual_formats(config, rows))
     try:
-        return timeline_of(replace(config, usual_formats=formulas.usual_formats(config, rows)), (), rows)
+        return config, timeline_of(config, (), rows)
     except DataError as fault:
         hint = "remove the wrong row; or, for several series, name the column that tells them apart with --group"
-        raise DataError(
-            *(replace(it, hint=hint) if it.code == "repeated-times" else it for it in fault.diagnostics)
-        ) from None
+        found = (replace(it, hint=hint) if it.code == "repeated-times" else it for it in fault.diagnostics)
+        raise DataError(*found) from None
 
 
 def _hold_out(plan: Plan, times: np.ndarray, horizon: int) -> np.ndarray:
@@ -118,51 +114,34 @@ def _model(
     """Each window is scaled by its own level and spread, so that one model serves series of any size or trend."""
     target, typical = plan.target, np.nanmedian(np.abs(np.diff(values))) or np.nanstd(values) or 1
     least = f"{10.0 ** math.floor(math.log10(typical if np.isfinite(typical) else 1) - 2):g}"
-    inputs = {"past": Node({"read": {"window": {"columns": target, "scale": "none", "length": length}}})}
-    mean, centred = "mean({}, axis=1, keepdims=true)", "past - level"
+
+    def past(column: str) -> dict[str, Yaml]:
+        return {"read": {"window": {"columns": column, "scale": "none", "length": length}}}
+
+    inputs = {"past": Node(past(target))}
+    mean, scaled = "mean({}, axis=1, keepdims=true)", "(past - level) / spread"
     if has_gaps and "`" not in target:
-        flag = f"{target} is present"
-        plan.data.setdefault("derive", {})[flag] = f"`{target}` != null"
-        inputs["present"] = Node(
-            {"read": {"window": {"columns": flag, "scale": "none", "length": length}}}, "0 at a gap"
-        )
+        plan.data.setdefault("derive", {})[flag := f"{target} is present"] = f"`{target}` != null"
+        inputs["present"], scaled = Node(past(flag), "0 at a gap"), f"present * {scaled}"
         mean = "sum(present * {}, axis=1, keepdims=true) / maximum(sum(present, axis=1, keepdims=true), 1)"
-        centred = "present * (past - level)"
     if known:
         inputs["context"] = Node({"read": {"window": {"length": length, "read": known}}})
     if known or calendar:
         window = {"ahead": 1, "length": horizon, "read": known + calendar}
         inputs["coming"] = Node({"read": {"window": window}}, "what is known in advance")
-    history = ["scaled", *(name for name in ("present", "context") if name in inputs)]
-    encoder = [*["Concatenate"] * (len(history) > 1), "Flatten", _relu(128), {"Dropout": 0.2}, _relu(8 * horizon)]
-    decoder = [
-        *["Concatenate"] * ("coming" in inputs),
-        _relu(64),
-        _relu(32),
-        {"Dense": {"units": 1, "kernel_initializer": "zeros"}},
-    ]
+
+    def joined(first: str, others: Sequence[str], *steps: Yaml) -> dict[str, Yaml]:
+        more = [name for name in others if name in inputs]
+        return {"from": [first, *more] if more else first, "apply": [*["Concatenate"] * bool(more), *steps]}
+
+    encoder = "Flatten", relu_layer(128), {"Dropout": 0.2}, relu_layer(8 * horizon), {"Reshape": [horizon, 8]}
     layers = {
         "level": Node({"compute": mean.format("past")}),
         "spread": Node({"compute": f"{mean.format('abs(past - level)')} + {least}"}),
-        "scaled": Node(
-            {"compute": f"{centred if '(' in centred else f'({centred})'} / spread"},
-            "so that series of any size look alike",
-        ),
-        "linear": Node(
-            {
-                "from": "scaled",
-                "apply": [
-                    "Flatten",
-                    {"Dense": {"units": horizon, "kernel_initializer": "zeros"}},
-                    {"Reshape": [horizon, 1]},
-                ],
-            }
-        ),
-        "outlook": Node(
-            {"from": history if history[1:] else "scaled", "apply": [*encoder, {"Reshape": [horizon, 8]}]},
-            "a vector for each step ahead",
-        ),
-        "adjustment": Node({"from": ["outlook", "coming"] if "coming" in inputs else "outlook", "apply": decoder}),
+        "scaled": Node({"compute": scaled}, "so that series of any size look alike"),
+        "linear": Node(joined("scaled", [], "Flatten", _from_zero(horizon), {"Reshape": [horizon, 1]})),
+        "outlook": Node(joined("scaled", ["present", "context"], *encoder), "a vector for each step ahead"),
+        "adjustment": Node(joined("outlook", ["coming"], relu_layer(64), relu_layer(32), _from_zero(1))),
     }
     output = {
         "compute": "level + spread * (linear + adjustment)",
@@ -175,8 +154,9 @@ def _model(
     return {"inputs": inputs, "layers": layers, "outputs": {node_name(target, {*inputs, *layers}): Node(output)}}
 
 
-def _relu(units: int) -> Yaml:
-    return {"Dense": {"units": units, "activation": "relu"}}
+def _from_zero(units: int) -> Yaml:
+    """So that training starts from the level itself."""
+    return {"Dense": {"units": units, "kernel_initializer": "zeros"}}
 
 
 def _training(rows: int) -> dict[str, Yaml]:

@@ -48,11 +48,11 @@ class Plan:
 def head_steps(plan: Plan) -> list[Yaml]:
     """A few rows do best with one layer and dropout; many can fill a second layer."""
     deep = bool(plan.flat) and plan.rows >= _MANY_ROWS
-    hidden = [_dense(128), _dense(64)] if deep else [_dense(128), {"Dropout": 0.2}]
+    hidden = [relu_layer(128), relu_layer(64)] if deep else [relu_layer(128), {"Dropout": 0.2}]
     return [*hidden, {"Dense": 1 if plan.task == "number" else {"units": "$target", "activation": "softmax"}}]
 
 
-def _dense(units: int) -> dict[str, Yaml]:
+def relu_layer(units: int) -> dict[str, Yaml]:
     return {"Dense": {"units": units, "activation": "relu"}}
 
 

@@ -19,6 +19,8 @@ DAYS = pd.date_range("2021-01-01", periods=90)
 SERIES = {
     "hours": (HOURS.strftime("%Y-%m-%d %H:%M"), "1h"),
     "typed": (HOURS, "1h"),
+    "utc": (HOURS.strftime("%Y-%m-%dT%H:%M:%SZ"), "1h"),
+    "am and pm": (HOURS.strftime("%m/%d/%Y %I:%M %p"), "1h"),
     "day first": (DAYS.strftime("%d/%m/%Y"), "1d"),
     "named months": (MONTHS.strftime("%b %Y"), "1mo"),
     "digits": (DAYS.strftime("%Y%m%d").astype(int), "1d"),
@@ -114,7 +116,7 @@ def test_predict_builds_the_windows_that_training_did(where):
     assert parsed.answerable.tolist() == ((table.kind == "W") & (table.v >= 4)).tolist()
     answered = {tuple(row) for row in np.nan_to_num(parsed.arrays["x.0"][..., 0], nan=-1)}
     trained = {tuple(row) for row in np.nan_to_num(prepared.train.arrays()["x.0"][..., 0], nan=-1)}
-    assert trained - answered == {(31, 32, -1)}  # the refused day itself
+    assert (32, -1, 34) in trained <= answered
 
 
 def test_copies_of_a_row_get_the_same_answer():

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from graphdsl.datasets.windows import Windows
 from tests.features.samples import counts, fault, inputs, parse, prepare, regressor, spec_of, targets
 
 
@@ -80,3 +81,10 @@ def test_a_window_reads_each_step_as_its_features_read_a_row():
     rows = inputs(prepare(spec_of(read, None, data), table).train)
     windows = inputs(prepare(spec_of({"window": {"read": read, "length": 4}}, None, data), table).train)
     np.testing.assert_allclose(windows, np.stack([rows[at : at + 4] for at in range(27)]), atol=1e-6)
+
+
+@pytest.mark.parametrize(("season", "drift", "found"), [(7, 0, 7), (12, 0.02, 12), (48, 0, 48), (1, 0, 1), (1, 1, 1)])
+def test_a_season_is_found_in_the_values(season, drift, found):
+    steps = np.arange(600)
+    values = np.sin(2 * np.pi * steps / season) + drift * steps + np.random.default_rng(0).normal(0, 0.05, 600)
+    assert Windows(np.zeros(600)).season(values) == found

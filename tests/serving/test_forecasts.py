@@ -160,6 +160,7 @@ def test_a_run_without_a_step_counts_rows_and_ignores_where(tmp_path):
     path = shutil.copytree(new.path, tmp_path / "old") / "features.json"
     state = json.loads(path.read_text())
     del state["layout"]["step"]
+    state["layout"]["time_format"] = "%d/%m/%Y"
     for window in (state["inputs"]["x"]["features"][0], state["targets"]["y"]["feature"]):  # as format 1 has them
         del window["is_flat"], window["is_partial"]
         window |= window.pop("step") | {"kind": "window"}
@@ -167,4 +168,5 @@ def test_a_run_without_a_step_counts_rows_and_ignores_where(tmp_path):
     old = graphdsl.open_run(path.parent)
     whole = new.predict({"t": [1, 2, 3, 4], "v": [4, 5, 6, 7]})
     pd.testing.assert_frame_equal(old.predict({"t": [1, 2, 2, 9], "v": [4, 5, 6, 7]}), whole)
-    assert np.isfinite(old.predict({"t": [1, 2, 3], "v": [4, 5, -1]})["y"][2])
+    ambiguous = old.predict({"t": ["01/03/2021", "02/02/2021", "03/01/2021"], "v": [-1, 5, 4]})
+    assert np.isfinite(ambiguous["y"]).tolist() == [True, False, False]
