@@ -24,11 +24,12 @@ from graphdsl.tables.sources.request import Request
 FOOTER_ROWS = 12
 
 _TOTALS = "(sub-?)?total(s|e|es)?|totaal|sum|(zwischen)?summe|(ins)?gesamt(summe|ergebnis)?"
-_TOTAL = rf"^\W*(grand |sub )?({_TOTALS})\b|\s({_TOTALS})\W*$|^\W*(over)?all\W*$"
+_TOTAL = rf"^\W*(grand |sub )?({_TOTALS})\b|\s({_TOTALS})\W*$"
 _AVERAGE = (
     r"^\W*(average|avg|mean of)\b|(^|\s)(average|avg|mean|mittelwert|durchschnitt|moyenne|promedio|gemiddelde)\W*$"
 )
 _STATISTIC = r"^\W*(min(imum)?|max(imum)?|count|median|std|st(andard|d)?\.? ?dev\w*|variance)\W*$"
+_UNNAMED = r"(?i)^\s*((over)?all)?\s*$"  # `All` may also be a category, so it proves no more than a blank
 _PROBED_ROWS = 5000  # a longer file is read twice only if its first or last rows hint at a summary
 _CHECKS_PER_LABEL = 20
 
@@ -121,7 +122,7 @@ def _candidates(chunks: Iterable[Rows]) -> Iterator[_Candidate]:
                 digits = pc.if_else(pc.match_substring_regex(fields[key], r"^\W*\d[\d\W]*$"), fields[key], "")
                 with suppress(DataError):
                     values[:, at] = numbers(replace(rows, columns={key: digits}), key)
-        blanks = np.sum([pc.equal(pc.utf8_trim_whitespace(fields[key]), "") for key in searched or ["0"]], axis=0)
+        blanks = np.sum([pc.match_substring_regex(fields[key], _UNNAMED) for key in searched or ["0"]], axis=0)
         labels = np.where(blanks, "", np.array(None))
         for key in searched:
             found = pc.match_substring_regex(fields[key], f"(?i){_TOTAL}|{_AVERAGE}|{_STATISTIC}")
@@ -184,7 +185,8 @@ def _verdict(
 ) -> Literal["anywhere", "footer", "copy"] | None:
     """Where such a row counts as a summary of one of the tallied `groups`. The less its label says, the more it takes.
 
-    A "copy" is the subtotal of a single row. `passed` and `failed` count the earlier rows with the same label.
+    A "copy", such as the subtotal of a single row or a median, counts only beside summaries that are proved.
+    `passed` and `failed` count the earlier rows with the same label.
     """
     values, (sums, counts, terms) = row.values, groups.transpose(1, 0, 2)
     size, filled, unit = np.abs(values), np.sum(~np.isnan(values)), _last_digit(values)
@@ -199,9 +201,10 @@ def _verdict(
         is_near = row.is_late & (np.abs(sums[0] - values) <= 0.2 * size) & (size > 3 * largest)
         return "copy" if summed.any() else "footer" if (is_sum & (terms > 1) | is_near).any() else None
     if row.label and (named := re.search(_STATISTIC, row.label)):
-        extreme = {"min": row.low, "max": row.high}.get(named[1][:3])  # either may also be somebody's name
-        fits = size <= np.fmax(largest, counts[0]) ** 2 if extreme is None else values == extreme
-        return "footer" if row.is_late and not failed and counts.max() > 2 and 0 < fits.sum() == filled else None
+        if not row.is_late or failed + passed:
+            return None
+        extreme = {"min": row.low, "max": row.high}.get(named[1][:3], np.nan)  # either may also be somebody's name
+        return "footer" if np.sum((values == extreme) & (row.high - row.low > 20 * unit)) == filled > 1 else "copy"
     is_precise = (row.label == "") & (terms > 2) & (size > 200 * unit) & ((size > largest) | (passed > failed))
     if not row.label and (summed & (is_precise | (terms > 7) & (size > 3 * largest))).any():
         return "anywhere"

@@ -154,7 +154,7 @@ def test_no_row_of_a_random_table_is_taken_for_a_summary(tmp_path):
         count = random.integers(4, 80)
         frame = pd.DataFrame(draws[turn % 4]((count, random.integers(1, 4)))).add_prefix("x")
         if turn % 3:
-            frame.insert(0, "name", random.choice(["Good", "Poor", "Average", "", "Max"], count))
+            frame.insert(0, "name", random.choice(["Good", "Poor", "Average", "", "Max", "All", "Median"], count))
         assert len(read_text(tmp_path, frame.to_csv(index=False), "x0")) == count
 
 
