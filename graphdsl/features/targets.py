@@ -167,6 +167,10 @@ class Target:
         output = self.probabilities(output) if self.logits else output
         return self.encoder.decode(shaped(output, self.encoder.shape)) if self.encoder else output
 
+    def as_answered(self, output: Tensor) -> Tensor:
+        """The output without whatever `decode` leaves out, for a loss that is scored."""
+        return output
+
     def has_units(self, loss: Loss) -> bool:
         """Whether this loss is scored between `pair`'s numbers, rather than as the model gives it."""
         return loss.is_distance
@@ -478,6 +482,17 @@ class Sequence(Classes):
             return super().decode(output)
         real = super().decode(output)[..., self.reserved_ids :] + 1e-30
         return real / keras_ops().sum(real, axis=-1, keepdims=True)
+
+    def as_answered(self, output: Tensor) -> Tensor:
+        if not self.reserved_ids:
+            return output
+        ops = keras_ops()
+        answer = ops.concatenate([ops.zeros_like(output[..., : self.reserved_ids]), self.decode(output)], axis=-1)
+        return ops.log(ops.maximum(answer, EPSILON)) if self.logits else answer
+
+    def pair(self, values: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
+        truth, answer = super().pair(values, self.as_answered(output))
+        return truth[..., self.reserved_ids :], answer[..., self.reserved_ids :]
 
     def labelled(self, values: Tensor, output: Tensor) -> ClassView:
         if self.names[0] == "":  # to answer that a word is unknown is no right answer

@@ -101,7 +101,7 @@ def _best_constant(output: Output, pairs: Pairs) -> np.ndarray:
 def _statistic(pairs: Pairs, name: str, row: tuple[int, ...]) -> np.ndarray:
     target = pairs.target
     assert target is not None
-    truth = np.asarray(pairs.numbers[0])
+    truth = np.asarray(target.for_loss(pairs.values, "one_hot") if target.is_classes else pairs.numbers[0], float)
     weights = np.broadcast_to(np.asarray(pairs.weights, float)[..., None], truth.shape)
     truth, weights = (it.reshape(-1, math.prod(row) // max(1, len(target.quantiles))) for it in (truth, weights))
     if name == "mean":

@@ -102,7 +102,8 @@ class Pairs:
             truth, answer = self._in_units(loss)
         else:
             truth = self.target.for_loss(self.values, loss.labels)
-            answer = self.target.probabilities(self.output) if loss.takes == "probabilities" else self.output
+            answer = self.target.as_answered(self.output) if in_units else self.output
+            answer = self.target.probabilities(answer) if loss.takes == "probabilities" else answer
             # A cross-entropy goes back to the logits behind a sigmoid or a softmax, and takes them for its own kind.
             if in_units or (loss.labels == "binary" and self.target.width == 2 and self.target.kind != "tags"):
                 answer = tf.identity(answer)

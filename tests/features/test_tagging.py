@@ -39,7 +39,7 @@ def run(tmp_path_factory):
     spec = tagger([EMBEDDING, context, HEAD], {"test": 0.3}, length=5) | {
         "train": {"epochs": 6, "optimizer": {"Adam": 0.05}}
     }
-    spec["outputs"]["y"]["metrics"] = ["accuracy", {"F1Score": {"average": "macro", "name": "f1"}}]
+    spec["outputs"]["y"]["metrics"] = ["accuracy", "mse", {"F1Score": {"average": "macro", "name": "f1"}}]
     return graphdsl.load(spec).train(sentences(200), output=tmp_path_factory.mktemp("tagger") / "run", verbose=False)
 
 
@@ -73,6 +73,15 @@ def test_scores_are_scikit_learns_on_every_word_and_new_labels_are_mistakes(run)
     scores = run.evaluate(rows)["y"]
     assert scores["accuracy"] == pytest.approx(metrics.accuracy_score(true, said))
     assert scores["f1"] == pytest.approx(metrics.f1_score(true, said, average="macro"))
+
+
+def test_the_loss_is_of_the_probabilities_that_are_answered(run):
+    rows = sentences(40, seed=1)
+    answers = run.predict(rows)
+    chances = np.column_stack([np.concatenate(answers[column].tolist()) for column in answers.columns[1:]])
+    true, scores = " ".join(rows["labels"]).split(), run.evaluate(rows)["y"]
+    assert scores["loss"] == pytest.approx(metrics.log_loss(true, chances.astype("float32")), 1e-5)
+    assert scores["mse"] == pytest.approx(metrics.mean_squared_error(pd.get_dummies(true), chances), 1e-5)
 
 
 def test_the_report_shows_the_confused_labels_and_the_wrong_words(run):
