@@ -129,13 +129,12 @@ def test_baselines_suit_the_loss_and_see_only_the_outputs_own_inputs(run):
         ("never-adapted", {"apply": ["Normalization", dense("softmax")]}),
         ("activation-twice", {"apply": [dense("softmax"), "Softmax"]}),
         ("loss-activation", {"apply": dense("sigmoid")}),
-        ("ids-as-numbers", {"from": "words"}),
         ("unused-setting", {"apply": dense("softmax", 3), "loss": None}),
     ],
 )
 def test_a_model_that_would_learn_something_else_is_built_but_not_trained(code, changes, here):
     sound = node(dense("softmax"), {"category": "many"}, SPARSE)
-    inputs = {"x": INPUTS["x"], "words": {"read": {"text": "tags"}}}
+    inputs = {"x": INPUTS["x"]}
     spec = graphdsl.load({"inputs": inputs, "outputs": {"y": sound | changes, "z": sound}, "train": {"epochs": 1}})
     assert (code, "warning") in [(found.code, found.severity) for found in spec.diagnostics]
     spec.build(data=columns()).save("model.keras")

@@ -7,7 +7,7 @@ from graphdsl import catalog
 from graphdsl.analysis.data_needs import ID_LIMITS
 from graphdsl.analysis.result import Analysis
 from graphdsl.analysis.wiring import REARRANGEMENTS, Wiring
-from graphdsl.core.diagnostics import Diagnostic, error, training_error, warning
+from graphdsl.core.diagnostics import Diagnostic, error, warning
 from graphdsl.core.graph import Call, Input, Late, Obj, Value, find, unwrapped
 from graphdsl.core.tensors import is_number
 
@@ -127,7 +127,7 @@ def _misread_tokens(tokens: Tokens, op: Obj, call: Call) -> Diagnostic | None:
     if op.name.startswith(_WEIGHTED_SUMS):
         message = f"{op.name} takes the token ids of `{tokens.source}` for amounts"
         hint = "put `Embedding: {input_dim: $vocabulary, ...}` before it"
-        return training_error("ids-as-numbers", message, call.origin, hint)
+        return warning("ids-as-numbers", message, call.origin, hint)
     return None
 
 
