@@ -52,11 +52,12 @@ class Windows:
         errors = []
         for lag in range(1, _LONGEST_SEASON + 1):
             own = rows[rows >= lag]
-            apart = np.abs(values[own] - values[own - lag])[self.series[own] == self.series[own - lag]]
-            if 2 * np.isfinite(apart).sum() <= len(rows):
+            apart = (values[own] - values[own - lag])[self.series[own] == self.series[own - lag]]
+            if 2 * len(apart := apart[np.isfinite(apart)]) <= len(rows):
                 break
-            errors.append(np.nanmean(apart))
-        dips = np.where(errors < _DIP * np.cumsum(errors) / np.arange(1, len(errors) + 1), errors, np.inf)
+            errors.append(np.abs(apart - apart.mean()).mean())  # without the trend, which grows with the lag
+        dip = min(_DIP, 1 - 3 / np.sqrt(len(rows) + 1))  # few rows dip by chance
+        dips = np.where(errors < dip * np.cumsum(errors) / np.arange(1, len(errors) + 1), errors, np.inf)
         if not np.isfinite(dips).any():
             return 1
         is_lowest_nearby = dips <= np.append(dips[1:], np.inf)
