@@ -30,7 +30,8 @@ def folders(shared, tmp_path_factory):
     ("name", "rows", "targets"),
     [
         ("census", 32_561, {"income": 1}),
-        ("temperatures", 3650 - 27 - 3 * 3, {"forecast": 3}),  # less the first history, and each part's last days
+        # Ten years, less the first history, each part's last days, and those before the two days that are absent.
+        ("temperatures", 3652 - 27 - 3 * 3 - 4, {"forecast": 3}),
         ("reviews", 2000, {"verdict": 2}),
         ("flowers", 30, {"kind": 3}),
         ("spoken-digits", 600, {"digit": 10}),
