@@ -14,7 +14,7 @@ from graphdsl.tables.machine import memory_limit
 
 if TYPE_CHECKING:
     from graphdsl.datasets.dataset import Dataset
-    from graphdsl.datasets.lineage import Lineage
+    from graphdsl.datasets.leaks.lineage import Lineage
     from graphdsl.features.preprocessor import Preprocessor
 
 

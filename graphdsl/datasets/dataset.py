@@ -14,15 +14,15 @@ from graphdsl.core.config import Data, DataConfig
 from graphdsl.core.diagnostics import DataError, Diagnostic, Span, error
 from graphdsl.core.slots import Slot
 from graphdsl.datasets.column_store import ColumnStore, read_store, weight_needs
-from graphdsl.datasets.copies import find_copies
 from graphdsl.datasets.counts import Count, Tally
-from graphdsl.datasets.identity import Identity
-from graphdsl.datasets.lineage import Lineage, TrainedRows
+from graphdsl.datasets.leaks.copies import find_copies
+from graphdsl.datasets.leaks.identity import Identity
+from graphdsl.datasets.leaks.lineage import Lineage, TrainedRows
+from graphdsl.datasets.leaks.target_leaks import leaking_inputs
 from graphdsl.datasets.partitioning import Partition, Partitioner
 from graphdsl.datasets.row_hashes import combined
 from graphdsl.datasets.selection import Selection
 from graphdsl.datasets.split import Split, splits_of
-from graphdsl.datasets.target_leaks import leaking_inputs
 from graphdsl.datasets.time_steps import Step
 from graphdsl.datasets.timeline import is_series, timeline_of
 from graphdsl.datasets.value_checks import check_values, unknown_classes

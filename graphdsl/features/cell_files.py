@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from graphdsl.tables import machine
+    from graphdsl.tables.row_steps import LongTable
     from graphdsl.tables.rows import Rows
-    from graphdsl.tables.steps import LongTable
 else:
     pa, machine = LazyModule("pyarrow"), LazyModule("graphdsl.tables.machine")
 

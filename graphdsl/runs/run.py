@@ -19,7 +19,7 @@ from graphdsl.core.graph import Yaml
 from graphdsl.core.writing import write_source
 from graphdsl.datasets.counts import total_counts
 from graphdsl.datasets.dataset import Dataset
-from graphdsl.datasets.lineage import Lineage
+from graphdsl.datasets.leaks.lineage import Lineage
 from graphdsl.datasets.partitioning import Partition
 from graphdsl.features.kinds import plugin_features
 from graphdsl.features.preprocessor import Preprocessor

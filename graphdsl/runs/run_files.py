@@ -15,7 +15,7 @@ import numpy as np
 from graphdsl import catalog
 from graphdsl.core.diagnostics import Span, SpecError
 from graphdsl.core.graph import Graph
-from graphdsl.datasets.lineage import Lineage, TrainedRows
+from graphdsl.datasets.leaks.lineage import Lineage, TrainedRows
 from graphdsl.datasets.partitioning import Partition
 from graphdsl.features.kinds import ENCODERS
 from graphdsl.features.preprocessor import Preprocessor

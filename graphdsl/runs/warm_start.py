@@ -9,7 +9,7 @@ from pathlib import Path
 from graphdsl.check import check, read_data
 from graphdsl.core.config import Data, DataConfig
 from graphdsl.core.diagnostics import GraphdslError, Span, SpecError, error
-from graphdsl.datasets.lineage import Lineage, TrainedRows
+from graphdsl.datasets.leaks.lineage import Lineage, TrainedRows
 from graphdsl.runs import folder
 from graphdsl.runs.run import Run, as_first_read, read_run
 from graphdsl.runs.run_files import indices_at, read_lineage

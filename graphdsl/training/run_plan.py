@@ -16,7 +16,7 @@ from graphdsl.core.diagnostics import Diagnostic, Span, SpecError, error
 from graphdsl.core.writing import replacing, write_text
 from graphdsl.datasets.counts import Count
 from graphdsl.datasets.dataset import Dataset, Prepared
-from graphdsl.datasets.lineage import Lineage
+from graphdsl.datasets.leaks.lineage import Lineage
 from graphdsl.datasets.partitioning import Partition
 from graphdsl.datasets.timeline import ABSENT
 from graphdsl.language import read_spec, write_yaml

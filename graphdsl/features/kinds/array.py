@@ -16,10 +16,10 @@ from graphdsl.features.cell_files import Reading
 
 if TYPE_CHECKING:
     from graphdsl.features.profile import ColumnProfile
-    from graphdsl.tables import steps
+    from graphdsl.tables import row_steps as steps
     from graphdsl.tables.rows import Rows
 else:
-    steps = LazyModule("graphdsl.tables.steps")
+    steps = LazyModule("graphdsl.tables.row_steps")
 
 
 _MOST_CLASSES = 10**6

@@ -18,10 +18,10 @@ from graphdsl.features.kinds.per_step import PerStep, PerStepEncoder, step_slot
 from graphdsl.tables.names import Need, needs_of
 
 if TYPE_CHECKING:
-    from graphdsl.tables import steps
+    from graphdsl.tables import row_steps as steps
     from graphdsl.tables.rows import Rows
 else:
-    steps = LazyModule("graphdsl.tables.steps")
+    steps = LazyModule("graphdsl.tables.row_steps")
 
 _PROBED_ROWS = 20
 

@@ -10,8 +10,8 @@ import numpy as np
 from graphdsl.core.diagnostics import DataError, Diagnostic, error, listing
 from graphdsl.core.slots import Slot
 from graphdsl.datasets.column_store import ColumnStore
-from graphdsl.datasets.copies import FEW_COPIES, Chances, first_equal
-from graphdsl.datasets.identity import Identity, Ignored
+from graphdsl.datasets.leaks.copies import FEW_COPIES, Chances, first_equal
+from graphdsl.datasets.leaks.identity import Identity, Ignored
 from graphdsl.datasets.partitioning import Trained
 from graphdsl.datasets.row_hashes import mixed
 from graphdsl.features.base import Encoder

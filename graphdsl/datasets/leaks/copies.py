@@ -12,7 +12,7 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from graphdsl.datasets.identity import Identity, Ignored
+from graphdsl.datasets.leaks.identity import Identity, Ignored
 from graphdsl.datasets.row_hashes import combined, mixed
 
 _LIMITS = 10.0 ** -np.array([0, 1, 2, 3, 4, 6, 9, 12])  # of the number of twins that a row would have by chance
