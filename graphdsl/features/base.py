@@ -128,10 +128,9 @@ class Encoder(Frozen, ABC):
     kind: ClassVar[str]  # its name in a run
     answer: ClassVar[Answer] = "numbers"  # what a prediction is, where this is a target
     opens_files: ClassVar[bool] = False  # whether `read` may, and so must take its rows in order
+    holds_dates: ClassVar[bool] = False  # which two copies of a row may differ in
     has_vocabulary: ClassVar[bool] = False  # whether `unseen` can find anything
-    always_fitted: ClassVar[
-        tuple[str, ...]
-    ] = ()  # fields that `fit` decides, though it may leave them at their defaults
+    always_fitted: ClassVar[tuple[str, ...]] = ()  # fields that are learned, even if fitting leaves them unchanged
     per_column: ClassVar[bool] = False  # whether the parsed array's last axis has one value for each column
     reserved_ids: ClassVar[int] = 0  # how many of the first ids stand for no label
 

@@ -59,7 +59,7 @@ class Identity:
                 if (
                     not encoder.per_column
                     and (raw.values.size != len(raw) or encoder.templates or encoder.is_masked)
-                    and encoder.kind != "date"
+                    and not encoder.holds_dates
                 ):
                     continue
                 name, values = name or folded(encoder.columns[0]), raw.values.reshape(len(raw), -1)[:, at]
@@ -68,7 +68,7 @@ class Identity:
                     always.add(field)
                 elif _ID_NAME.fullmatch(name) or (is_whole and len(np.unique(values)) == distinct):
                     ids.add(field)
-                elif encoder.kind == "date" or _STAMP_NAME.search(name) or _holds_dates(values, raw, is_whole):
+                elif encoder.holds_dates or _STAMP_NAME.search(name) or _holds_dates(values, raw, is_whole):
                     stamps.add(field)
         nested = [always] if self.store.windows else [always, always | ids, always | ids | stamps]
         return [level for level in dict.fromkeys(map(frozenset, nested)) if level != every] or [frozenset()]

@@ -105,6 +105,7 @@ class DateEncoder(Encoder):
     """A missing date is all zeros: the mean of a linear part, and the middle of a cycle's circle."""
 
     kind = "date"
+    holds_dates = True
 
     parts: tuple[DatePart, ...]
     format: str | None = None  # the spec's
