@@ -13,7 +13,7 @@ from graphdsl.core.diagnostics import DataError, Diagnostic, error, listing
 from graphdsl.core.slots import Slot
 from graphdsl.datasets.counts import Tally
 from graphdsl.datasets.row_hashes import value_hashes
-from graphdsl.datasets.timeline import ABSENT, SERIES, carried_needs
+from graphdsl.datasets.timeline import ABSENT, BEYOND, SERIES, carried_needs
 from graphdsl.datasets.value_store import ValueStore
 from graphdsl.datasets.windows import Windows
 from graphdsl.features.base import Encoder, Masks, RawValues
@@ -142,6 +142,9 @@ class ColumnStore:
         pieces = map(read_piece, starts) if encoder.opens_files else on_all_cores(read_piece, starts)
         with progress(f"Reading {key.rpartition('.')[0]}", len(rows)) as advance:
             for start, (raw, filled) in zip(starts, pieces, strict=True):
+                if rows.has(BEYOND):  # steps that were added past a series' end lack nothing
+                    is_given = ~np.asarray(rows.column(BEYOND))[start : start + step]
+                    filled = {column: mask & is_given for column, mask in filled.items()}
                 self.tally.add("filled", key, filled)
                 self.tally.add("no steps", key, encoder.empty(raw))
                 coming = raw.values.nbytes * (len(rows) - start) // max(1, len(raw))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +26,11 @@ _MONTH = 30.44 * DAY
 _MONDAY = 4 * DAY
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _YEAR_MONTH = r"(19|20)\d\d(0[1-9]|1[0-2])"
-_DATES_IN_DIGITS = {"%Y%m%d": _YEAR_MONTH + r"(0[1-9]|[12]\d|3[01])", "%Y%m": _YEAR_MONTH}
+_YEAR_MONTH_DAY = _YEAR_MONTH + r"(0[1-9]|[12]\d|3[01])"
+_WEEKS_IN_DIGITS = {"%G%V": r"(19|20)\d\d(0[1-9]|[1-4]\d|5[0-3])"}
+_DATES_IN_DIGITS = {"%Y%m%d": _YEAR_MONTH_DAY, "%Y%m": _YEAR_MONTH, **_WEEKS_IN_DIGITS} | {
+    "%Y%m%d%H" + "%M%S"[: 2 * parts]: _YEAR_MONTH_DAY + r"([01]\d|2[0-3])" + r"[0-5]\d" * parts for parts in range(3)
+}
 # The Sundays, as (month, first possible day), on which Europe, North America or Australasia change their clocks.
 _CLOCKS_FORWARD = ((3, 8), (3, 25), (4, 1), (9, 24), (10, 1))
 _CLOCKS_BACK = ((10, 25), (11, 1), (4, 1))
@@ -45,6 +50,7 @@ class Times:
     are_dates: bool
     format: str | None = None  # the spec's, or that of dates that pass for numbers
     has_zone: bool = False
+    follows_utc: bool = False  # whether `exact` was counted on, so that a named zone decides what the clock shows
 
     @classmethod
     def of(cls, config: DataConfig, rows: Rows, every: str | float | None = None) -> Times:
@@ -53,6 +59,7 @@ class Times:
         if values.dtype.kind == "f":
             shapes = {} if isinstance(every, int | float) else _DATES_IN_DIGITS
             shapes = {"%Y": r"\d{4}"} if str(every).endswith("y") else shapes
+            shapes = _WEEKS_IN_DIGITS | shapes if str(every).endswith("w") else shapes
             format = next((format for format, shape in shapes.items() if _all_match(rows, column, shape)), None)
             if format is None:
                 return cls(values, values, are_dates=False)
@@ -80,8 +87,8 @@ class Times:
         column = str(config.time)
         kind = scalars(rows, column).type
         if pa.types.is_temporal(kind):
-            clock = pa.array(self.clock.view("datetime64[us]"))
-            if self.has_zone:
+            clock = pa.array((self.exact if self.follows_utc else self.clock).view("datetime64[us]"))
+            if self.has_zone and not self.follows_utc:
                 clock = pc.assume_timezone(clock, kind.tz, ambiguous="earliest", nonexistent="latest")
             return pa.chunked_array([clock.cast(kind, safe=False)])
         texts = np.empty(len(rows), object)
@@ -101,11 +108,16 @@ class Times:
         if format is None:
             format = dates(like, column, None, formats_of(config, column)[1]).format
             format = format or next(iter(parse_each_way(np.array([cell], object))))
-            format = format if format != ISO else "%Y%m%d" if cell.isdigit() else "%Y-%m" + "-%d" * (len(cell) > 7)
+            if format == ISO:
+                format = (
+                    re.sub(r"\d", "", cell[4:5]).join(["%Y", "%m", "%d"][: 2 + (len(cell) > 7)]) if cell[4:] else "%Y"
+                )
         if not re.search("%[HI]", format) and (":" in cell or (self.clock % DAY).any()):
             zone = "%z" if self.has_zone else "Z" * cell.endswith("Z")
-            format += " T"[cell[10:11] == "T"] + "%H:%M:%S" + ".%f" * bool((self.clock % 10**6).any()) + zone
-        texts = pd.DatetimeIndex(self.clock.view("datetime64[us]")).strftime(format.replace("%z", "{}"))
+            seconds = ":%S" * bool(re.search(r":\d\d:", cell) or (self.clock % _UNITS["min"]).any())
+            format += " T"[cell[10:11] == "T"] + "%H:%M" + seconds + ".%f" * bool((self.clock % 10**6).any()) + zone
+        moments = pd.DatetimeIndex(self.clock.view("datetime64[us]"))
+        texts = (moments.to_period("Q") if "%q" in format else moments).strftime(format.replace("%z", "{}"))
         minutes = ((self.clock - self.exact) // _UNITS["min"]).tolist()
         zones = (f"{'-' if it < 0 else '+'}{abs(it) // 60:02}:{abs(it) % 60:02}" for it in minutes)
         return [text.replace("{}", zone) for text, zone in zip(texts, zones, strict=True)]
@@ -119,6 +131,8 @@ class Step:
     cycle: int = 0  # how many steps make the week, or the day, in which `closed` counts
     closed: Sequence[Sequence[int]] = ()  # the ranges of steps that the series never has, such as weekends
     is_local: bool = False  # whether its times, which name no zone, skip an hour in spring
+    last_day: int = 31  # for months: the latest day that the rows have, to return to after a shorter month
+    weekday: Literal["first", "last"] | None = None  # for months whose rows fall on their first or last weekday
 
     def to_json(self) -> dict[str, Yaml]:
         return asdict(self) | {"closed": list(map(list, self.closed))}
@@ -164,17 +178,27 @@ class Step:
             message = f"`{config.time}` holds {holds}, which a step of `{self.every}` does not fit"
             raise DataError(error("bad-step", message, config.origin.at("every"), f"write it like `every: {other}`"))
 
+    def with_day_of_month(self, times: Times) -> Step:
+        month, rest = _month_and_rest(times.clock)
+        days = times.clock // DAY
+        for side in ("first", "last") if np.is_busday(days.view("datetime64[D]")).all() else ():
+            if (_weekday_of(month, side) == days).mean() >= _ON_STEP:
+                return replace(self, weekday=side)
+        return replace(self, last_day=int(rest.max() // DAY) + 1)
+
     def distances(self, times: Times) -> np.ndarray:
         """How many steps each time lies after the one before it, not yet rounded."""
         if self.months:
-            return np.diff(_month_and_rest(times.clock)[0]) / self.months
+            return np.diff(_month_and_rest(_past_midnight(times.clock))[0]) / self.months
         if self.cycle:  # a row at a closed time is a step of its own
             slots = self._slots(times)
             between = self._open_before(slots[1:]) - self._open_before(slots[:-1] + 1)
             return np.where(np.diff(slots) == 0, np.diff(times.exact) >= self.size, np.maximum(between, 0) + 1.0)
         if times.are_dates and self.size == DAY:
-            return np.diff(times.clock // DAY).astype(float)
-        apart = np.diff(times.clock if self.size > HOUR else times.exact)
+            return np.diff(_past_midnight(times.clock) // DAY).astype(float)
+        apart = np.diff(times.exact)
+        if self.size > HOUR:
+            apart = np.where(apart % self.size == 0, apart, np.diff(times.clock))
         if self.is_local:
             apart = apart - HOUR * self.skips(times)
         return apart / self.size
@@ -188,16 +212,22 @@ class Step:
         """The moments that lie so many steps after each of these."""
         if self.months:
             month, rest = _month_and_rest(times.clock)
-            start, end = (_month_start(month + steps * self.months + it) for it in (0, 1))
-            is_last_day = times.clock + DAY >= _month_start(month + 1)
-            clock = np.where(is_last_day | (start + rest >= end), end - DAY + rest % DAY, start + rest)
+            is_last_day, month = times.clock + DAY >= _month_start(month + 1), month + steps * self.months
+            day = np.maximum(rest // DAY, is_last_day * (self.last_day - 1)) + _month_start(month) // DAY
+            day = (
+                _weekday_of(month, self.weekday)
+                if self.weekday
+                else np.minimum(day, _month_start(month + 1) // DAY - 1)
+            )
+            clock = day * DAY + rest % DAY
         elif self.cycle:
             slots = self._slots(times)
             cycles, places = np.divmod(self._open_before(slots + 1) + steps - 1, len(self._open))
             clock = times.clock + (cycles * self.cycle + self._open[places] - slots) * int(self.size)
         else:
             clock = times.clock + steps * self.size
-        return replace(times, exact=times.exact + clock - times.clock, clock=clock)
+        follows_utc = self.size <= HOUR and not self.cycle
+        return replace(times, exact=times.exact + clock - times.clock, clock=clock, follows_utc=follows_utc)
 
     @cached_property
     def _open(self) -> np.ndarray:
@@ -256,6 +286,19 @@ def _with_closed_times(step: Step, times: Times) -> Step:
 def _all_match(rows: Rows, column: str, shape: str) -> bool:
     parts = (rows.only(column).take(slice(1)), rows)
     return all(pc.all(pc.match_substring_regex(as_text(it, column), rf"^\s*{shape}\s*$")).as_py() for it in parts)
+
+
+def _past_midnight(clock: np.ndarray) -> np.ndarray:
+    """Midnights that fall on either side of it, as London's do in UTC, all belong to the day that they begin."""
+    shifted = (clock + HOUR) % DAY
+    return clock + HOUR if shifted.min() < HOUR <= shifted.max() <= 2 * HOUR else clock
+
+
+def _weekday_of(month: np.ndarray, side: str) -> np.ndarray:
+    """The first or the last of each month, in days since 1970."""
+    is_last = side == "last"
+    start = (month + is_last).astype("datetime64[M]").astype("datetime64[D]")
+    return np.busday_offset(start, -is_last, "forward").view(np.int64)
 
 
 def _month_and_rest(clock: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -28,7 +28,7 @@ from graphdsl.tables.names import Need, folded, needs_of
 from graphdsl.tables.rows import Column, Rows
 
 # Columns that it adds: each row's series, and whether the row stands for an absent moment.
-SERIES, ABSENT = "\0series", "\0absent"
+SERIES, ABSENT, BEYOND = "\0series", "\0absent", "\0beyond"
 
 _LONGEST_GAP = 1000  # blank rows for one gap, unless a window reaches further; no window can tell more from that
 _MOST_BLANKS_PER_ROW, _MOST_BLANKS = 20, 10**5
@@ -78,10 +78,10 @@ def timeline_of(
     step = step or ordered.step(every)
     reach = max((it.length + (it.ahead or 1) for it in features if isinstance(it, Window)), default=0)
     absent, gaps = ordered.absent_after(step), np.zeros(len(ordered.indices), np.int64)
+    ends = np.append(~ordered.follows, True)
     if step.is_even:
         gaps = np.minimum(absent, max(_LONGEST_GAP, 2 * (reach + sum(config.lags))))
         _refuse_too_fine(config, step, int(gaps.sum()), len(rows))
-        ends = np.append(~ordered.follows, True)
         absent, gaps = (np.where(ends, beyond, it) for it in (absent, gaps))
     owners, nth = np.repeat(np.arange(len(gaps)), gaps + 1), places_in_rows(gaps + 1)
     laid, is_absent = rows.take(ordered.indices[owners]), nth > 0
@@ -91,7 +91,7 @@ def timeline_of(
         cells = step.after(ordered.times.take(owner), nth).cells(config, laid.only(config.time).take(is_absent))
         laid = _blanked(config, laid, is_absent, cells, _columns_of(config, rows, carried_needs(slots)))
     series = ordered.series[owners]
-    laid = replace(laid, columns={**laid.columns, SERIES: series, ABSENT: is_absent})
+    laid = replace(laid, columns={**laid.columns, SERIES: series, ABSENT: is_absent, BEYOND: is_absent & ends[owners]})
     counts = formulas.learn_counts(config, rows) if counts is None else counts
     if is_absent.any() or counts or config.lags:
         laid = formulas.derived(config, laid, counts, partial(_lagged, series))
@@ -160,6 +160,8 @@ class _Ordered:
     def step(self, every: str | float | None) -> Step:
         step = Step(every) if every else find_step(self.times, self.follows)
         step.check(self._config, self.times)
+        if step.months:
+            return step.with_day_of_month(self.times)
         if not step.is_even or not (skips := step.skips(self.times) & self.follows).any():
             return step
         other_gaps = (self.absent_after(step)[:-1] > 0) & ~skips

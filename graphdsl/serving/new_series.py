@@ -111,6 +111,8 @@ class NewSeries:
         forecast = _columns([it.encoder for node, it in self._targets.items() if node in offsets and it.encoder])
         past = [it for it in self._inputs if it.offsets and it not in self._ahead and it.scaling]
         known = _has_any(rows, list(filter(rows.has, forecast)) or _columns(past or self._inputs))
+        if self._unknown_ahead and (sources := list(filter(rows.has, self._sources(forecast)))):
+            known &= _has_any(formulas.as_read(rows), sources)  # `derive` may have filled the planned rows' blanks
         ends = np.flatnonzero(np.diff(windows.series, append=-1))
         origins = windows.latest(known & ~np.asarray(rows.column(ABSENT)))[ends]
         origins = np.where(origins < 0, ends, origins)

@@ -65,7 +65,7 @@ def forecast_spec(path: Path, location: str, target_name: str | None, asked: For
         raise DataError(error("too-few-rows", message, place, "lower --horizon"))
     plan.aim = f"Forecasts `{target.name}` {asked.horizon:,} steps ahead from the {length:,} before"
     reads = [{"number" if it.is_numeric else "category": it.name} for it in known]
-    calendar = _calendar(str(time), step, float(np.ptp(times.exact[training]))) if times.are_dates else []
+    calendar = _calendar(str(time), step, times.take(training)) if times.are_dates else []
     nodes = _model(plan, values[training], bool(np.isnan(values).any()), length, asked.horizon, reads, calendar)
     return plan, written_spec(plan, nodes, _training(int(training.sum())))
 
@@ -101,11 +101,13 @@ def _hold_out(plan: Plan, times: np.ndarray, horizon: int) -> np.ndarray:
     return left
 
 
-def _calendar(time: str, step: Step, span: float) -> list[Yaml]:
+def _calendar(time: str, step: Step, times: Times) -> list[Yaml]:
     """The cycles that the steps tell apart, and that the training rows go through at least twice."""
+    span = np.ptp(times.exact)
     cycles = {"hour": DAY, "weekday": 7 * DAY, "month" if step.months else "yearday": 365 * DAY}
     parts = [part for part, cycle in cycles.items() if (step.size if step.is_even else 0) < cycle <= span / 2]
-    return [{"date": {"column": time, "parts": parts}}] if parts else []
+    format = {"format": times.format} if times.format else {}
+    return [{"date": {"column": time, **format, "parts": parts}}] if parts else []
 
 
 def _model(

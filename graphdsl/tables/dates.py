@@ -221,6 +221,7 @@ _NAMED_DAYS = [
     for month in ("%b", "%B")
 ]
 _DAYS = [*_NUMERIC_DAYS, *_NAMED_DAYS, "%m/%Y", "%m.%Y"]
+_PERIODS = ["%YQ%q", "%Y Q%q", "%Y-Q%q", "Q%q %Y", "Q%q-%Y", "%YM%m", "%G-W%V", "%GW%V"]
 _RARE_DAYS = ("%y/%m/%d", "%y.%m.%d", "%y %m %d")
 _TIMES = [
     "",
@@ -240,7 +241,7 @@ def parse_each_way(cells: np.ndarray) -> dict[str, np.ndarray]:
     cells = np.array([" ".join(_DECORATION.sub(" ", cell).split()) for cell in cells], object)
     first_day = re.sub(r" \d\d?:.*", "", cells[0])
     # Without separators, `%Y%m%d` would also read 311223, as a day in the year 3112.
-    days = ["%Y%m%d"] if re.fullmatch(r"\d{8}", first_day) else _DAYS
+    days = ["%Y%m%d"] if re.fullmatch(r"\d{8}", first_day) else _PERIODS if re.search(r"[QMW]\d", first_day) else _DAYS
     fitting = [day for day in days if not np.isnat(_parsed(np.array([first_day], object), day))[0]]
     return {day: _with_any_time(cells, day) for day in fitting} or {ISO: np.full(len(cells), _NAT)}
 
@@ -267,6 +268,11 @@ def _parsed(cells: np.ndarray, format: str) -> np.ndarray:
 
     # pandas reads `now` and `today` as the clock under any format.
     cells = np.where((cells == "now") | (cells == "today"), "?", cells)
+    if "%q" in format:  # a quarter or a week stands for its first day
+        cells = np.array([re.sub(r"Q(\d)", lambda it: f"Q{3 * int(it[1]) - 2:02}", cell) for cell in cells], object)
+        format = format.replace("%q", "%m")
+    elif format.endswith("%V"):
+        cells, format = cells + " 1", format + " %u"
     times = pd.to_datetime(cells, format=format, errors="coerce", utc=True)
     return times.tz_localize(None).to_numpy().astype("datetime64[us]")
 

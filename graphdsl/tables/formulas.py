@@ -79,7 +79,7 @@ def derived(config: DataConfig, rows: Rows, counts: Counts, lagged: Lagged | Non
         return rows
     fixed = [folded(name) for name in (config.time, config.group) if name]
     formulas = {name: formula for name, formula in config.derive.items() if folded(name) not in fixed}
-    return _derive(config, _as_read(rows, fixed), formulas, counts, lagged)
+    return _derive(config, as_read(rows, fixed), formulas, counts, lagged)
 
 
 def conditions_of(formula: Formula) -> list[Formula]:
@@ -101,7 +101,7 @@ def usual_formats(config: DataConfig, rows: Rows) -> dict[str, str]:
     """The known date formats and those that these rows show, for later rows whose dates are ambiguous."""
     read = [need.column for formula in (config.where, *config.derive.values()) for need in _needs_in(formula)]
     unstated = (column for column in [*read, config.time] if column and not stated_format(config, column))
-    return {**shown_formats(_as_read(rows), dict.fromkeys(unstated)), **config.usual_formats}
+    return {**shown_formats(as_read(rows), dict.fromkeys(unstated)), **config.usual_formats}
 
 
 def quoted_in(formula: Formula | None) -> frozenset[str]:
@@ -109,7 +109,7 @@ def quoted_in(formula: Formula | None) -> frozenset[str]:
     return frozenset(folded(str(node.value)) for node in nodes if isinstance(node, ast.Constant))
 
 
-def _as_read(rows: Rows, but: Sequence[str] = ()) -> Rows:
+def as_read(rows: Rows, but: Sequence[str] = ()) -> Rows:
     kept = {name.removeprefix(_AS_READ): cells for name, cells in rows.columns.items() if name.startswith(_AS_READ)}
     return replace(
         rows, columns=dict(rows.columns) | {name: cells for name, cells in kept.items() if folded(name) not in but}

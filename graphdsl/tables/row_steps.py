@@ -29,6 +29,8 @@ Steps = tuple[Rows, np.ndarray]  # some rows' steps end to end, and how many eac
 
 _INNERMOST = re.compile(r"[\[(]([^\[\]()]*)[\])]")
 
+_NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(([^()]*)\)")  # as pandas saves a list of them
+
 
 def none(needs: Sequence[Need]) -> Rows:
     columns = {need.column: pa.chunked_array([[]], pa.string()) for need in needs}
@@ -123,7 +125,8 @@ def lists(rows: Rows, column: str, step: tuple[int, ...] | None = None) -> tuple
 
 def _written_list(text: str) -> np.ndarray:
     """`1 2`, `1, 2`, `['a', 'b']` or `[[1, 2], [3, 4]]`, as texts."""
-    inner = [_items(part) for part in _INNERMOST.findall(text)] if text[:1] in "[(" else []
+    text = _NUMPY_SCALAR.sub(r"\1", text)
+    inner = [_items(part.strip().removesuffix(",")) for part in _INNERMOST.findall(text)] if text[:1] in "[(" else []
     if not re.match(r"[\[(]\s*[\[(]", text):
         return np.array(inner[0] if len(inner) == 1 else _items(text), str)
     return np.array(inner, str) if len(set(map(len, inner))) == 1 else np.fromiter(inner, object)
@@ -131,4 +134,5 @@ def _written_list(text: str) -> np.ndarray:
 
 def _items(text: str) -> list[str]:
     separator = next((mark for mark in ";|," if mark in text), None)
-    return (text[:1] in "'\"" and cells.saved_list(f"[{text}]")) or [item.strip() for item in text.split(separator)]
+    items = ("" if item == "None" else item for item in map(str.strip, text.split(separator)))
+    return (text[:1] in "'\"" and cells.saved_list(f"[{text}]")) or list(items)

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import graphdsl
 from graphdsl.check import check_statically
 from graphdsl.language import read_spec
+from graphdsl.serving.records import RecordReader
 from tests.datasets.test_windows import forecast
 from tests.features.samples import counts, dataset_of, fault, inputs, parse, prepare, regressor, spec_of, targets
 
@@ -14,6 +16,7 @@ HOURS = pd.date_range("2021-01-04", periods=24 * 30, freq="h")
 BERLIN = pd.date_range("2021-03-01", "2021-11-15", freq="30min", tz="Europe/Berlin")
 MONTHS = pd.date_range("2001-01-01", periods=60, freq="MS")
 DAYS = pd.date_range("2021-01-01", periods=90)
+WEEKS = pd.date_range("2020-01-06", periods=90, freq="7D")
 
 # Times without a gap, and the step that they show.
 SERIES = {
@@ -35,6 +38,13 @@ SERIES = {
     "offsets": ([it.isoformat() for it in BERLIN], "30min"),
     "local clock": (BERLIN.tz_localize(None).astype(str), "30min"),
     "local days": (pd.date_range("2021-03-01", periods=90, tz="Europe/Berlin"), "1d"),
+    "two hours of UTC": (BERLIN[::4], "2h"),
+    "London's days in UTC": (pd.date_range("2021-01-01", periods=99, tz="Europe/London").tz_convert("UTC"), "1d"),
+    "named quarters": (pd.period_range("2001Q1", periods=60, freq="Q").astype(str), "3mo"),
+    "named weeks": (WEEKS.strftime("%G-W%V"), "1w"),
+    "weeks in digits": (WEEKS.strftime("%G%V").astype(int), "1w"),
+    "hours in digits": (HOURS.strftime("%Y%m%d%H").astype(int), "1h"),
+    "last weekdays": (pd.date_range("2001-01-01", periods=60, freq="BME").strftime("%F"), "1mo"),
     "counts": (np.arange(60) * 5, "5"),
     "fractions of a year": ((1949 + np.arange(60) / 12).round(3), "0.083"),
     "wavering": (HOURS + pd.to_timedelta(np.random.default_rng(0).integers(-20, 20, len(HOURS)), "s"), "1h"),
@@ -56,7 +66,7 @@ def test_an_absent_moment_is_a_blank_row(name):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(SERIES.keys() - {"counts", "fractions of a year", "wavering", "digits", "months in digits"})
+    "name", [it for it in SERIES if it not in ("counts", "fractions of a year", "wavering") and "digits" not in it]
 )
 def test_an_absent_moment_has_its_own_date_parts(name):
     table = pd.DataFrame({"t": SERIES[name][0], "v": 1.0})
@@ -138,9 +148,45 @@ def test_lag_follows_time_within_each_series():
     assert parsed.answerable.tolist() == table.index.isin(kept.index).tolist()
 
 
-def looking_ahead(columns, length=2, **data):
+def future_of(spec, table, new):
+    reader = RecordReader(graphdsl.load(spec).definition, prepare(spec, table).preprocessor)
+    (parsed,) = reader.inputs(reader.find(new), future=True)
+    return parsed
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        MONTHS[:54].strftime("%Y-%m-28"),
+        MONTHS[:54].strftime("%Y/%m/30").str.replace("/02/30", "/02/28"),
+        SERIES["month ends"][0][:54],
+        pd.date_range("2001-01-01", periods=56, freq="BME"),
+        pd.date_range("2001-01-01", periods=56, freq="BMS"),
+        pd.date_range("2021-03-20", "2021-03-28 04:00", freq="h", tz="Europe/Berlin"),
+        pd.date_range("2021-10-20", "2021-10-31 03:00", freq="h", tz="Europe/Berlin"),
+        *(SERIES[it][0] for it in ("hours", "named quarters", "named weeks", "weeks in digits", "hours in digits")),
+    ],
+)
+def test_the_future_has_the_dates_that_the_series_goes_on_to(times):
+    table = pd.DataFrame({"t": times[:-4], "v": 1.0})
+    assert future_of(forecast(steps=4, **WHOLE), table, table).future.keys["t"].tolist() == times[-4:].tolist()
+
+
+def test_the_future_starts_before_planned_rows_that_derive_fills():
+    table = pd.DataFrame({"t": range(20), "v": 1.0, "a": 2.0})
+    spec = looking_ahead("a", derive={"v": "0 if v == null else v"})
+    assert future_of(spec, table, table.assign(v=table.v[:15])).future.keys["t"].tolist() == [15]
+
+
+def test_steps_past_the_end_are_not_counted_as_missing():
+    table, spec = pd.DataFrame({"t": range(20), "v": 1.0}), looking_ahead("t")
+    spec["inputs"]["x"]["read"] = [spec["inputs"]["x"]["read"], {"window": {"columns": "v", "length": 2}}]
+    assert counts(future_of(spec, table, table.assign(v=table.v.drop(18)))) == {("filled", "v"): 1}
+
+
+def looking_ahead(columns, length=2, target="window", **data):
     read = {"window": {"columns": columns, "ahead": 1, "length": length, "scale": "none"}}
-    return spec_of(read, regressor({"window": "v"}), {"split": {"time": "t"}, **WHOLE, **data})
+    return spec_of(read, regressor({target: "v"}), {"split": {"time": "t"}, **WHOLE, **data})
 
 
 @pytest.mark.parametrize(
@@ -152,6 +198,8 @@ def looking_ahead(columns, length=2, **data):
         (looking_ahead(["a", "b"], derive={"v": "a / b"}), "leaking-column"),
         (looking_ahead("b", derive={"v": "a / b"}), None),
         (looking_ahead("w", derive={"w": "lag(v, 2)"}), None),
+        (looking_ahead("w", target="number", derive={"w": "lag(v, 2)"}), "leaking-column"),
+        (looking_ahead("w", target="number", derive={"w": "lag(v, 3)"}), None),
         (looking_ahead("w", derive={"w": "lag(v, -1)"}), "bad-expression"),
         (looking_ahead("a", derive={"w": "lag(v, 1)"}, where="w > 0"), "bad-expression"),
         (looking_ahead("a", split={"time": "t", "every": "daily"}), "bad-value"),

@@ -10,6 +10,7 @@ import yaml
 from sklearn import metrics
 
 import graphdsl
+from graphdsl.features.kinds.text import tokens_in
 from tests.export import runtimes
 from tests.features.samples import counts, fault, inputs, new_inputs, parse, prepare, spec_of
 from tests.runs.examples import cli
@@ -81,6 +82,18 @@ def test_dates_order_the_steps_and_new_rows_use_the_table_beside_them(folder):
 def test_a_new_row_may_hold_its_steps_in_place_of_a_file(folder):
     spec = spec_of({"sequence": RAW | {"path": "{id}.csv"}})
     assert new_inputs(spec, prepare(spec, folder / "rows.csv"), [{"x": PADDED[0]}, {"x": [[7, 8]]}]).tolist() == PADDED
+
+
+@pytest.mark.parametrize(
+    ("text", "steps"), [("(5,)", [5]), ("[np.float64(1.5), np.int64(2)]", [1.5, 2]), ("[2, None, 4]", [2, 3, 4])]
+)
+def test_a_list_is_read_as_python_writes_it(text, steps):
+    spec = spec_of({"sequence": {"columns": "a", "scale": "none"}})
+    assert inputs(prepare(spec, {"a": [text]}).train).ravel().tolist() == steps
+
+
+def test_spaced_brackets_are_tokens_and_no_list():
+    assert [tokens_in(it, "spaces") for it in ("[ 12 ]", "[ 1 12]")] == [["[", "12", "]"], ["1", "12"]]
 
 
 def test_a_length_keeps_the_last_steps(folder):

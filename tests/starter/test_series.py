@@ -42,6 +42,14 @@ def test_many_short_series_of_any_size_with_gaps_share_one_model(tmp_path, horiz
     assert np.quantile(np.abs(future["level_"] / expected - 1), 0.8) < 0.25
 
 
+@pytest.mark.parametrize(("every", "format"), [("MS", "%Y%m"), ("7D", "%G%V"), ("h", "%Y%m%d%H")])
+def test_dates_in_digits_give_a_spec_that_reads_them(tmp_path, every, format):
+    table = pd.DataFrame({"t": pd.date_range("2010-01-04", periods=200, freq=every).strftime(format), "v": range(200)})
+    spec = starter(tmp_path, table, "v", Forecast("t", 3))
+    assert "coming" in spec.to_yaml()
+    assert spec.check(with_data=True) == ()
+
+
 def test_a_forecast_that_cannot_be_made_is_refused(tmp_path):
     table = pd.DataFrame({"day": DAYS, "shop": "a", "sold": np.arange(300) % 17})
     for rows, asked, reason in [

@@ -146,7 +146,9 @@ def tokens_in(text: str, split: Split = "words", case: Case = "lower") -> list[s
         text = unicodedata.normalize("NFKC", text)
         return (text.lower() if case == "lower" else text).translate(_SPACING).split()
     text = unicodedata.normalize("NFC", text)
-    tokens = list(text.strip()) if split == "characters" else cells.saved_list(text) or text.split()
+    tokens = list(text.strip()) if split == "characters" else text.split()
+    if split == "spaces" and tokens[:1] + tokens[-1:] != ["[", "]"]:  # `[ 12 ]` is three tokens
+        tokens = cells.saved_list(text) or tokens
     return [token.lower() for token in tokens] if case == "lower" else tokens
 
 

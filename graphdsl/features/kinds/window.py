@@ -66,14 +66,17 @@ def look_ahead_faults(config: DataConfig, read: Sequence[tuple[Role, Feature, Se
             return {folded(column)} if reach > 0 else set()
         return {name}.union(*(sources(it, reach - back, names.index(name)) for it, back in steps[name]))
 
-    seen = [
-        (feature.origin.at("ahead"), column, sources(column, feature.ahead + feature.length - 1))
+    reaches = [
+        (feature.origin.at("ahead"), column, feature.ahead + feature.length - 1)
         for role, feature, columns in read
         if role == "input" and isinstance(feature, Window) and feature.ahead
         for column in columns
     ]
-    known = {source for _, _, found in seen for source in found}
-    for target in (column for role, _, columns in read if role == "target" for column in columns):
+    for target, is_now in (
+        (it, not own.is_window) for role, own, columns in read if role == "target" for it in columns
+    ):
+        seen = [(place, column, sources(column, reach + is_now)) for place, column, reach in reaches]
+        known = {source for _, _, found in seen for source in found}
         parts = {it for it in sources(target, 1) if it not in steps or any(folded(own) == it for own, _ in steps[it])}
         given_away = {folded(target)} | (parts if parts <= known else set())
         if leaks := [(place, column) for place, column, found in seen if found & given_away]:
