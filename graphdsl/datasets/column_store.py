@@ -196,12 +196,20 @@ class ColumnStore:
         step = piece_rows(self.row_bytes(key))
         return (self.take(key, indices[start : start + step]) for start in range(0, len(indices), step))
 
-    def known(self, key: str) -> np.ndarray:
-        """Which rows have every one of this feature's numbers."""
+    def known(self, key: str, wholly: bool = True) -> np.ndarray:
+        """Which rows have every one of this feature's numbers, or else any."""
         known = ~self.lacking.get(key, np.zeros(len(self.rows), bool))
-        pieces = self.pieces(key, np.flatnonzero(known))
-        known[known] = np.concatenate([known[:0], *(~np.isnan(raw.values).any(axis=1) for raw in pieces)])
+        pieces, has = self.pieces(key, np.flatnonzero(known)), np.all if wholly else np.any
+        known[known] = np.concatenate([known[:0], *(has(~np.isnan(raw.values), axis=1) for raw in pieces)])
         return known
+
+    def planned(self) -> np.ndarray | None:
+        """Which rows of a series come after its last target, and so only bring what is known in advance."""
+        if not self.windows:
+            return None
+        lacking = [~self.known(key, False) if self.encoders[key].offsets else self.lacking[key] for key in self.targets]
+        has_target = ~self.without_targets(lacking, len(self.rows))
+        return ~self.windows.until_last(has_target) if has_target.any() else None
 
     def training_values(self, key: str, indices: np.ndarray) -> Iterator[RawValues]:
         """What `fit` takes for these rows: for a window, each row that lies in any of their windows."""

@@ -162,7 +162,8 @@ class Dataset:
     @cached_property
     def partitioner(self) -> Partitioner:
         trained = self.lineage.trained_among(self._identity, self.rows, self._copies) if self.lineage else None
-        return Partitioner(self.config, self.rows, self.seed, self._classes(), self._copies, trained)
+        planned = None if self._is_fitted else self._store.planned()
+        return Partitioner(self.config, self.rows, self.seed, self._classes(), self._copies, trained, planned)
 
     @cached_property
     def split(self) -> Partition:

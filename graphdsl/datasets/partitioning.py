@@ -39,6 +39,7 @@ class Partitioner:
     """Splits rows in the way that the spec's `split` asks.
 
     `classes` has a class id for each row, to stratify on, and `copies` the index of each row's first copy.
+    Rows that are `planned` lie past the end of their series, and take up no share of a split.
     """
 
     def __init__(
@@ -49,7 +50,9 @@ class Partitioner:
         classes: np.ndarray | None = None,
         copies: np.ndarray | None = None,
         trained: Trained | None = None,
+        planned: np.ndarray | None = None,
     ) -> None:
+        self._planned = planned
         self._config, self._rows, self._seed, self._copies, self._trained = config, rows, seed, copies, trained
         self._classes = np.zeros(len(rows), np.uint8) if classes is None else _from_zero(classes)
         self._times = times_of(config, rows) if config.time else None
@@ -64,6 +67,7 @@ class Partitioner:
 
     def split(self) -> Partition:
         config, pool = self._config, self._rows.with_role("main")
+        pool = pool if self._planned is None else pool[~self._planned[pool]]
         test, validation = (_size(share, len(pool)) for share in (config.test, config.validation))
         if test + validation >= len(pool):
             message = f"{len(pool):,} rows leave none to train on after {test:,} to test and {validation:,} to validate"

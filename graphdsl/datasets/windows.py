@@ -46,6 +46,11 @@ class Windows:
         latest = np.maximum.accumulate(np.where(marks, np.arange(len(marks)), -1))
         return np.where(self.series[latest] == self.series, latest, -1)
 
+    def until_last(self, marks: np.ndarray) -> np.ndarray:
+        """Which rows come no later than the last marked row of their series."""
+        ends = np.searchsorted(self.series, self.series, "right") - 1
+        return np.arange(len(marks)) <= self.latest(marks)[ends]
+
     def season(self, values: np.ndarray) -> int:
         """The shortest lag at which values are again about as alike as they ever get, or 1 if they only drift apart."""
         rows = np.flatnonzero(~np.isnan(values))[-_MOST_SEARCHED:]

@@ -55,7 +55,9 @@ def forecast_spec(path: Path, location: str, target_name: str | None, asked: For
     values, times = numbers(timeline.rows, target.name), Times.of(config, timeline.rows)
     windows, step = Windows(np.asarray(timeline.rows.column(SERIES))), timeline.step
     plan.remarks["split"] = f"the step is {step}"
-    training = _hold_out(plan, times.exact, asked.horizon)
+    past = windows.until_last(~np.isnan(values))
+    training = past.copy()
+    training[past] = _hold_out(plan, times.exact[past], asked.horizon)
     season = step.season or windows.season(np.where(training, values, np.nan))
     usual = np.median(np.bincount(windows.series[training])[windows.series[training]])
     wanted = max(_SEASONS_BACK * season, 2 * asked.horizon, _FEWEST_STEPS)
@@ -66,7 +68,7 @@ def forecast_spec(path: Path, location: str, target_name: str | None, asked: For
     plan.aim = f"Forecasts `{target.name}` {asked.horizon:,} steps ahead from the {length:,} before"
     reads = [{"number" if it.is_numeric else "category": it.name} for it in known]
     calendar = _calendar(str(time), step, times.take(training)) if times.are_dates else []
-    nodes = _model(plan, values[training], bool(np.isnan(values).any()), length, asked.horizon, reads, calendar)
+    nodes = _model(plan, values[training], bool(np.isnan(values[past]).any()), length, asked.horizon, reads, calendar)
     return plan, written_spec(plan, nodes, _training(int(training.sum())))
 
 

@@ -178,6 +178,14 @@ def test_the_future_starts_before_planned_rows_that_derive_fills():
     assert future_of(spec, table, table.assign(v=table.v[:15])).future.keys["t"].tolist() == [15]
 
 
+def test_planned_rows_take_no_share_of_the_split():
+    table, spec = (
+        pd.DataFrame({"t": range(150), "a": 1.0, "v": pd.Series(range(100))}, index=range(150)),
+        looking_ahead("a", test=0.2),
+    )
+    assert targets(prepare(spec, table).test).ravel().tolist() == list(range(81, 100))
+
+
 def test_steps_past_the_end_are_not_counted_as_missing():
     table, spec = pd.DataFrame({"t": range(20), "v": 1.0}), looking_ahead("t")
     spec["inputs"]["x"]["read"] = [spec["inputs"]["x"]["read"], {"window": {"columns": "v", "length": 2}}]
