@@ -17,12 +17,21 @@ from tests.runs.examples import flats, flats_spec
 KEPT = Path(__file__).with_name("kept")
 
 
-def test_the_kept_run_of_format_1_opens_and_answers_as_it_did():
-    run = graphdsl.open_run(KEPT / "format-1")
-    expected = pd.read_csv(KEPT / "answers.csv")
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_the_kept_run_of_each_format_opens_and_answers_as_it_did(version):
+    run = graphdsl.open_run(KEPT / f"format-{version}")
+    expected = pd.read_csv(KEPT / f"answers-{version}.csv")
     pd.testing.assert_frame_equal(run.predict(KEPT / "rows.csv"), expected, check_dtype=False, rtol=1e-4)
     assert (len(run.history), len(run.splits)) == (run.metrics["epochs"], 120)
     assert run.evaluate(KEPT / "rows.csv")["price"]["R2Score"] > 0.9
+
+
+@pytest.mark.filterwarnings("ignore:.*without a whole window")
+def test_the_kept_series_of_format_2_answers_as_it_did():
+    run = graphdsl.open_run(KEPT / "format-2-series")
+    expected = pd.read_csv(KEPT / "answers-2-series.csv", skip_blank_lines=False)
+    pd.testing.assert_frame_equal(run.predict(KEPT / "rows.csv"), expected, check_dtype=False, rtol=1e-4)
+    assert run.predict(KEPT / "rows.csv", future=True)["next"].item() == pytest.approx(expected["next"].iloc[-1], 1e-4)
 
 
 def test_a_run_has_its_files_and_its_record(flats_run):
