@@ -63,6 +63,8 @@ def _threshold(wanted: Threshold, probabilities: np.ndarray, right: np.ndarray, 
     elif wanted.rule == "precision":  # where none reaches it, the most precise
         keys = [recall, precision, np.where(precision >= goal, recall, -1)]
     best = np.lexsort(keys)[-1]
-    lowest, below = probabilities[best], probabilities[best + 1] if best + 1 < len(probabilities) else 0
+    lowest = probabilities[best]
+    # A row at 0 needs a threshold clearly below it, since TensorFlow takes the tiniest floats for 0.
+    below = probabilities[best + 1] if best + 1 < len(probabilities) else 0 if lowest > 0 else lowest - 1
     # Halfway to the next row, so that another runtime's rounding moves no row across.
     return float(min(np.float32((lowest + below) / 2), np.nextafter(lowest, np.float32(-1))))
