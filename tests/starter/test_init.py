@@ -213,7 +213,7 @@ def test_the_command_names_its_file_and_never_overwrites_one(tmp_path, monkeypat
             for case in [
                 ("adult-train.csv", "last", "accuracy", 0.83),
                 ("horse-colic.csv", "c24", "accuracy", 0.7),
-                ("pollution.csv", "pm2.5", "mae", 45),
+                ("pollution.csv", "pm2.5", "mae", 60),  # split in time, where always guessing gives 70
                 ("daily-min-temperatures.csv", "Temp", "mae", 2.5),
                 ("review_polarity.tar.gz", None, "accuracy", 0.7),
             ]
