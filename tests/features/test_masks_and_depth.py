@@ -187,8 +187,10 @@ def test_files_that_cannot_share_a_scale_are_named(tmp_path):
 def test_sixteen_bits_of_colour_keep_every_level(tmp_path, way):
     pixels = np.random.default_rng(0).integers(4096, size=(1, 5, 6, 3), dtype=np.uint16)
     writers = {
-        "png": lambda path, it: path.write_bytes(imagecodecs.png_encode(it)),
-        "png with alpha": lambda path, it: path.write_bytes(imagecodecs.png_encode(np.insert(it, 3, 65535, axis=2))),
+        "png": lambda path, it: Path(path).write_bytes(imagecodecs.png_encode(it)),
+        "png with alpha": lambda path, it: Path(path).write_bytes(
+            imagecodecs.png_encode(np.insert(it, 3, 65535, axis=2))
+        ),
         "tiff": lambda path, it: tifffile.imwrite(path, it, photometric="rgb", byteorder=">"),
         "planar tiff": lambda path, it: tifffile.imwrite(
             path, it.transpose(2, 0, 1), photometric="rgb", planarconfig=2
