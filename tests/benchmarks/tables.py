@@ -1,5 +1,6 @@
 """From a table on disk to rows that are ready to train on, against pandas only reading the same file."""
 
+import itertools
 import tempfile
 from pathlib import Path
 
@@ -19,9 +20,9 @@ NUMBERS = [f"x{index}" for index in range(16)]
 LABELS = ["shop", "kind", "town"]
 
 
-def million_rows():
+def million_rows(seed=0):
     """20 columns: 16 of numbers, one of them with gaps, three of labels, and a class."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     columns = {name: random.normal(50, 20, MILLION).round(4) for name in NUMBERS}
     columns["x0"] = pa.array(columns["x0"], mask=random.random(MILLION) < 0.05)
     for name, count in zip([*LABELS, "y"], (5, 20, 100, 2), strict=True):
@@ -29,12 +30,12 @@ def million_rows():
     return pa.table(columns)
 
 
-def write_csv(path, table, times=1):
+def write_csv(path, table, more=()):
     with pyarrow.csv.CSVWriter(
         path, table.schema, write_options=pyarrow.csv.WriteOptions(quoting_style="none")
     ) as file:
-        for _ in range(times):
-            file.write(table)
+        for part in itertools.chain([table], more):
+            file.write(part)
 
 
 def write_european(path, table):
@@ -50,7 +51,16 @@ JOBS = {
         lambda path: pd.read_csv(path, sep=";", decimal=","),
     ),
     "parquet": ("the same as Parquet", lambda path, table: pyarrow.parquet.write_table(table, path), pd.read_parquet),
-    "ten-million": ("CSV, ten million rows", lambda path, table: write_csv(path, table, 10), pd.read_csv),
+    "ten-million": (
+        "CSV, ten million rows",
+        lambda path, table: write_csv(path, table, map(million_rows, range(1, 10))),
+        pd.read_csv,
+    ),
+    "copies": (
+        "CSV, a million rows ten times over",
+        lambda path, table: write_csv(path, table, [table] * 9),
+        pd.read_csv,
+    ),
 }
 
 
