@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from graphdsl.scoring.summary import score_lines
 from graphdsl_cli.console import Outcome, reports
 from graphdsl_cli.terminal import score_table
 
@@ -25,6 +26,7 @@ def command(run: Path, data: tuple[Path, ...]) -> Outcome:
 
     opened = read_run(run)
     found = opened.evaluation(list(data) or None)
-    table = score_table(opened, {f"{found.rows:,} {'rows' if data else 'test rows'}": found.scores})
+    columns = {f"{found.rows:,} {'rows' if data else 'test rows'}": found.scores}
+    table = score_table(score_lines(opened.definition.graph, opened.preprocessor.targets, columns))
     fields = {"test": found.scores, "rows": found.rows, "repairs": [asdict(count) for count in found.counts]}
     return Outcome("\n".join([table, *map(str, found.counts)]), fields, found.diagnostics)

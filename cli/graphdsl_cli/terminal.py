@@ -6,18 +6,17 @@ import itertools
 import math
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphdsl.analysis import shape_text
 from graphdsl.core.graph import Call, Layer
-from graphdsl.scoring.summary import Scores, score_lines, score_text
+from graphdsl.scoring.summary import ScoreLine, score_text
 
 if TYPE_CHECKING:
     import numpy as np
 
     from graphdsl.compiler.model import Built
-    from graphdsl.runs.run import Run
     from graphdsl.serving.predictions import Predictions
 
 
@@ -40,9 +39,9 @@ def _side_by_side(columns: Iterable[Sequence[str]], left: int) -> str:
     return "\n".join(map(str.rstrip, map("  ".join, zip(*padded, strict=True))))
 
 
-def score_table(run: Run, columns: Mapping[str, Scores]) -> str:
+def score_table(lines: Sequence[ScoreLine]) -> str:
     """A line for each output's loss and metrics, and a column for each set of scores."""
-    lines = score_lines(run.definition.graph, run.preprocessor.targets, columns)
+    columns = dict.fromkeys(name for line in lines for name in line.values)
     rows = [[line.output, line.label, *(score_text(line.values.get(name)) for name in columns)] for line in lines]
     return aligned([["output", "score", *columns], *rows], left=2)
 

@@ -10,7 +10,7 @@ import click
 from graphdsl.core.diagnostics import error
 from graphdsl.core.graph import Yaml
 from graphdsl.core.wording import duration
-from graphdsl.scoring.summary import fold_columns, score_columns, score_lines, score_notes
+from graphdsl.scoring.summary import fold_lines, score_columns, score_lines, score_notes
 from graphdsl.training.interrupts import Interrupted
 from graphdsl_cli.console import Outcome, data_option, reports, set_option, wants_json
 from graphdsl_cli.terminal import score_table
@@ -55,12 +55,13 @@ def summary(run: Run) -> str:
     if "scored_on" not in metrics:
         return "the chief worker scores the model and writes the run"
     part, paragraphs = metrics["scored_on"], []
+    graph, targets = run.definition.graph, run.preprocessor.targets
     if folds := metrics.get("folds"):
-        paragraphs.append(score_table(run, fold_columns(folds)))
-    columns, targets = score_columns(metrics), run.preprocessor.targets
-    paragraphs.append(score_table(run, columns))
+        paragraphs.append(score_table(fold_lines(graph, targets, folds)))
+    lines = score_lines(graph, targets, score_columns(metrics))
+    paragraphs.append(score_table(lines))
     notes = [f"{output}: the guess is {what}" for output, what in metrics["guesses"].items()]
-    notes += score_notes(metrics, score_lines(run.definition.graph, targets, columns))
+    notes += score_notes(metrics, lines)
     if scaled := [node for node, target in targets.items() if target.is_scaled]:
         notes.append(
             f"{', '.join(scaled)}: scored in the data's own units; the loss during training was of scaled values"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
 
 from graphdsl.analysis.metric_info import metrics_of
@@ -29,6 +29,7 @@ class Folds(TypedDict):
     each: list[Scores]
     mean: Scores
     spread: Scores  # the sample standard deviation
+    baselines: NotRequired[dict[str, Folds]]  # of a forecast, `last` and `seasonal` on the same folds
 
 
 class Repair(TypedDict):
@@ -115,9 +116,13 @@ def score_columns(metrics: Metrics) -> dict[str, Scores]:
     return {name: metrics[name], "always guessing": metrics["guessing"], **metrics.get("baselines", {})}
 
 
-def fold_columns(folds: Folds) -> dict[str, Scores]:
+def fold_lines(graph: Graph, targets: Mapping[str, Target], folds: Folds) -> list[ScoreLine]:
+    """The model's lines, then each baseline's, with a column for each fold."""
     each = {f"fold {number}": scores for number, scores in enumerate(folds["each"], 1)}
-    return each | {"mean": folds["mean"], "spread": folds["spread"]}
+    lines = score_lines(graph, targets, each | {"mean": folds["mean"], "spread": folds["spread"]})
+    for name, rival in folds.get("baselines", {}).items():
+        lines += [replace(line, label=f"{name}: {line.label}") for line in fold_lines(graph, targets, rival)]
+    return lines
 
 
 def score_lines(graph: Graph, targets: Mapping[str, Target], columns: Mapping[str, Scores]) -> list[ScoreLine]:

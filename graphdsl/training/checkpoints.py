@@ -13,6 +13,7 @@ import numpy as np
 
 from graphdsl.core.writing import replacing
 from graphdsl.runs.folder import CHECKPOINT, reading
+from graphdsl.scoring.summary import Scores
 from graphdsl.training.history import StageLogs
 
 _LEAST_SECONDS_APART = 5.0
@@ -32,7 +33,8 @@ class Checkpoint:
     """A run trains its model and then each fold's, every one of them stage by stage."""
 
     model: Trained | None = None  # the run's own, once it is finished and saved
-    folds: list[dict[str, dict[str, float]]] = field(default_factory=list)  # the scores of the finished folds
+    folds: list[Scores] = field(default_factory=list)  # of the finished folds
+    fold_baselines: dict[str, list[Scores]] = field(default_factory=dict)  # of the naive forecasts on those, by name
     stages: list[StageLogs] = field(default_factory=list)  # the finished stages of the model in training
     seconds: float = 0.0  # spent so far
     snapshot: Mapping[str, np.ndarray] = field(default_factory=dict)  # the trainer's, in the stage after those

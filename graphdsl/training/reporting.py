@@ -20,7 +20,7 @@ from graphdsl.report.content import Probe, Report, Row, Series
 from graphdsl.scoring.class_weights import ClassWeights
 from graphdsl.scoring.evaluator import Evaluator, Scored
 from graphdsl.scoring.naive import Naive
-from graphdsl.scoring.summary import Answers, Metrics, fold_columns, score_columns, score_lines, score_notes
+from graphdsl.scoring.summary import Answers, Metrics, fold_lines, score_columns, score_lines, score_notes
 from graphdsl.tables.cells import texts
 from graphdsl.training import history
 from graphdsl.training.run_plan import Plan
@@ -67,7 +67,7 @@ def report_of(
         stage_starts=list(itertools.accumulate(map(history.epochs_in, stages[:-1]))),
         scores=scores,
         notes=list(score_notes(metrics, scores)),
-        folds=score_lines(graph, targets, fold_columns(metrics["folds"])) if "folds" in metrics else (),
+        folds=fold_lines(graph, targets, metrics["folds"]) if "folds" in metrics else (),
         answers=answers,
         rows_answered=len(answered),
         series={node: _series(answered, naive) for node, naive in forecasts.items() if node in answers},

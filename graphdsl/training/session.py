@@ -131,7 +131,11 @@ class Session:
             supervisor.train(fit, f"fold {len(supervisor.checkpoint.folds) + 1}/{len(plan.folds)}  ")
             if fit.interrupted:
                 raise self._interrupted(trained)
-            supervisor.checkpoint.folds.append(_evaluator(fit, fit.local_model()).score(prepared.test).scores)
+            rivals = naive_baselines(naive_forecasts(plan.dataset.step, prepared.train), prepared.train)
+            scored = _evaluator(fit, fit.local_model()).score(prepared.test.numbered(), rivals)
+            supervisor.checkpoint.folds.append(scored.scores)
+            for name, scores in scored.baselines.items():
+                supervisor.checkpoint.fold_baselines.setdefault(name, []).append(scores)
             supervisor.save(supervisor.checkpoint)
 
     def _finish(
@@ -165,6 +169,8 @@ class Session:
             metrics["baselines"] = {rival: scored.baselines[rival] for rival in rivals}
         if folds:
             metrics["folds"] = summarise_folds(folds)
+        if by_name := self._supervisor.checkpoint.fold_baselines:
+            metrics["folds"]["baselines"] = {rival: summarise_folds(each) for rival, each in by_name.items()}
         found = list(evaluator.missed_goals(plan.prepared.validation))
         notices = [*plan.diagnostics, *_idle_callbacks(fit, trained), *found]
         report = report_of(plan, trained["stages"], metrics, evaluator, scored, fit.class_weights, notices, forecasts)

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 DAYS = pd.bdate_range("2022-01-03", periods=200)
 HORIZON = 7
+FOLD_ORIGINS = range(53, 107 - HORIZON), range(107, 160 - HORIZON)  # no target reaches past its fold
 
 
 def sales():
@@ -78,6 +79,15 @@ def test_a_forecast_is_scored_beside_the_naive_ones(run, banded):
             )
         without_band = np.mean([mean_pinball_loss(truth, said, alpha=it) for it in (0.1, 0.5, 0.9)])
         assert banded.metrics["baselines"][name]["sold"]["loss"] < without_band
+
+
+def test_each_fold_is_scored_beside_the_naive_ones(run):
+    page, folds = (run.path / "report.html").read_text(), run.metrics["folds"]["baselines"]
+    for name, season in (("last", 1), ("seasonal", 5)):
+        expected = [mean_absolute_error(*(it.ravel() for it in naive(origins, season))) for origins in FOLD_ORIGINS]
+        assert [fold["sold"]["mae"] for fold in folds[name]["each"]] == pytest.approx(expected, 1e-5)
+        assert folds[name]["mean"]["sold"]["mae"] == pytest.approx(np.mean(expected), 1e-5)
+        assert f"{name}: mae" in page
 
 
 def test_a_partial_target_is_scored_at_the_steps_that_are_known(tmp_path):
